@@ -1,0 +1,208 @@
+#include "meta_kernels/elementwise.h"
+
+#include <c10/core/DefaultDtype.h>
+
+#include <numeric>
+
+#include "meta_kernels/shapes.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+using OperandList = c10::ArrayRef<Operand>;
+
+constexpr ScalarType kNone = ScalarType::Undefined;
+
+// SymInt's own comparisons are calls into libc10, which constant sizes can do without.
+bool equal(const SymInt& a, const SymInt& b) {
+  if (a.is_heap_allocated() || b.is_heap_allocated()) return a == b;
+  return a.as_int_unchecked() == b.as_int_unchecked();
+}
+
+bool equal(ShapeRef a, ShapeRef b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](const SymInt& x, const SymInt& y) { return equal(x, y); });
+}
+
+ScalarType promote(ScalarType a, ScalarType b) {
+  if (a == kNone || a == b) return b;
+  return b == kNone ? a : c10::promoteTypes(a, b);
+}
+
+// An operand of lower standing counts only if it is of a higher kind: bool, integer, real, complex.
+ScalarType outrank(ScalarType higher, ScalarType lower) {
+  if (higher == kNone) return lower;
+  if (lower == kNone || c10::isComplexType(higher)) return higher;
+  if (c10::isFloatingType(higher)) {
+    return c10::isComplexType(lower) ? c10::toComplexType(higher) : higher;
+  }
+  if (c10::isComplexType(lower)) return lower;
+  return higher == c10::kBool || c10::isFloatingType(lower) ? promote(higher, lower) : higher;
+}
+
+// A Python number has a kind, but no precision of its own.
+ScalarType dtype_of_number(ScalarType stored) {
+  if (c10::isComplexType(stored)) return c10::typeMetaToScalarType(c10::get_default_complex_dtype());
+  return c10::isFloatingType(stored) ? c10::get_default_dtype_as_scalartype() : stored;
+}
+
+// Whether the strides are exactly those that `at::empty` gives, and there is an element.
+bool is_row_major(const Operand& operand) {
+  SymInt expected = 1;
+  for (size_t dim = operand.sizes.size(); dim-- > 0;) {
+    if (!equal(operand.strides[dim], expected) || operand.sizes[dim].maybe_as_int() == 0) {
+      return false;
+    }
+    expected *= operand.sizes[dim];
+  }
+  return true;
+}
+
+bool is_packed(const Operand& operand, c10::IntArrayRef inner_first) {
+  SymInt expected = 1;
+  for (const int64_t dim : inner_first) {
+    if (!equal(operand.strides[dim], expected) && !equal(operand.sizes[dim], 1)) return false;
+    expected *= operand.sizes[dim];
+  }
+  return true;
+}
+
+c10::DimVector last_to_first(size_t rank) {
+  c10::DimVector order(rank);
+  std::iota(order.rbegin(), order.rend(), 0);
+  return order;
+}
+
+// The shortcut for operands of one shape that also agree on a layout.
+std::optional<Spec> shared_layout(OperandList operands, ShapeRef sizes, ScalarType dtype) {
+  const auto all = [&](auto test) { return std::all_of(operands.begin(), operands.end(), test); };
+  if (!all([&](const Operand& each) { return equal(each.sizes, sizes); })) return std::nullopt;
+
+  const c10::DimVector row_major = last_to_first(sizes.size());
+  if (all([&](const Operand& each) { return is_packed(each, row_major); }) ||
+      equal(product(sizes), 0)) {
+    return dense(sizes, dtype);
+  }
+  if (sizes.size() == 4 && all([](const Operand& each) { return is_packed(each, {1, 3, 2, 0}); })) {
+    return dense(sizes, dtype, MemoryFormat::ChannelsLast);
+  }
+  const ShapeRef strides = operands[0].strides;
+  if (all([&](const Operand& each) { return equal(each.strides, strides) && each.is_dense(); })) {
+    return strided(sizes, strides, dtype);
+  }
+  return std::nullopt;
+}
+
+// The operand's stride along a dimension of the output, or null where it is broadcast.
+const SymInt* stride_along(const Operand& operand, ShapeRef sizes, size_t dim) {
+  const size_t missing = sizes.size() - operand.sizes.size();
+  if (dim < missing || !equal(operand.sizes[dim - missing], sizes[dim])) return nullptr;
+  const SymInt& stride = operand.strides[dim - missing];
+  return equal(stride, 0) ? nullptr : &stride;
+}
+
+enum class Order : uint8_t { kKeep, kSwap, kUndecided };
+
+// The first operand that tells two dimensions apart decides which one is inner.
+Order compare(OperandList operands, ShapeRef sizes, size_t inner, size_t outer) {
+  for (const Operand& operand : operands) {
+    const SymInt* a = stride_along(operand, sizes, inner);
+    const SymInt* b = stride_along(operand, sizes, outer);
+    if (a == nullptr || b == nullptr) continue;
+    if (!equal(*a, *b)) return *a < *b ? Order::kKeep : Order::kSwap;
+    if (sizes[inner] > sizes[outer]) return Order::kSwap;
+  }
+  return Order::kUndecided;
+}
+
+// The order is partial, so it takes the same insertion sort as TensorIterator to get its answer.
+Spec sorted_layout(OperandList operands, ShapeRef sizes, ScalarType dtype) {
+  c10::DimVector inner_first = last_to_first(sizes.size());
+  bool moved = false;
+  for (size_t next = 1; next < sizes.size(); ++next) {
+    size_t moving = next;
+    for (size_t other = next; other-- > 0;) {
+      const Order order = compare(operands, sizes, inner_first[other], inner_first[moving]);
+      if (order == Order::kKeep) break;
+      if (order == Order::kUndecided) continue;
+      std::swap(inner_first[other], inner_first[moving]);
+      moving = other;
+      moved = true;
+    }
+  }
+  if (!moved) return dense(sizes, dtype);
+
+  // Unlike in `permuted`, an empty dimension zeroes the strides outside it.
+  Spec spec = strided(sizes, sizes, dtype);
+  SymInt stride = 1;
+  for (const int64_t dim : inner_first) {
+    spec.strides[dim] = stride;
+    stride *= sizes[dim];
+  }
+  return spec;
+}
+
+Shape broadcast_sizes(OperandList operands) {
+  Shape sizes;
+  for (const Operand& operand : operands) {
+    if (sizes.empty()) {
+      sizes.assign(operand.sizes.begin(), operand.sizes.end());
+    } else if (!operand.sizes.empty()) {
+      sizes = broadcast(sizes, operand.sizes);
+    }
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Operand::Operand(const Tensor& tensor) {
+  if (!tensor.defined()) return;
+  sizes = tensor.sym_sizes();
+  strides = tensor.sym_strides();
+  dtype = tensor.scalar_type();
+  is_number = tensor.unsafeGetTensorImpl()->is_wrapped_number();
+  source = &tensor;
+}
+
+ScalarType result_type(OperandList operands) {
+  ScalarType with_dims = kNone;
+  ScalarType zero_dim = kNone;
+  ScalarType numbers = kNone;
+  for (const Operand& operand : operands) {
+    if (!operand.sizes.empty()) {
+      with_dims = promote(with_dims, operand.dtype);
+    } else if (operand.is_number) {
+      numbers = promote(numbers, dtype_of_number(operand.dtype));
+    } else {
+      zero_dim = promote(zero_dim, operand.dtype);
+    }
+  }
+  return outrank(with_dims, outrank(zero_dim, numbers));
+}
+
+ScalarType floating(ScalarType dtype) {
+  return c10::isIntegralType(dtype, /*includeBool=*/true) ? c10::get_default_dtype_as_scalartype()
+                                                          : dtype;
+}
+
+Spec elementwise(const Call& call, OperandList operands, ScalarType dtype, ScalarType computed_in) {
+  const Shape sizes = broadcast_sizes(operands);
+  if (std::all_of(operands.begin(), operands.end(), is_row_major)) return dense(sizes, dtype);
+
+  const bool converts = !call.on_cuda() && computed_in != kNone;
+  std::vector<Spec> temporaries;
+  Operands inputs;
+  for (const Operand& operand : operands) {
+    if (converts && operand.dtype != computed_in && !operand.is_dense()) {
+      temporaries.reserve(operands.size());  // so that none moves while `inputs` borrows it
+      inputs.emplace_back(temporaries.emplace_back(like(*operand.source)));
+    } else if (operand.defined()) {
+      inputs.push_back(operand);
+    }
+  }
+  std::optional<Spec> shared = shared_layout(inputs, sizes, dtype);
+  return shared ? *std::move(shared) : sorted_layout(inputs, sizes, dtype);
+}
+
+}  // namespace fake_tensor::meta
