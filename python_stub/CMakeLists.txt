@@ -5,14 +5,23 @@ target_link_libraries(fake_tensor_binding PRIVATE Python::Module)
 set_target_properties(fake_tensor_binding PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 Python_add_library(_C MODULE WITH_SOABI $<TARGET_OBJECTS:fake_tensor_binding>)
-target_link_libraries(_C PRIVATE fake_tensor "${FAKE_TENSOR_TORCH_DIR}/lib/libtorch_python.so")
+target_link_libraries(_C PRIVATE fake_tensor fake_tensor_dependencies
+                      "${FAKE_TENSOR_TORCH_DIR}/lib/libtorch_python.so")
 
 # With `python/` of the build tree on PYTHONPATH, the package runs from its sources.
 set(staged "${PROJECT_BINARY_DIR}/python/fake_tensor")
 set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${staged}")
-file(MAKE_DIRECTORY "${staged}")
+file(WRITE "${staged}/torch_version.txt" "${FAKE_TENSOR_TORCH_VERSION}\n")
 file(GLOB package_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/fake_tensor"
      fake_tensor/*)
+list(REMOVE_ITEM package_files __pycache__)
 foreach(name IN LISTS package_files)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/fake_tensor/${name}" "${staged}/${name}" SYMBOLIC)
 endforeach()
+
+if(SKBUILD)
+  set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
+  target_link_options(_C PRIVATE LINKER:--disable-new-dtags)
+  install(TARGETS _C DESTINATION .)
+  install(FILES "${staged}/torch_version.txt" DESTINATION .)
+endif()

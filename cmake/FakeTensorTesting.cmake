@@ -1,0 +1,16 @@
+# Defines FakeTensor::testing, for <fake_tensor/testing.h>: the library and GoogleMock.
+if(TARGET FakeTensor::testing)
+  return()
+endif()
+
+add_library(FakeTensor::testing INTERFACE IMPORTED GLOBAL)
+target_link_libraries(FakeTensor::testing INTERFACE FakeTensor::fake_tensor GTest::gmock)
+
+# A project may bring a GoogleTest of its own further down, which one found now would clash with.
+# Without any, only a use of the target fails.
+macro(fake_tensor_find_gmock)
+  if(NOT TARGET GTest::gmock)
+    find_package(GTest CONFIG QUIET)
+  endif()
+endmacro()
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL fake_tensor_find_gmock)

@@ -1,0 +1,31 @@
+"""What the package was built for, and where its C++ half lies.
+
+Importing this module checks the version of torch. The extension shares torch's C++ types, so under
+another version it would fail to load with a mangled name for a message, or load and corrupt memory.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+import torch
+
+_PACKAGE = Path(__file__).parent
+
+cmake_prefix_path: str = str(_PACKAGE)
+"""The entry for CMAKE_PREFIX_PATH with which `find_package(FakeTensor)` finds this installation."""
+
+
+def _check_torch() -> None:
+    built_for = (_PACKAGE / "torch_version.txt").read_text().strip()
+    # Only the release counts: 2.16.0+cpu and 2.16.0+cu132 share their C++ types.
+    running = torch.__version__.partition("+")[0]
+    if re.split(r"[^.\d]", running)[0].rstrip(".") != built_for:
+        raise ImportError(
+            f"fake_tensor was built for torch {built_for}, but this is torch {running}; to rebuild "
+            f"it, run in its source folder: {sys.executable} -m pip install scikit-build-core && "
+            f"{sys.executable} -m pip install --no-build-isolation --force-reinstall --no-deps ."
+        )
+
+
+_check_torch()
