@@ -1,0 +1,35 @@
+"""Every exception that the conformance run allows, with its reason."""
+
+import re
+from dataclasses import dataclass
+
+# Entries that read their inputs' values, to find a size, to give a Python number or to check them.
+# They run with known values, and are counted apart.
+READS_DATA = re.compile(
+    r"""item|equal|allclose|nonzero|argwhere|masked_select|unique|unique_consecutive|bincount
+    |repeat_interleave|combinations|__getitem__|tensor_split|narrow|cov|corrcoef|istft
+    |linalg\.lstsq.*|nn\.functional\.(one_hot|ctc_loss|gaussian_nll_loss)
+    |nn\.(CTCLoss|GaussianNLLLoss)""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Known:
+    entries: str  # a regex for the whole name
+    suites: str  # likewise
+    detail: str  # a regex found in the difference
+    reason: str
+
+
+KNOWN = [
+    Known("to_sparse", ".*", "UnsupportedOperatorError", "Sparse tensors are not supported."),
+]
+
+
+def explanation(entry, suite, detail):
+    for row in KNOWN:
+        named = re.fullmatch(row.entries, entry) and re.fullmatch(row.suites, suite)
+        if named and re.search(row.detail, detail):
+            return row
+    return None

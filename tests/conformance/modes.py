@@ -1,0 +1,34 @@
+"""The fake modes under test."""
+
+from torch._subclasses import fake_tensor as pytorch
+
+from tests.conformance.outcome import observe
+
+
+class Ours:
+    name = "fake_tensor"
+
+    def outcomes(self, call, device, *, with_values=False):
+        """The outcome with an empty cache, and then from the cache."""
+        # Imported late: a process that measures PyTorch's modes must not get our virtual GPU.
+        import fake_tensor
+
+        fake_tensor._C.clear_cache()
+        with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
+            return [
+                observe(call, device, with_values=with_values, is_expected_kind=fake_tensor.is_fake)
+                for _ in range(2)
+            ]
+
+
+class Peer:
+    def __init__(self, name):
+        self.name = name
+
+    def outcomes(self, call, device, *, with_values=False):
+        with getattr(pytorch, self.name)(allow_non_fake_inputs=True):
+            return [observe(call, device, with_values=with_values)]
+
+
+# The second exists from torch 2.16.
+PEERS = [Peer(name) for name in ("FakeTensorMode", "CppFakeTensorMode") if hasattr(pytorch, name)]

@@ -1,0 +1,81 @@
+"""Runs suites over entries for one mode."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from tests.conformance import known
+from tests.conformance.entries import Module
+from tests.conformance.judge import Verdict, blame, judge
+from tests.conformance.suites import SUITES
+from tests.conformance.workers import run_jobs
+
+
+@dataclass
+class Result:
+    entry: str
+    group: str  # "operators", "modules" or "reads data"
+    suite: str
+    label: str
+    verdict: Verdict = Verdict.CRASHES
+    detail: str = ""
+    arguments: str = ""
+    culprit: str = ""
+
+    @property
+    def bad(self):
+        return not self.verdict.good and self.verdict != Verdict.SKIPPED
+
+    @property
+    def explanation(self):
+        crashed = self.verdict == Verdict.CRASHES
+        return None if crashed else known.explanation(self.entry, self.suite, self.detail)
+
+
+@dataclass
+class Job:
+    name: object
+    run: Callable
+
+
+def cases_of(entry, suites, cap):
+    """Each case of an entry, with its suite. Call it in a worker: it changes global settings."""
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    for suite in suites:
+        for case in SUITES[suite](entry, cap):
+            yield suite, case
+    entry.forget_samples()
+
+
+def _group(entry):
+    if known.READS_DATA.fullmatch(entry.name):
+        return "reads data"
+    return "modules" if isinstance(entry, Module) else "operators"
+
+
+def run(mode, entries, suites, *, cap=None, blamed=0):
+    """Yields a result for each case. The first `blamed` failures of a kind get a culprit."""
+    failures = Counter()
+
+    def judged(result, case):
+        with_values = result.group == "reads data"
+        judgement = judge(mode, case, with_values=with_values)
+        result.verdict, result.detail = judgement.verdict, judgement.detail
+        if result.bad:
+            result.arguments = case.call.arguments()
+            failures[result.entry, result.suite] += 1
+            if failures[result.entry, result.suite] <= blamed and not result.explanation:
+                result.culprit = blame(mode, case, with_values=with_values)
+        return result
+
+    def jobs_of(entry):
+        for suite, case in cases_of(entry, suites, cap):
+            name = (entry.name, _group(entry), suite, case.label)
+            yield Job(name, partial(judged, Result(*name), case))
+
+    return run_jobs(entries, jobs_of, lambda name, signal: Result(*name, detail=signal))
