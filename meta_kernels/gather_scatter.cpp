@@ -1,0 +1,216 @@
+// Operators that read or write the elements that one index tensor names.
+#include "meta_kernels/dims.h"
+#include "meta_kernels/rule.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+Spec dense_like_self(const Call& call) {
+  return dense(call.self().sym_sizes(), call.self().scalar_type());
+}
+
+void check_index_dtype(const Call& call) {
+  const ScalarType dtype = call.tensor("index").scalar_type();
+  TORCH_CHECK(dtype == c10::kLong || dtype == c10::kInt, call.name(),
+              "(): Expected dtype int32/int64 for index, but got ", dtype);
+}
+
+void check_index_is_long(const Call& call) {
+  const ScalarType dtype = call.tensor("index").scalar_type();
+  TORCH_CHECK(dtype == c10::kLong, call.name(), "(): Expected a long tensor for index, but got ",
+              dtype);
+}
+
+void check_index_is_vector(const Call& call) {
+  const Tensor& index = call.tensor("index");
+  TORCH_CHECK_INDEX(index.dim() <= 1, call.name(),
+                    "(): Index is supposed to be a vector, but got size ", index.sym_sizes());
+}
+
+// Whatever the indices are, none is within an empty dimension.
+void check_has_room(const Call& call, const SymInt& size) {
+  TORCH_CHECK_INDEX(size != 0 || is_empty(call.tensor("index")), call.name(),
+                    "(): index is out of bounds for a dimension with size 0");
+}
+
+void check_source_dtype(const Call& call, const char* name) {
+  const ScalarType own = call.self().scalar_type();
+  const ScalarType given = call.tensor(name).scalar_type();
+  TORCH_CHECK(own == given, call.name(), "(): Expected self.dtype to be equal to ", name,
+              ".dtype, but got ", own, " and ", given);
+}
+
+// A Python number must fit the dtype that it is stored as.
+void check_value_fits(const Call& call) {
+  const bool complex = call.is_tensor("value") ? call.tensor("value").is_complex()
+                                               : call.scalar("value").isComplex();
+  TORCH_CHECK(!complex || call.self().is_complex(), call.name(),
+              "(): Converting complex Scalar to non-complex type is not supported");
+}
+
+// Throws unless `index` is no larger than the argument in any dimension but `except`.
+void check_index_within(const Call& call, const char* name, int64_t except) {
+  const Tensor& index = call.tensor("index");
+  const Tensor& tensor = call.tensor(name);
+  TORCH_CHECK(std::max<int64_t>(index.dim(), 1) == std::max<int64_t>(tensor.dim(), 1), call.name(),
+              "(): Index tensor must have the same number of dimensions as ", name, " tensor");
+  for (int64_t dim = 0; dim < std::max<int64_t>(index.dim(), 1); ++dim) {
+    TORCH_CHECK(dim == except || size_at(index, dim) <= size_at(tensor, dim), call.name(),
+                "(): Size does not match at dimension ", dim, ": expected index ",
+                index.sym_sizes(), " to be no larger than ", name, " ", tensor.sym_sizes());
+  }
+}
+
+// What gather and scatter require. An empty index may have any shape and dtype.
+void check_elementwise_index(const Call& call) {
+  const int64_t dim = dim_of_self(call);
+  if (is_empty(call.tensor("index"))) return;
+  check_index_dtype(call);
+  check_index_within(call, "self", dim);
+  if (call.has("src")) check_index_within(call, "src", -1);
+  check_has_room(call, size_at(call.self(), dim));
+}
+
+Results gather(const Call& call) {
+  check_elementwise_index(call);
+  return dense(call.tensor("index").sym_sizes(), call.self().scalar_type());
+}
+
+Results scatter(const Call& call) {
+  if (call.has("src")) check_source_dtype(call, "src");
+  check_elementwise_index(call);
+  if (call.has("reduce")) {
+    const std::string_view reduce = call.text("reduce");
+    TORCH_CHECK(reduce == "add" || reduce == "multiply", call.name(),
+                "(): reduce argument must be either add or multiply, but got ", reduce);
+  }
+  return dense_like_self(call);
+}
+
+Support reduction_support(const Call& call) {
+  const std::string_view reduce = call.text("reduce");
+  if (reduce == "sum") return kStandard;
+  if (reduce == "mean") return kNumbers;
+  if (reduce == "prod") return {kStandard, kReals};
+  TORCH_CHECK(reduce == "amax" || reduce == "amin" || reduce == "max" || reduce == "min",
+              call.name(), "(): reduce argument must be either sum, prod, mean, amax or amin, got ",
+              reduce);
+  return {kStandard, kReals};
+}
+
+Results scatter_reduce(const Call& call) {
+  check_source_dtype(call, "src");
+  check_elementwise_index(call);
+  const Support support = reduction_support(call);
+  if (!is_empty(call.tensor("index"))) check_dtype(call, call.self().scalar_type(), support);
+  return dense_like_self(call);
+}
+
+Results index_select(const Call& call) {
+  const Tensor& self = call.self();
+  const int64_t dim = dim_of_self(call);
+  check_index_is_vector(call);
+  check_index_dtype(call);
+  const SymInt count = call.tensor("index").sym_numel();
+  TORCH_CHECK_INDEX(self.dim() > 0 || count == 1, call.name(),
+                    "(): Index to scalar can have only 1 value, got ", count, " value(s)");
+  check_has_room(call, size_at(self, dim));
+  return dense(with_size(self, dim, count), self.scalar_type());
+}
+
+// For the operators that write one slice of `source` for each index.
+Results write_slices(const Call& call) {
+  const Tensor& self = call.self();
+  const Tensor& source = call.tensor("source");
+  const int64_t dim = dim_of_self(call);
+  check_index_is_vector(call);
+  check_source_dtype(call, "source");
+  TORCH_CHECK_INDEX(dim == 0 || dim < source.dim(), call.name(), "(): Indexing dim ", dim,
+                    " is out of bounds of the source tensor with dim ", source.dim());
+  const SymInt count = call.tensor("index").sym_numel();
+  TORCH_CHECK_INDEX(count == size_at(source, dim), call.name(), "(): Number of indices (", count,
+                    ") should be equal to source.size(dim) (", size_at(source, dim), ")");
+  TORCH_CHECK(without_dim(self, dim) == without_dim(source, dim), call.name(),
+              "(): source tensor shape must match self tensor shape, excluding the specified "
+              "dimension. Got self.shape = ",
+              self.sym_sizes(), " source.shape = ", source.sym_sizes());
+  if (!is_empty(source)) check_has_room(call, size_at(self, dim));
+  return dense_like_self(call);
+}
+
+Results index_copy(const Call& call) {
+  check_index_is_long(call);
+  return write_slices(call);
+}
+
+Results index_add(const Call& call) {
+  check_index_dtype(call);
+  TORCH_CHECK(call.self().dim() == call.tensor("source").dim(), call.name(),
+              "(): source tensor shape must match self tensor shape, excluding the specified "
+              "dimension. Got self.shape = ",
+              call.self().sym_sizes(), " source.shape = ", call.tensor("source").sym_sizes());
+  return write_slices(call);
+}
+
+Results index_reduce(const Call& call) {
+  const std::string_view reduce = call.text("reduce");
+  TORCH_CHECK(reduce == "prod" || reduce == "mean" || reduce == "amax" || reduce == "amin",
+              call.name(), "(): Expected reduce to be one of prod, mean, amax or amin but got ",
+              reduce);
+  check_dtype_unless_empty(call, call.tensor("source"), kReals);
+  return index_add(call);
+}
+
+Results index_fill(const Call& call) {
+  const int64_t dim = dim_of_self(call);
+  if (call.is_tensor("value")) check_rank(call, "value", 0);
+  check_index_is_long(call);
+  check_index_is_vector(call);
+  check_value_fits(call);
+  if (!is_empty(call.self())) check_has_room(call, size_at(call.self(), dim));
+  return like(call.self());
+}
+
+Results take(const Call& call) {
+  check_index_is_long(call);
+  check_has_room(call, call.self().sym_numel());
+  return dense(call.tensor("index").sym_sizes(), call.self().scalar_type());
+}
+
+Results put(const Call& call) {
+  check_index_is_long(call);
+  check_source_dtype(call, "source");
+  const SymInt count = call.tensor("index").sym_numel();
+  const SymInt given = call.tensor("source").sym_numel();
+  TORCH_CHECK_INDEX(count == given, call.name(),
+                    "(): Expected source and index to have the same number of elements, but got ",
+                    given, " and ", count);
+  check_has_room(call, call.self().sym_numel());
+  return like(call.self());
+}
+
+Results masked_scatter(const Call& call) {
+  const Tensor& mask = call.tensor("mask");
+  check_source_dtype(call, "source");
+  TORCH_CHECK(mask.scalar_type() == c10::kBool, call.name(),
+              " only supports boolean masks, but got mask with dtype ", mask.scalar_type());
+  if (call.in_place()) check_expands(call, mask, call.self().sym_sizes());
+  return dense(broadcast(mask.sym_sizes(), call.self().sym_sizes()), call.self().scalar_type());
+}
+
+const Rules kRules = {
+    {"gather", gather},
+    {"scatter scatter_add", scatter},
+    {"scatter_reduce", scatter_reduce},
+    {"index_select", index_select},
+    {"index_copy", index_copy},
+    {"index_add", index_add},
+    {"index_reduce", index_reduce},
+    {"index_fill", index_fill},
+    {"take", take},
+    {"put", put},
+    {"masked_scatter", masked_scatter},
+};
+
+}  // namespace
+}  // namespace fake_tensor::meta

@@ -1,0 +1,154 @@
+// Products of matrices and vectors in the ordinary dtypes.
+#include "meta_kernels/dims.h"
+#include "meta_kernels/elementwise.h"
+#include "meta_kernels/rule.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+// cuBLAS multiplies no integers.
+constexpr Support kBlas(kNumbers, kFloats | kComplex);
+
+// The two factors follow `self` in the operators that add a product to it.
+struct Factors {
+  Factors(const Call& call, int first) : a(call.tensor(first)), b(call.tensor(first + 1)) {}
+  const Tensor& a;
+  const Tensor& b;
+};
+
+ScalarType product_dtype(const Call& call, const Factors& factors) {
+  const ScalarType dtype = factors.a.scalar_type();
+  TORCH_CHECK(dtype == factors.b.scalar_type(), call.name(),
+              ": expected mat1 and mat2 to have the same dtype, but got: ", factors.a.dtype(),
+              " != ", factors.b.dtype());
+  if (!kBlas.cuda.contains(dtype) && !is_empty(factors.b)) {
+    check_dtype_unless_empty(call, factors.a, kBlas);
+  }
+  const ScalarType asked = call.dtype("out_dtype").value_or(dtype);
+  if (asked == dtype) return dtype;
+  TORCH_CHECK(asked == c10::kFloat && kHalves.contains(dtype), call.name(),
+              ": out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs");
+  TORCH_CHECK(dtype != c10::kBFloat16 || call.capability() >= 80, call.name(),
+              ": a float product of BFloat16 inputs needs compute capability 8.0 or higher");
+  return asked;
+}
+
+Spec matrix_product(const Call& call, const Factors& factors) {
+  const ShapeRef a = factors.a.sym_sizes();
+  const ShapeRef b = factors.b.sym_sizes();
+  TORCH_CHECK(a.size() == 2, call.name(), call.has("mat1") ? ": mat1" : ": self",
+              " must be a matrix, got ", a.size(), "-D tensor");
+  TORCH_CHECK(b.size() == 2, call.name(), ": mat2 must be a matrix, got ", b.size(), "-D tensor");
+  TORCH_CHECK(a[1] == b[0], "mat1 and mat2 shapes cannot be multiplied (", a[0], "x", a[1], " and ",
+              b[0], "x", b[1], ")");
+  return dense({a[0], b[1]}, product_dtype(call, factors));
+}
+
+Spec batched_product(const Call& call, const Factors& factors) {
+  const ShapeRef a = factors.a.sym_sizes();
+  const ShapeRef b = factors.b.sym_sizes();
+  TORCH_CHECK(a.size() == 3, call.name(), ": batch1 must be a 3D tensor, got size ", a);
+  TORCH_CHECK(b.size() == 3, call.name(), ": batch2 must be a 3D tensor, got size ", b);
+  TORCH_CHECK(a[0] == b[0] && a[2] == b[1], call.name(),
+              ": Expected size for first two dimensions of batch2 tensor to be: [", a[0], ", ",
+              a[2], "] but got: [", b[0], ", ", b[1], "].");
+  return dense({a[0], a[1], b[2]}, product_dtype(call, factors));
+}
+
+Spec summed_product(const Call& call, const Factors& factors) {
+  const Spec batch = batched_product(call, factors);
+  return dense({batch.sizes[1], batch.sizes[2]}, batch.dtype);
+}
+
+Spec vector_product(const Call& call, const Factors& factors) {
+  const ShapeRef matrix = factors.a.sym_sizes();
+  const ShapeRef vector = factors.b.sym_sizes();
+  TORCH_CHECK(matrix.size() == 2 && vector.size() == 1, call.name(),
+              ": matrix @ vector expected, got sizes ", matrix, " and ", vector);
+  TORCH_CHECK(matrix[1] == vector[0], call.name(), ": size mismatch, got mat (", matrix[0], "x",
+              matrix[1], "), vec (", vector[0], ")");
+  return dense({matrix[0]}, product_dtype(call, factors));
+}
+
+using Product = Spec (*)(const Call&, const Factors&);
+
+template <Product product>
+Results alone(const Call& call) {
+  return product(call, Factors(call, 0));
+}
+
+template <Product product>
+Results added_to_self(const Call& call) {
+  const Factors factors(call, 1);
+  Spec result = product(call, factors);
+  const ScalarType dtype = call.self().scalar_type();
+  TORCH_CHECK(dtype == result.dtype || dtype == factors.a.scalar_type(), call.name(),
+              ": self and mat2 must have the same dtype, but got ", dtype, " and ",
+              factors.b.scalar_type());
+  check_expands(call, call.self(), result.sizes);
+  return result;
+}
+
+Results dot(const Call& call) {
+  const auto [a, b] = Factors(call, 0);
+  TORCH_CHECK(a.dim() == 1 && b.dim() == 1, call.name(), ": 1D tensors expected, but got ", a.dim(),
+              "D and ", b.dim(), "D tensors");
+  TORCH_CHECK(a.scalar_type() == b.scalar_type(), call.name(),
+              ": expected both vectors to have same dtype, but found ", a.scalar_type(), " and ",
+              b.scalar_type());
+  TORCH_CHECK(a.sym_size(0) == b.sym_size(0), call.name(), ": inconsistent tensor size, got ",
+              a.sym_size(0), " and ", b.sym_size(0), " elements");
+  check_dtype(call, a.scalar_type(), kBlas);
+  return dense({}, a.scalar_type());
+}
+
+void check_coefficient(const Call& call, const char* name, ScalarType dtype) {
+  const c10::Scalar value = call.scalar(name);
+  TORCH_CHECK(!value.isBoolean() || dtype == c10::kBool, "Boolean ", name,
+              " only supported for Boolean results.");
+  TORCH_CHECK(value.isIntegral(/*includeBool=*/true) || !c10::isIntegralType(dtype, true),
+              "For integral input tensors, argument ", name,
+              " must not be a floating point number.");
+}
+
+// Not BLAS, but an elementwise kernel over `self`, a column and a row.
+Results addr(const Call& call) {
+  check_rank(call, "vec1", 1);
+  check_rank(call, "vec2", 1);
+  const Tensor& self = call.self();
+  const auto [a, b] = Factors(call, 1);
+  const Shape sizes = {a.sym_size(0), b.sym_size(0)};
+  check_expands(call, self, sizes);
+  const Spec column = strided({sizes[0], 1}, {a.sym_stride(0), a.sym_stride(0)}, a.scalar_type());
+  // `self` is expanded first, so it counts in promotion even when it has no dimensions.
+  const ScalarType dtype =
+      c10::promoteTypes(self.scalar_type(), c10::promoteTypes(a.scalar_type(), b.scalar_type()));
+  check_dtype(call, dtype, kStandard);
+  check_coefficient(call, "beta", dtype);
+  check_coefficient(call, "alpha", dtype);
+  return elementwise(call, {self, column, b}, dtype).castable();
+}
+
+Results linear_combination(const Call& call) {
+  const Tensor& input = call.self();
+  TORCH_CHECK(input.dim() > 0 && !is_empty(input), call.name(), ": Empty tensor not supported");
+  check_rank(call, "coefficients", 2);
+  check_dtype(call, input.scalar_type(), kStandard);
+  return dense(with_size(input, 0, call.tensor("coefficients").sym_size(0)), input.scalar_type());
+}
+
+const Rules kRules = {
+    {"mm", alone<matrix_product>},
+    {"bmm", alone<batched_product>},
+    {"mv", alone<vector_product>},
+    {"addmm _addmm_activation", added_to_self<matrix_product>},
+    {"baddbmm", added_to_self<batched_product>},
+    {"addbmm", added_to_self<summed_product>},
+    {"addmv", added_to_self<vector_product>},
+    {"dot vdot", dot},
+    {"addr", addr},
+    {"_compute_linear_combination", linear_combination},
+};
+
+}  // namespace
+}  // namespace fake_tensor::meta
