@@ -42,7 +42,8 @@ ScalarType outrank(ScalarType higher, ScalarType lower) {
 
 // A Python number has a kind, but no precision of its own.
 ScalarType dtype_of_number(ScalarType stored) {
-  if (c10::isComplexType(stored)) return c10::typeMetaToScalarType(c10::get_default_complex_dtype());
+  if (c10::isComplexType(stored))
+    return c10::typeMetaToScalarType(c10::get_default_complex_dtype());
   return c10::isFloatingType(stored) ? c10::get_default_dtype_as_scalartype() : stored;
 }
 
@@ -67,6 +68,24 @@ bool is_packed(const Operand& operand, c10::IntArrayRef inner_first) {
   return true;
 }
 
+// Whether the elements fill a block of memory in some order. The operand must not be empty.
+bool is_dense(const Operand& operand) {
+  c10::DimVector left;
+  for (size_t dim = 0; dim < operand.sizes.size(); ++dim) {
+    if (!equal(operand.sizes[dim], 1)) left.push_back(static_cast<int64_t>(dim));
+  }
+  SymInt expected = 1;
+  while (!left.empty()) {
+    auto* const next = std::find_if(left.begin(), left.end(), [&](int64_t dim) {
+      return equal(operand.strides[dim], expected);
+    });
+    if (next == left.end()) return false;
+    expected *= operand.sizes[*next];
+    left.erase(next);
+  }
+  return true;
+}
+
 c10::DimVector last_to_first(size_t rank) {
   c10::DimVector order(rank);
   std::iota(order.rbegin(), order.rend(), 0);
@@ -87,7 +106,8 @@ std::optional<Spec> shared_layout(OperandList operands, ShapeRef sizes, ScalarTy
     return dense(sizes, dtype, MemoryFormat::ChannelsLast);
   }
   const ShapeRef strides = operands[0].strides;
-  if (all([&](const Operand& each) { return equal(each.strides, strides) && each.is_dense(); })) {
+  if (all([&](const Operand& each) { return equal(each.strides, strides); }) &&
+      is_dense(operands[0])) {
     return strided(sizes, strides, dtype);
   }
   return std::nullopt;
@@ -186,6 +206,11 @@ ScalarType floating(ScalarType dtype) {
                                                           : dtype;
 }
 
+Spec converted(const Tensor& tensor, ScalarType dtype) {
+  if (tensor.scalar_type() != dtype) return like(tensor, dtype);
+  return strided(tensor.sym_sizes(), tensor.sym_strides(), dtype);
+}
+
 Spec elementwise(const Call& call, OperandList operands, ScalarType dtype, ScalarType computed_in) {
   const Shape sizes = broadcast_sizes(operands);
   if (std::all_of(operands.begin(), operands.end(), is_row_major)) return dense(sizes, dtype);
@@ -194,7 +219,8 @@ Spec elementwise(const Call& call, OperandList operands, ScalarType dtype, Scala
   std::vector<Spec> temporaries;
   Operands inputs;
   for (const Operand& operand : operands) {
-    if (converts && operand.dtype != computed_in && !operand.is_dense()) {
+    if (converts && operand.dtype != computed_in && operand.source != nullptr &&
+        !operand.source->is_non_overlapping_and_dense()) {
       temporaries.reserve(operands.size());  // so that none moves while `inputs` borrows it
       inputs.emplace_back(temporaries.emplace_back(like(*operand.source)));
     } else if (operand.defined()) {

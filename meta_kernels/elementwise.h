@@ -19,14 +19,12 @@ struct Operand {
   // NOLINTEND(google-explicit-constructor)
 
   bool defined() const { return dtype != ScalarType::Undefined; }
-  // Whether its elements fill a block of memory, with no gap or overlap.
-  bool is_dense() const { return source == nullptr || source->is_non_overlapping_and_dense(); }
 
   ShapeRef sizes;
   ShapeRef strides;
   ScalarType dtype = ScalarType::Undefined;
   bool is_number = false;
-  const Tensor* source = nullptr;
+  const Tensor* source = nullptr;  // null for an intermediate or a Scalar
 };
 
 using Operands = c10::SmallVector<Operand, 4>;
@@ -36,6 +34,9 @@ ScalarType result_type(c10::ArrayRef<Operand> operands);
 
 // The default dtype in place of an integer or bool one.
 ScalarType floating(ScalarType dtype);
+
+// What `tensor.to(dtype)` gives: the tensor's own layout, unless that has gaps and a copy is made.
+Spec converted(const Tensor& tensor, ScalarType dtype);
 
 // The output of a kernel that reads the operands as `computed_in` and writes `dtype`. The CPU
 // converts inputs of other dtypes to temporaries first, whose layout then counts; CUDA converts as

@@ -1,0 +1,235 @@
+// Reductions and scans. Their outputs are contiguous whatever the input's layout.
+
+#include <bitset>
+
+#include "meta_kernels/pointwise.h"
+#include "meta_kernels/shapes.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+constexpr int64_t kMaxRank = 64;
+using DimSet = std::bitset<kMaxRank>;
+
+constexpr Dtypes kOrdered = kReals | c10::kBool;
+constexpr Dtypes kInexact = kFloats | kComplex;
+
+// No dimension at all stands for every dimension.
+DimSet reduced_dims(const Call& call) {
+  const int64_t rank = call.self().dim();
+  TORCH_CHECK(rank <= kMaxRank, call.name(), ": only tensors with up to ", kMaxRank,
+              " dims are supported");
+  DimSet dims;
+  for (const int64_t given : call.integers("dim")) {
+    const int64_t dim = wrap_dim(given, rank);
+    TORCH_CHECK(!dims[dim], call.name(), ": dim ", dim,
+                " appears multiple times in the list of dims");
+    dims.set(dim);
+  }
+  return dims.none() ? ~dims : dims;
+}
+
+Spec reduced(const Call& call, ScalarType dtype) {
+  const ShapeRef input = call.self().sym_sizes();
+  const DimSet dims = reduced_dims(call);
+  const bool keep = call.flag("keepdim");
+  Shape sizes;
+  for (size_t dim = 0; dim < input.size(); ++dim) {
+    if (!dims[dim]) {
+      sizes.push_back(input[dim]);
+    } else if (keep) {
+      sizes.emplace_back(1);
+    }
+  }
+  return dense(sizes, dtype);
+}
+
+// For reductions such as `max`, which have no answer for zero elements.
+void check_not_empty(const Call& call) {
+  const Tensor& self = call.self();
+  const c10::DimVector dims = call.integers("dim");
+  TORCH_CHECK(!dims.empty() || self.sym_numel() != 0, call.name(),
+              "(): Expected reduction dim to be specified for input.numel() == 0.");
+  for (const int64_t given : dims) {
+    const int64_t dim = wrap_dim(given, self.dim());
+    TORCH_CHECK_INDEX(self.dim() == 0 || self.sym_size(dim) != 0, call.name(),
+                      "(): Expected reduction dim ", dim, " to have non-zero size.");
+  }
+}
+
+// Reductions of nothing fill their output, and never reach the kernel that would refuse the dtype.
+void check_kernel(const Call& call, ScalarType dtype, Support support) {
+  if (call.self().sym_numel().maybe_as_int() != 0) check_dtype(call, dtype, support);
+}
+
+// The `dtype` argument, else that of `out=`, else the input's with integers widened.
+ScalarType accumulated_dtype(const Call& call) {
+  if (const std::optional<ScalarType> dtype = call.dtype()) return *dtype;
+  if (call.has_out()) return call.out().scalar_type();
+  const ScalarType dtype = call.self().scalar_type();
+  return c10::isIntegralType(dtype, /*includeBool=*/true) ? c10::kLong : dtype;
+}
+
+Rule accumulation(Support support) {
+  return [support](const Call& call) {
+    Spec spec = reduced(call, accumulated_dtype(call));
+    check_kernel(call, spec.dtype, support);
+    return spec;
+  };
+}
+
+Results nansum(const Call& call) {
+  TORCH_CHECK(call.on_cuda() || !call.self().is_complex(),
+              "nansum on CPU does not support complex inputs");
+  return accumulation(and_cuda_complex_half(kStandard))(call);
+}
+
+Results mean(const Call& call) {
+  const ScalarType dtype = call.dtype().value_or(call.self().scalar_type());
+  TORCH_CHECK(c10::isFloatingType(dtype) || c10::isComplexType(dtype),
+              "mean(): could not infer output dtype. ", call.has("dtype") ? "Optional" : "Input",
+              " dtype must be either a floating point or complex dtype. Got: ", dtype);
+  return accumulation(and_cuda_complex_half(kInexact))(call);
+}
+
+Spec extremum(const Call& call) {
+  check_not_empty(call);
+  TORCH_CHECK(!call.self().is_complex(), call.name(), "(): does not support complex input");
+  check_kernel(call, call.self().scalar_type(), kOrdered);
+  return reduced(call, call.self().scalar_type());
+}
+
+Results max_or_min(const Call& call) {
+  if (!call.has("dim")) return extremum(call);
+  return {extremum(call), reduced(call, c10::kLong)};
+}
+
+Results aminmax(const Call& call) {
+  const Spec spec = extremum(call);
+  return {spec, spec};
+}
+
+Results arg_extremum(const Call& call) {
+  TORCH_CHECK_INDEX(call.has("dim") || call.self().sym_numel() != 0, call.name(),
+                    "(): Expected reduction dim to be specified for input.numel() == 0.");
+  check_not_empty(call);
+  check_dtype(call, call.self().scalar_type(), kReals);
+  return reduced(call, c10::kLong);
+}
+
+Results all_or_any(const Call& call) {
+  // uint8 was the dtype of masks before there was bool.
+  const Tensor& model = call.has_out() ? call.out() : call.self();
+  const ScalarType dtype = model.scalar_type() == c10::kByte ? c10::kByte : c10::kBool;
+  const bool over_nothing = call.has("dim") && call.integers("dim").empty();
+  return over_nothing ? dense(call.self().sym_sizes(), dtype) : reduced(call, dtype);
+}
+
+Results count_nonzero(const Call& call) { return reduced(call, c10::kLong); }
+
+Results hash_tensor(const Call& call) {
+  TORCH_CHECK(call.integer("mode") == 0, "Unknown hash_tensor mode: ", call.integer("mode"));
+  check_not_empty(call);
+  check_kernel(call, call.self().scalar_type(), kOrdered);
+  return reduced(call, c10::kUInt64);
+}
+
+void check_inexact(const Call& call, ScalarType dtype) {
+  TORCH_CHECK(c10::isFloatingType(dtype) || c10::isComplexType(dtype), call.name(),
+              ": Expected a floating point or complex dtype. Got ", dtype);
+}
+
+Spec deviation(const Call& call) {
+  const ScalarType dtype = call.self().scalar_type();
+  check_inexact(call, dtype);
+  Spec spec = reduced(call, c10::toRealValueType(dtype));
+  check_kernel(call, spec.dtype, kFloats);
+  return std::move(spec).castable();
+}
+
+Results deviation_and_mean(const Call& call) {
+  return {deviation(call), reduced(call, call.self().scalar_type())};
+}
+
+Results norm(const Call& call) {
+  const ScalarType dtype = call.dtype().value_or(call.self().scalar_type());
+  check_inexact(call, dtype);
+  check_kernel(call, dtype, kInexact | c10::kComplexHalf);
+  return reduced(call, c10::toRealValueType(dtype));
+}
+
+Results vector_norm(const Call& call) {
+  const ScalarType input = call.self().scalar_type();
+  const ScalarType dtype = call.dtype().value_or(input);
+  check_inexact(call, input);
+  TORCH_CHECK(c10::isComplexType(dtype) == c10::isComplexType(input) &&
+                  c10::promoteTypes(input, dtype) == dtype,
+              call.name(), ": the dtype of the input (", input,
+              ") should be convertible without narrowing to the specified dtype (", dtype, ")");
+  TORCH_CHECK(!call.scalar("ord").isComplex(), call.name(),
+              ": Expected a non-complex scalar as the order of norm.");
+  const double order = call.real("ord");
+  if (order < 0 || std::isinf(order)) check_not_empty(call);
+  return norm(call);
+}
+
+Results renorm(const Call& call) {
+  check_dtype(call, call.self().scalar_type(), kInexact);
+  return Results::from_libtorch();
+}
+
+Results trace(const Call& call) {
+  const Tensor& self = call.self();
+  TORCH_CHECK(self.dim() == 2, "trace: expected a matrix, but got tensor with dim ", self.dim());
+  check_dtype(call, self.scalar_type(), {kNumbers, kStandard | c10::kComplexHalf});
+  return dense({}, accumulated_dtype(call));
+}
+
+Spec scanned(const Call& call, ScalarType dtype, Support support) {
+  const Tensor& self = call.self();
+  wrap_dim(call.integer("dim"), self.dim());
+  if (self.dim() > 0) check_kernel(call, dtype, support);
+  return dense(self.sym_sizes(), dtype);
+}
+
+Results cumulative(const Call& call) {
+  const ScalarType dtype =
+      call.in_place() ? call.dtype().value_or(call.self().scalar_type()) : accumulated_dtype(call);
+  return scanned(call, dtype, kNumbers);
+}
+
+Results logcumsumexp(const Call& call) {
+  return scanned(call, call.self().scalar_type(), kInexact);
+}
+
+// `cummax` and `cummin` size both outputs before they call this.
+Results cumulative_extremum(const Call& call) {
+  check_sizes(call, "values", scanned(call, call.self().scalar_type(), kOrdered).sizes);
+  return {};
+}
+
+const Rules kRules = {
+    {"sum sum.default prod", accumulation(and_cuda_complex_half(kStandard))},
+    {"nansum", nansum},
+    {"mean mean.default", mean},
+    {"amax amin", extremum},
+    {"max min", max_or_min},
+    {"aminmax _aminmax", aminmax},
+    {"argmax argmin", arg_extremum},
+    {"all any", all_or_any},
+    {"count_nonzero", count_nonzero},
+    {"hash_tensor", hash_tensor},
+    {"std var", deviation},
+    {"std_mean var_mean", deviation_and_mean},
+    {"norm", norm},
+    {"linalg_vector_norm", vector_norm},
+    {"linalg__powsum", norm},
+    {"renorm", renorm},
+    {"trace", trace},
+    {"cumprod cumsum", cumulative},
+    {"_logcumsumexp", logcumsumexp},
+    {"_cummax_helper _cummin_helper", cumulative_extremum},
+};
+
+}  // namespace
+}  // namespace fake_tensor::meta

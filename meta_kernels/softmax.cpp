@@ -1,0 +1,97 @@
+// Softmax, its logarithm and its masked form, with their backward operators.
+
+#include "meta_kernels/rule.h"
+#include "meta_kernels/shapes.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+void check_input(const Call& call) {
+  const Tensor& input = call.self();
+  if (call.has("dim")) wrap_dim(call.integer("dim"), input.dim());
+  if (input.sym_numel().maybe_as_int() != 0) check_dtype(call, input.scalar_type(), kFloats);
+}
+
+Results softmax(const Call& call) {
+  const Tensor& input = call.self();
+  check_input(call);
+  if (!call.flag("half_to_float")) return dense(input.sym_sizes(), input.scalar_type());
+  TORCH_CHECK(call.on_cuda(), "softmax with half to float conversion is not supported on CPU");
+  TORCH_CHECK(input.scalar_type() == c10::kHalf, call.name(),
+              ": conversion is supported for Half type only");
+  return dense(input.sym_sizes(), c10::kFloat);
+}
+
+Results softmax_backward(const Call& call) {
+  const Tensor& gradient = call.tensor("grad_output");
+  const ScalarType dtype = gradient.scalar_type();
+  const ScalarType input_dtype = call.dtype("input_dtype").value_or(dtype);
+  check_input(call);
+  check_sizes(call, "output", gradient.sym_sizes());
+  check_same_dtype(call, "grad_output", {"output"});
+  const bool narrows = dtype == c10::kFloat && input_dtype == c10::kHalf;
+  TORCH_CHECK(call.on_cuda() ? narrows || input_dtype == dtype : !narrows, call.name(),
+              ": cannot give a gradient of ", input_dtype, " from one of ", dtype, " on ",
+              call.device());
+  return dense(gradient.sym_sizes(), narrows ? c10::kHalf : dtype);
+}
+
+void check_bool_mask(const Call& call) {
+  TORCH_CHECK(call.tensor("mask").scalar_type() == c10::kBool, call.name(),
+              ": Mask should be a boolean tensor");
+}
+
+// Scores of size (B, H, L, L) also take an attention mask (L, L) or a padding mask (B, L).
+void check_mask_sizes(const Call& call) {
+  constexpr int64_t kAttention = 0;
+  constexpr int64_t kFull = 2;
+  const ShapeRef scores = call.self().sym_sizes();
+  TORCH_CHECK(call.has("mask_type") || !call.on_cuda(), "Mask Type should be defined");
+  const int64_t type = call.has("mask_type") ? call.integer("mask_type") : kFull;
+  TORCH_CHECK(type >= kAttention && type <= kFull, call.name(), ": Mask Type should be 0, 1 or 2");
+  if (type == kFull || scores.size() != 4 || call.tensor("mask").dim() != 2) {
+    check_sizes(call, "mask", scores);
+  } else {
+    check_sizes(call, "mask", {scores[type == kAttention ? 2 : 0], scores[2]});
+  }
+}
+
+// CUDA's kernel takes rows of up to 1,024 elements and 4 KiB. Plain softmax does the others.
+bool falls_back_to_softmax(const Call& call) {
+  const Tensor& input = call.self();
+  if (!call.on_cuda() || input.dim() == 0) return false;
+  const int64_t last = input.dim() - 1;
+  const SymInt row = input.sym_size(last);
+  return (call.has("dim") && wrap_dim(call.integer("dim"), input.dim()) != last) || row > 1024 ||
+         row * input.element_size() > 4096 || !call.tensor("mask").is_contiguous();
+}
+
+Results masked_softmax(const Call& call) {
+  const Tensor& input = call.self();
+  check_input(call);
+  check_bool_mask(call);
+  check_mask_sizes(call);
+  return falls_back_to_softmax(call) ? dense(input.sym_sizes(), input.scalar_type()) : like(input);
+}
+
+Results masked_softmax_backward(const Call& call) {
+  const Tensor& gradient = call.tensor("grad_output");
+  check_input(call);
+  check_bool_mask(call);
+  check_sizes(call, "mask", gradient.sym_sizes());
+  check_same_dtype(call, "grad_output", {"output"});
+  if (call.on_cuda()) return like(gradient);
+  if (gradient.dim() == 0) return dense({1}, gradient.scalar_type());
+  return like(gradient, std::nullopt,
+              gradient.is_contiguous() ? MemoryFormat::Preserve : MemoryFormat::Contiguous);
+}
+
+const Rules kRules = {
+    {"_softmax _log_softmax", softmax},
+    {"_softmax_backward_data _log_softmax_backward_data", softmax_backward},
+    {"_masked_softmax", masked_softmax},
+    {"_masked_softmax_backward", masked_softmax_backward},
+};
+
+}  // namespace
+}  // namespace fake_tensor::meta
