@@ -1,0 +1,180 @@
+// Random draws into a tensor, or from a tensor of parameters. Parameters that are values in a
+// tensor, such as a negative `std`, are not checked.
+
+#include "meta_kernels/distribution.h"
+
+#include "meta_kernels/pointwise.h"
+#include "meta_kernels/shapes.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+constexpr Dtypes kDiscrete = kReals | kWideUnsigned | c10::kBool;
+
+Results drawn_in_place(const Call& call, Support support) {
+  check_drawable(call, call.self().sym_sizes(), call.self().scalar_type(), support);
+  return {Absent{}};
+}
+
+void check_positive(const Call& call, const char* parameter) {
+  TORCH_CHECK(call.real(parameter) > 0, call.name(), "_ expects ", parameter, " > 0.0, but found ",
+              parameter, "=", call.real(parameter));
+}
+
+// For distributions with one parameter that must be positive.
+Rule scaled_by(const char* parameter) {
+  return [parameter](const Call& call) {
+    check_positive(call, parameter);
+    return drawn_in_place(call, kFloats);
+  };
+}
+
+Results geometric(const Call& call) {
+  const double p = call.real("p");
+  TORCH_CHECK(p > 0 && p < 1, "geometric_ expects p to be in (0, 1), but got p=", p);
+  return drawn_in_place(call, kReals);
+}
+
+Results uniform(const Call& call) {
+  const double from = call.real("from");
+  const double to = call.real("to");
+  TORCH_CHECK(from <= to, "uniform_ expects to return a [from, to) range, but found from=", from,
+              " > to=", to);
+  TORCH_CHECK(std::isfinite(to - from), "uniform_ expects a finite range, but found from=", from,
+              " and to=", to);
+  const ScalarType dtype = c10::toRealValueType(call.self().scalar_type());
+  check_dtype(call, dtype, kFloats);
+  for (const double bound : {from, to, to - from}) check_fits(bound, dtype);
+  return {Absent{}};
+}
+
+Results random(const Call& call) {
+  if (call.has("to")) {
+    check_integer_range(call, call.has("from") ? call.size("from") : 0, call.size("to"),
+                        call.self().scalar_type());
+  }
+  return drawn_in_place(call, kDiscrete);
+}
+
+Results normal(const Call& call) {
+  TORCH_CHECK(call.is_tensor("std") || call.real("std") >= 0,
+              "normal expects std >= 0.0, but found std ", call.real("std"));
+  if (call.in_place()) return drawn_in_place(call, continuous_dtypes());
+
+  const Operand mean = call.tensor("mean");
+  const Operand deviation = call.tensor("std");
+  TORCH_CHECK(!c10::isComplexType(deviation.dtype),
+              "normal expects standard deviation to be non-complex");
+  const ScalarType given = mean.defined() ? mean.dtype : deviation.dtype;
+  Spec spec = dense(broadcast(mean.sizes, deviation.sizes),
+                    call.has_out() ? call.out().scalar_type() : given);
+  check_drawable(call, spec.sizes, spec.dtype, continuous_dtypes());
+  return spec;
+}
+
+Results bernoulli(const Call& call) {
+  const Tensor& self = call.self();
+  const Tensor& target = call.has_out() ? call.out() : self;
+  const Tensor& probabilities = call.in_place() ? call.tensor("p") : self;
+  Spec spec = dense(self.sym_sizes(), target.scalar_type());
+  check_drawable(call, spec.sizes, spec.dtype, kReals | c10::kBool);
+  if (probabilities.defined()) {
+    check_drawable(call, spec.sizes, probabilities.scalar_type(), kFloats);
+    return dense(broadcast(spec.sizes, probabilities.sym_sizes()), spec.dtype);
+  }
+  const double p = call.real("p");
+  TORCH_CHECK(p >= 0 && p <= 1, "bernoulli_ expects p to be in [0, 1], but got p=", p);
+  return spec;
+}
+
+Results multinomial(const Call& call) {
+  const Tensor& weights = call.self();
+  TORCH_CHECK(weights.dim() == 1 || weights.dim() == 2, "prob_dist must be 1 or 2 dim");
+  TORCH_CHECK(
+      weights.is_floating_point(),
+      "multinomial only supports floating-point dtypes for input, got: ", weights.scalar_type());
+  Shape sizes = shape_of(weights);
+  const SymInt samples = call.size("num_samples");
+  TORCH_CHECK(samples > 0, "multinomial: cannot sample n_sample <= 0 samples");
+  TORCH_CHECK(call.flag("replacement") || samples <= sizes.back(),
+              "cannot sample n_sample > prob_dist.size(-1) samples without replacement");
+  TORCH_CHECK(sizes.back() <= 1 << 24, "multinomial: number of categories cannot exceed 2^24");
+  sizes.back() = samples;
+  return dense(sizes, c10::kLong);
+}
+
+// One value for each element of the parameters. The output starts out contiguous.
+Rule per_parameter(Inputs inputs, Support support) {
+  return [=](const Call& call) {
+    Spec drawn = Pointwise{inputs, Promotion::kNone, support}.output(call);
+    return preallocated(call, dense(call.self().sym_sizes(), drawn.dtype), drawn);
+  };
+}
+
+// A key is two 64-bit words, after any batch dimensions.
+Shape philox_key(const Call& call) {
+  const Tensor& key = call.tensor("key");
+  TORCH_CHECK(key.dim() > 0 && key.sym_size(-1) == 2 && key.scalar_type() == c10::kUInt64,
+              call.name(), ": key must be uint64 of shape (*batch, 2), got ", key.scalar_type(),
+              " of shape ", key.sym_sizes());
+  return shape_of(key);
+}
+
+Results philox_split(const Call& call) {
+  const SymInt splits = call.size("num_splits");
+  TORCH_CHECK(splits > 0, call.name(), ": num_splits must be positive, got ", splits);
+  Shape sizes = philox_key(call);
+  sizes.insert(sizes.begin(), splits);
+  return dense(sizes, c10::kUInt64);
+}
+
+Results philox_fold_in(const Call& call) {
+  const Tensor& data = call.tensor("data");
+  TORCH_CHECK(!data.defined() || (data.scalar_type() == c10::kUInt64 && data.sym_numel() == 1),
+              call.name(), ": data must be a single uint64 value");
+  return dense(philox_key(call), c10::kUInt64);
+}
+
+const Rules kRules = {
+    {"cauchy_", scaled_by("sigma")},
+    {"exponential_", scaled_by("lambd")},
+    {"log_normal_", scaled_by("std")},
+    {"geometric_", geometric},
+    {"uniform_", uniform},
+    {"random_", random},
+    {"normal", normal},
+    {"bernoulli bernoulli.default", bernoulli},
+    {"multinomial", multinomial},
+    {"poisson", per_parameter(kUnary, kFloats)},
+    {"_sample_dirichlet _standard_gamma", per_parameter(kUnary, {kFullFloats, kFloats})},
+    {"_standard_gamma_grad binomial", per_parameter(kBinary, {kFullFloats, kFloats})},
+    {"_dirichlet_grad", per_parameter(kTernary, kFullFloats)},
+    {"_philox_key_split", philox_split},
+    {"_philox_key_fold_in", philox_fold_in},
+};
+
+}  // namespace
+
+Dtypes continuous_dtypes() { return kFloats | kComplex | complex_halves(); }
+
+void check_drawable(const Call& call, ShapeRef sizes, ScalarType dtype, Support support) {
+  if (product(sizes).maybe_as_int() != 0) check_dtype(call, dtype, support);
+}
+
+void check_integer_range(const Call& call, const SymInt& low, const SymInt& high,
+                         ScalarType dtype) {
+  TORCH_CHECK(low < high, "random_ expects 'from' to be less than 'to', but got from=", low,
+              " >= to=", high);
+  check_dtype(call, dtype, kDiscrete);
+  for (const SymInt& bound : {low, high - 1}) {
+    const std::optional<int64_t> value = bound.maybe_as_int();
+    if (!value) continue;
+    const bool signless = !c10::isSignedType(dtype);
+    TORCH_CHECK((!signless || *value >= 0) && (dtype != c10::kBool || *value <= 1), call.name(),
+                ": ", *value, " is out of bounds for ", dtype);
+    // As a double, because an integer would be allowed to wrap around.
+    if (c10::elementSize(dtype) < sizeof(int64_t)) check_fits(static_cast<double>(*value), dtype);
+  }
+}
+
+}  // namespace fake_tensor::meta
