@@ -1,0 +1,136 @@
+// Fourier transforms. MKL and cuFFT take a batch of signals, so their outputs have the transformed
+// dimensions innermost. PocketFFT, in builds without MKL, writes row-major outputs.
+#include <ATen/Context.h>
+#include <ATen/WrapDimUtilsMulti.h>
+
+#include <bit>
+
+#include "meta_kernels/dims.h"
+#include "meta_kernels/rule.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+using Dims = c10::DimVector;
+
+constexpr size_t kCufftMaxDims = 3;
+
+Spec spec_of(const Tensor& tensor) {
+  return strided(tensor.sym_sizes(), tensor.sym_strides(), tensor.scalar_type());
+}
+
+Dims outermost_first(c10::IntArrayRef dims, const Spec& input) {
+  Dims sorted(dims);
+  std::stable_sort(sorted.begin(), sorted.end(),
+                   [&](int64_t a, int64_t b) { return input.strides[a] > input.strides[b]; });
+  return sorted;
+}
+
+// One call of the library. The batch dimensions keep the order that they have in the input.
+Spec transform(const Spec& input, ShapeRef sizes, ScalarType dtype, c10::IntArrayRef dims) {
+  if (product(sizes) == 0) return dense(sizes, dtype);
+  Dims batch;
+  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
+    if (std::find(dims.begin(), dims.end(), dim) == dims.end()) batch.push_back(dim);
+  }
+  Dims order = outermost_first(batch, input);
+  order.append(dims.begin(), dims.end());
+  return permuted(sizes, dtype, order);
+}
+
+// cuFFT takes the innermost dimensions first, a few at a time.
+Spec complex_transform(const Call& call, Spec signal, Dims dims) {
+  while (!dims.empty()) {
+    dims = outermost_first(dims, signal);
+    const size_t left = call.on_cuda() ? dims.size() - std::min(dims.size(), kCufftMaxDims) : 0;
+    signal = transform(signal, signal.sizes, signal.dtype, c10::IntArrayRef(dims).slice(left));
+    dims.resize(left);
+  }
+  return signal;
+}
+
+// Whether cuFFT does a real transform in one call, or the last dimension apart from the others.
+bool in_one_call(const Dims& dims) {
+  return dims.size() <= kCufftMaxDims && !(dims.size() >= 2 && dims[0] == 0 && dims[1] == 1);
+}
+
+bool uses_pocketfft(const Call& call) { return !call.on_cuda() && !at::hasMKL(); }
+
+Dims signal_dims(const Call& call, Support support) {
+  check_dtype(call, call.self().scalar_type(), support);
+  Dims dims = call.integers("dim");
+  for (const int64_t dim : dims) {
+    TORCH_CHECK_INDEX(dim >= 0 && dim < call.self().dim(), call.name(), ": dimension ", dim,
+                      " is out of range for size ", call.self().sym_sizes());
+  }
+  at::dim_list_to_bitset(c10::IntArrayRef(dims), call.self().dim());
+  TORCH_CHECK(!dims.empty() || call.name() == "_fft_c2c", call.name(), ": dim must not be empty");
+  return dims;
+}
+
+void check_half_precision(const Call& call, ShapeRef signal, const Dims& dims) {
+  if (!(kHalves | c10::kComplexHalf).contains(call.self().scalar_type())) return;
+  for (const int64_t dim : dims) {
+    const auto size = static_cast<uint64_t>(signal[dim].guard_int(__FILE__, __LINE__));
+    TORCH_CHECK(std::has_single_bit(size),
+                "cuFFT only supports dimensions whose sizes are powers of two when computing in "
+                "half precision, but got a signal size of ",
+                size);
+  }
+}
+
+constexpr Support kComplexSignals(kComplex, kComplex | c10::kComplexHalf);
+
+Results complex_to_complex(const Call& call) {
+  const Tensor& self = call.self();
+  const Dims dims = signal_dims(call, kComplexSignals);
+  if (dims.empty()) return like(self);
+  check_half_precision(call, self.sym_sizes(), dims);
+  if (uses_pocketfft(call)) return dense(self.sym_sizes(), self.scalar_type());
+  return complex_transform(call, spec_of(self), dims);
+}
+
+Results real_to_complex(const Call& call) {
+  const Spec input = spec_of(call.self());
+  const Dims dims = signal_dims(call, {kFullFloats, kFloats});
+  // There is no complex bfloat16, so that signal is transformed as float.
+  const bool widens = input.dtype == c10::kBFloat16;
+  if (!widens) check_half_precision(call, input.sizes, dims);
+  const ScalarType dtype = widens ? c10::kComplexFloat : c10::toComplexType(input.dtype);
+  const int64_t last = dims.back();
+  const Shape half = with_size(call.self(), last, input.sizes[last] / 2 + 1);
+  const Shape sizes = call.flag("onesided") ? half : input.sizes;
+  const Dims others(dims.begin(), dims.end() - 1);
+  if (uses_pocketfft(call)) return dense(sizes, dtype);
+  if (!call.on_cuda()) {
+    Dims order = outermost_first(others, input);
+    order.push_back(last);
+    return transform(input, sizes, dtype, order);
+  }
+  if (in_one_call(dims)) return transform(input, sizes, dtype, dims);
+  if (sizes[last] != half[last]) return dense(sizes, dtype);
+  return complex_transform(call, transform(input, half, dtype, {last}), others);
+}
+
+Results complex_to_real(const Call& call) {
+  const Tensor& self = call.self();
+  const Dims dims = signal_dims(call, kComplexSignals);
+  const ScalarType dtype = c10::toRealValueType(self.scalar_type());
+  const Shape sizes = with_size(self, dims.back(), call.size("last_dim_size"));
+  check_half_precision(call, sizes, dims);
+  if (uses_pocketfft(call)) return dense(sizes, dtype);
+  // cuFFT overwrites its input, so it is given a row-major copy.
+  if (call.on_cuda() && in_one_call(dims))
+    return transform(dense(sizes, dtype), sizes, dtype, dims);
+  const Spec rest = complex_transform(call, spec_of(self), Dims(dims.begin(), dims.end() - 1));
+  return transform(rest, sizes, dtype, {dims.back()});
+}
+
+const Rules kRules = {
+    {"_fft_c2c", complex_to_complex},
+    {"_fft_r2c", real_to_complex},
+    {"_fft_c2r", complex_to_real},
+};
+
+}  // namespace
+}  // namespace fake_tensor::meta
