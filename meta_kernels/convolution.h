@@ -1,0 +1,28 @@
+// The arguments of a convolution, whichever operator or backend they were passed to.
+#pragma once
+
+#include "meta_kernels/spec.h"
+
+namespace fake_tensor::meta {
+
+struct Convolution {
+  const Tensor& input;
+  const Tensor& weight;
+  bool transposed;
+  SymInt groups;
+  // One entry for each spatial dimension.
+  Shape stride;
+  Shape padding;
+  Shape dilation;
+  Shape output_padding;
+
+  int64_t rank() const { return weight.dim() - 2; }
+  // Only some backends' own operators take an input without a batch dimension.
+  bool batched() const { return input.dim() == weight.dim(); }
+  SymInt in_channels() const { return input.sym_size(batched() ? 1 : 0); }
+  SymInt out_channels() const {
+    return transposed ? weight.sym_size(1) * groups : weight.sym_size(0);
+  }
+};
+
+}  // namespace fake_tensor::meta

@@ -1,0 +1,219 @@
+#include <ATen/core/Reduction.h>
+
+#include "meta_kernels/elementwise.h"
+#include "meta_kernels/rule.h"
+#include "meta_kernels/shapes.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+bool reduces(const Call& call) { return call.integer("reduction") != at::Reduction::None; }
+
+Spec reduced(const Call& call, Spec losses) {
+  return reduces(call) ? dense({}, losses.dtype) : std::move(losses);
+}
+
+Spec contiguous_gradient(const Call& call) {
+  return like(call.tensor("self"), {}, MemoryFormat::Contiguous);
+}
+
+void check_thresholds(const Call& call) {
+  TORCH_CHECK(!call.has("beta") || call.real("beta") >= 0, call.name(),
+              " does not support negative values for beta.");
+  TORCH_CHECK(!call.has("delta") || call.real("delta") > 0, call.name(),
+              " does not support non-positive values for delta.");
+}
+
+// Losses that compare each element with its target.
+
+Spec compared(const Call& call) {
+  check_thresholds(call);
+  const Operands inputs = {call.tensor("self"), call.tensor("target"), call.tensor("grad_output")};
+  const ScalarType dtype = result_type(inputs);
+  check_dtype(call, dtype, kFloats);
+  return elementwise(call, inputs, dtype).castable();
+}
+
+// These kernels write into a tensor made for `self`, which broadcasting may resize.
+Spec written_into(const Call& call, Spec prepared, Spec computed) {
+  if (call.has_out()) return computed;
+  TORCH_CHECK(c10::canCast(computed.dtype, prepared.dtype), call.name(), ": result type ",
+              computed.dtype, " can't be cast to the desired output type ", prepared.dtype);
+  computed.dtype = prepared.dtype;
+  return prepared.sizes == computed.sizes ? std::move(prepared) : std::move(computed);
+}
+
+Results regression_loss(const Call& call) { return reduced(call, compared(call)).castable(); }
+
+Results huber_loss(const Call& call) {
+  return reduced(call, written_into(call, like(call.self()), compared(call))).castable();
+}
+
+Results smooth_l1_loss_backward(const Call& call) {
+  return written_into(call, contiguous_gradient(call), compared(call));
+}
+
+Results unpromoted_loss_backward(const Call& call) {
+  check_same_dtype(call, "self", {"target", "grad_output"});
+  return smooth_l1_loss_backward(call);
+}
+
+Shape squeezed(const Tensor& tensor) {
+  Shape sizes;
+  for (const SymInt& size : tensor.sym_sizes()) {
+    if (size != 1) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+void check_broadcasts_to(const Call& call, const char* argument, ShapeRef sizes, ShapeRef to) {
+  TORCH_CHECK(ShapeRef(broadcast(sizes, to)) == to, call.name(), ": ", argument, " of size ", sizes,
+              " doesn't match the broadcast shape ", to);
+}
+
+Spec cross_entropies(const Call& call) {
+  const Tensor& self = call.tensor("self");
+  check_same_dtype(call, "self", {"target", "grad_output"});
+  check_dtype(call, self.scalar_type(), kFloats);
+  for (const char* name : {"target", "grad_output"}) {
+    if (!call.has(name) || call.tensor(name).sym_sizes() == self.sym_sizes()) continue;
+    check_broadcasts_to(call, name, squeezed(call.tensor(name)), squeezed(self));
+  }
+  if (call.has("weight")) {
+    check_broadcasts_to(call, "weight", call.tensor("weight").sym_sizes(), self.sym_sizes());
+  }
+  return like(self);
+}
+
+Results binary_cross_entropy(const Call& call) { return reduced(call, cross_entropies(call)); }
+
+// Losses over classes.
+
+void check_class_weights(const Call& call, const SymInt& classes) {
+  const Tensor& weight = call.tensor("weight");
+  TORCH_CHECK(!weight.defined() || (weight.dim() <= 1 && weight.sym_numel() == classes),
+              call.name(), ": weight tensor should be defined either for all ", classes,
+              " classes or no classes but got weight tensor of shape: ", weight.sym_sizes());
+  check_same_dtype(call, "self", {"weight", "grad_output"});
+}
+
+void check_labels(const Call& call, Dtypes allowed) {
+  const ScalarType dtype = call.tensor("target").scalar_type();
+  TORCH_CHECK(allowed.contains(dtype), call.name(), ": expected scalar type Long but found ",
+              dtype);
+}
+
+// Each of these checks the arguments and gives the sizes of the losses before any reduction.
+using LossSizes = Shape (*)(const Call&);
+
+Shape nll_sizes(const Call& call) {
+  const Tensor& self = call.tensor("self");
+  const Tensor& target = call.tensor("target");
+  check_rank(call, "self", 1, 2);
+  TORCH_CHECK(target.dim() <= 1, call.name(),
+              ": 0D or 1D target tensor expected, multi-target not supported");
+  const SymInt batch = self.dim() == 2 ? self.sym_size(0) : 1;
+  TORCH_CHECK_VALUE((self.dim() == 1 || target.dim() == 1) && target.sym_numel() == batch,
+                    call.name(), ": size mismatch (got input: ", self.sym_sizes(),
+                    ", target: ", target.sym_sizes(), ")");
+  check_dtype(call, self.scalar_type(), kFloats);
+  check_labels(call, Dtypes(c10::kLong) | c10::kByte);
+  check_class_weights(call, self.sym_size(-1));
+  return self.dim() == 2 ? Shape{batch} : Shape{};
+}
+
+Shape nll2d_sizes(const Call& call) {
+  const Tensor& self = call.tensor("self");
+  check_rank(call, "self", 4);
+  Shape sizes = {self.sym_size(0), self.sym_size(2), self.sym_size(3)};
+  check_sizes(call, "target", sizes);
+  check_dtype(call, self.scalar_type(), kFloats);
+  check_labels(call, c10::kLong);
+  check_class_weights(call, self.sym_size(1));
+  return sizes;
+}
+
+// The samples and the classes of a margin loss, whose input may leave out either dimension.
+std::pair<SymInt, SymInt> margin_extents(const Call& call) {
+  const Tensor& self = call.tensor("self");
+  check_rank(call, "self", 0, 2);
+  const SymInt classes = self.dim() == 0 ? 1 : self.sym_size(-1);
+  TORCH_CHECK(classes > 0, call.name(),
+              ": Expected non-empty vector or matrix with optional 0-dim batch size, but got: ",
+              self.sym_sizes());
+  check_dtype(call, self.scalar_type(), {kFullFloats, kFloats});
+  check_labels(call, c10::kLong);
+  return {self.dim() == 2 ? self.sym_size(0) : 1, classes};
+}
+
+Shape multi_margin_sizes(const Call& call) {
+  const auto [samples, classes] = margin_extents(call);
+  const Tensor& target = call.tensor("target");
+  TORCH_CHECK(call.real("p") == 1 || call.real("p") == 2, call.name(),
+              ": only p == 1 and p == 2 supported");
+  TORCH_CHECK(target.dim() <= 1 && target.sym_numel() == samples, call.name(),
+              ": inconsistent target size, expected ", samples, " but got ", target.sym_sizes());
+  check_class_weights(call, classes);
+  return shape_of(target);
+}
+
+Shape multilabel_margin_sizes(const Call& call) {
+  const auto [samples, classes] = margin_extents(call);
+  const Tensor& target = call.tensor("target");
+  check_same_dtype(call, "self", {"grad_output"});
+  if (call.tensor("self").dim() == 2) {
+    check_sizes(call, "target", {samples, classes});
+    return {samples};
+  }
+  TORCH_CHECK(target.dim() <= 1 && target.sym_numel() == classes, call.name(),
+              ": inconsistent target size: ", target.sym_sizes(), " for ", classes, " classes");
+  return {};
+}
+
+Spec class_loss(const Call& call, LossSizes sizes) {
+  return reduced(call, dense(sizes(call), call.tensor("self").scalar_type()));
+}
+
+Rule nll_loss(LossSizes sizes) {
+  return [sizes](const Call& call) -> Results {
+    return {class_loss(call, sizes), dense({}, call.self().scalar_type())};
+  };
+}
+
+Results multi_margin_loss(const Call& call) { return class_loss(call, multi_margin_sizes); }
+
+Results multilabel_margin_loss(const Call& call) {
+  return {class_loss(call, multilabel_margin_sizes),
+          dense(call.tensor("target").sym_sizes(), call.self().scalar_type())};
+}
+
+Rule class_loss_backward(LossSizes sizes) {
+  return [sizes](const Call& call) -> Results {
+    const Shape loss = class_loss(call, sizes).sizes;
+    const Tensor& grad = call.tensor("grad_output");
+    TORCH_CHECK(grad.sym_numel() == product(loss), call.name(),
+                ": expected grad_output to have size ", ShapeRef(loss), ", but got ",
+                grad.sym_sizes());
+    return contiguous_gradient(call);
+  };
+}
+
+const Rules kRules = {
+    {"mse_loss smooth_l1_loss", regression_loss},
+    {"huber_loss", huber_loss},
+    {"smooth_l1_loss_backward", smooth_l1_loss_backward},
+    {"mse_loss_backward huber_loss_backward", unpromoted_loss_backward},
+    {"binary_cross_entropy", binary_cross_entropy},
+    {"binary_cross_entropy_backward", cross_entropies},
+    {"nll_loss_forward", nll_loss(nll_sizes)},
+    {"nll_loss_backward", class_loss_backward(nll_sizes)},
+    {"nll_loss2d_forward", nll_loss(nll2d_sizes)},
+    {"nll_loss2d_backward", class_loss_backward(nll2d_sizes)},
+    {"multi_margin_loss", multi_margin_loss},
+    {"multi_margin_loss_backward", class_loss_backward(multi_margin_sizes)},
+    {"multilabel_margin_loss_forward", multilabel_margin_loss},
+    {"multilabel_margin_loss_backward", class_loss_backward(multilabel_margin_sizes)},
+};
+
+}  // namespace
+}  // namespace fake_tensor::meta

@@ -1,0 +1,160 @@
+#include "meta_kernels/spatial.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+// The spatial sizes of the output.
+using Extents = Shape (*)(const Call&, int64_t rank);
+
+struct Pool {
+  Extents extents;
+  Support dtypes;
+  ChannelsLast layout;
+};
+
+Shape sliding_extents(const Call& call, int64_t rank) {
+  const Shape kernel = per_dimension(call, "kernel_size", rank, 1);
+  const Shape stride =
+      call.sizes("stride").empty() ? kernel : per_dimension(call, "stride", rank, 1);
+  const Shape padding = per_dimension(call, "padding", rank, 0);
+  const Shape dilation =
+      call.has("dilation") ? per_dimension(call, "dilation", rank, 1) : Shape(rank, 1);
+  TORCH_CHECK(!call.has("divisor_override") || call.integer("divisor_override") != 0, call.name(),
+              ": divisor must be not zero");
+  Shape extents;
+  for (const SymInt& size : spatial_sizes(call.tensor("self"), rank)) {
+    const size_t dim = extents.size();
+    TORCH_CHECK(padding[dim] <= kernel[dim] / 2, call.name(),
+                ": pad should be at most half of effective kernel size, but got padding ",
+                ShapeRef(padding), " and kernel_size ", ShapeRef(kernel));
+    SymInt slack = size + 2 * padding[dim] - dilation[dim] * (kernel[dim] - 1) - 1;
+    if (call.flag("ceil_mode")) slack += stride[dim] - 1;
+    TORCH_CHECK(slack >= 0, call.name(), ": Output size is too small for input of size ",
+                call.tensor("self").sym_sizes(), " and kernel_size ", ShapeRef(kernel));
+    // No window starts in the padding at the end.
+    if (call.flag("ceil_mode")) slack = slack.min(size + padding[dim] - 1);
+    extents.push_back(slack / stride[dim] + 1);
+  }
+  return extents;
+}
+
+// avg_pool3d alone refuses a kernel that fits only with the padding.
+Shape unpadded_sliding_extents(const Call& call, int64_t rank) {
+  const Shape kernel = per_dimension(call, "kernel_size", rank, 1);
+  const ShapeRef sizes = spatial_sizes(call.tensor("self"), rank);
+  for (int64_t dim = 0; dim < rank; ++dim) {
+    TORCH_CHECK(sizes[dim] >= kernel[dim], call.name(), ": input image ", sizes,
+                " smaller than kernel size ", ShapeRef(kernel));
+  }
+  return sliding_extents(call, rank);
+}
+
+Shape adaptive_extents(const Call& call, int64_t rank) {
+  if (call.has("output_size")) return per_dimension(call, "output_size", rank, 0);
+  check_image(call, "grad_output", rank);
+  return shape_of(spatial_sizes(call.tensor("grad_output"), rank));
+}
+
+Shape fractional_extents(const Call& call, int64_t rank) {
+  const Tensor& self = call.tensor("self");
+  const Shape kernel = per_dimension(call, "kernel_size", rank, 1);
+  Shape extents = per_dimension(call, "output_size", rank, 0);
+  for (int64_t dim = 0; dim < rank; ++dim) {
+    // In 3D the windows must leave an element over.
+    const SymInt needed = extents[dim] + kernel[dim] - (rank == 2 ? 1 : 0);
+    TORCH_CHECK(needed <= spatial_sizes(self, rank)[dim], call.name(), ": kernel_size ",
+                ShapeRef(kernel), " and output_size ", ShapeRef(extents),
+                " too large relative to input of size ", self.sym_sizes());
+  }
+  if (call.has("random_samples")) {
+    const Tensor& samples = call.tensor("random_samples");
+    check_same_dtype(call, "self", {"random_samples"});
+    check_rank(call, "random_samples", 3);
+    const SymInt batch = self.dim() == rank + 2 ? self.sym_size(0) : 1;
+    check_sizes(call, "random_samples",
+                {samples.sym_size(0).max(batch), self.sym_size(-rank - 1), rank});
+  }
+  return extents;
+}
+
+Spec pooled(const Call& call, const Pool& pool) {
+  const Tensor& self = call.tensor("self");
+  const int64_t rank = spatial_rank(call);
+  check_image(call, "self", rank);
+  check_dtype(call, self.scalar_type(), pool.dtypes);
+  return dense(with_spatial_sizes(self, pool.extents(call, rank)), self.scalar_type(),
+               output_format(call, self, pool.layout));
+}
+
+Rule average(Pool pool) {
+  return [pool](const Call& call) -> Results { return pooled(call, pool); };
+}
+
+Rule maximum(Pool pool) {
+  return [pool](const Call& call) -> Results {
+    Spec values = pooled(call, pool);
+    Spec indices = strided(values.sizes, values.strides, c10::kLong);
+    return {std::move(values), std::move(indices)};
+  };
+}
+
+void check_indices(const Call& call, ShapeRef sizes) {
+  check_sizes(call, "indices", sizes);
+  TORCH_CHECK(
+      call.tensor("indices").scalar_type() == c10::kLong, call.name(),
+      ": elements in indices should be type int64 but got: ", call.tensor("indices").scalar_type());
+}
+
+Rule backward(Pool pool) {
+  return [pool](const Call& call) -> Results {
+    const Spec output = pooled(call, pool);
+    check_gradient(call, output.sizes);
+    if (call.has("indices")) check_indices(call, output.sizes);
+    return like(call.tensor("self"), {}, output_format(call, call.tensor("self"), pool.layout));
+  };
+}
+
+Results max_unpool(const Call& call) {
+  const Tensor& self = call.self();
+  const int64_t rank = spatial_rank(call);
+  check_image(call, "self", rank);
+  check_dtype(call, self.scalar_type(), kFloats);
+  check_indices(call, self.sym_sizes());
+  if (call.has("stride")) per_dimension(call, "stride", rank, 1);
+  const ChannelsLast layout = rank == 2 ? ChannelsLast::kKeptOnCpu : ChannelsLast::kDropped;
+  return dense(with_spatial_sizes(self, per_dimension(call, "output_size", rank, 0)),
+               self.scalar_type(), output_format(call, self, layout));
+}
+
+using enum ChannelsLast;
+
+constexpr Pool kMax = {sliding_extents, {kReals, kFloats}, kKept};
+constexpr Pool kAverage2d = {sliding_extents, {kFloats | c10::kLong, kFloats}, kKept};
+constexpr Pool kAverage3d = {
+    unpadded_sliding_extents, {kFullFloats | c10::kLong, kFloats}, kDropped};
+constexpr Pool kAdaptive2d = {adaptive_extents, kFloats, kKept};
+constexpr Pool kAdaptiveAverage3d = {adaptive_extents, kFloats, kKeptOnCpu};
+constexpr Pool kAdaptiveMax3d = {adaptive_extents, kFloats, kKept};
+constexpr Pool kFractional = {fractional_extents, kFloats, kDropped};
+
+const Rules kRules = {
+    {"max_pool2d_with_indices max_pool3d_with_indices", maximum(kMax)},
+    {"max_pool2d_with_indices_backward max_pool3d_with_indices_backward", backward(kMax)},
+    {"avg_pool2d", average(kAverage2d)},
+    {"avg_pool2d_backward", backward(kAverage2d)},
+    {"avg_pool3d", average(kAverage3d)},
+    {"avg_pool3d_backward", backward(kAverage3d)},
+    {"_adaptive_avg_pool2d adaptive_avg_pool2d.out", average(kAdaptive2d)},
+    {"adaptive_max_pool2d", maximum(kAdaptive2d)},
+    {"_adaptive_avg_pool2d_backward adaptive_max_pool2d_backward", backward(kAdaptive2d)},
+    {"_adaptive_avg_pool3d adaptive_avg_pool3d.out", average(kAdaptiveAverage3d)},
+    {"_adaptive_avg_pool3d_backward adaptive_avg_pool3d_backward", backward(kAdaptiveAverage3d)},
+    {"adaptive_max_pool3d", maximum(kAdaptiveMax3d)},
+    {"adaptive_max_pool3d_backward", backward(kAdaptiveMax3d)},
+    {"fractional_max_pool2d fractional_max_pool3d", maximum(kFractional)},
+    {"fractional_max_pool2d_backward fractional_max_pool3d_backward", backward(kFractional)},
+    {"max_unpool2d max_unpool3d", max_unpool},
+};
+
+}  // namespace
+}  // namespace fake_tensor::meta

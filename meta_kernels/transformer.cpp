@@ -1,0 +1,97 @@
+// The fused layers that nn.MultiheadAttention and nn.TransformerEncoderLayer use for inference.
+#include "meta_kernels/rule.h"
+#include "meta_kernels/shapes.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+void check_heads(const Call& call, const SymInt& features, int64_t heads) {
+  TORCH_CHECK(heads > 0 && features % heads == 0, call.name(), ": embed_dim ", features,
+              " must divide evenly by num_heads ", heads);
+}
+
+Results split_qkv(const Call& call) {
+  check_rank(call, "qkv", 3);
+  const ShapeRef sizes = call.self().sym_sizes();
+  const int64_t heads = call.integer("num_heads");
+  TORCH_CHECK(sizes[2] % 3 == 0, call.name(), ": qkv of size ", sizes, " has no three equal parts");
+  check_heads(call, sizes[2] / 3, heads);
+  check_sizes(call, "qkv_bias", {sizes[2]});
+  check_same_dtype(call, "qkv", {"qkv_bias"});
+  check_dtype(call, call.self().scalar_type(), kFloats);
+  const Spec part =
+      dense({sizes[0], heads, sizes[1], sizes[2] / 3 / heads}, call.self().scalar_type());
+  return {part, part, part};
+}
+
+// Checks a linear layer, and gives the number of features that it produces.
+SymInt check_linear(const Call& call, const char* weight, const char* bias,
+                    const SymInt& features) {
+  check_rank(call, weight, 2);
+  SymInt outputs = call.tensor(weight).sym_size(0);
+  check_sizes(call, weight, {outputs, features});
+  if (call.has(bias)) check_sizes(call, bias, {outputs});
+  check_same_dtype(call, 0, {weight, bias});
+  return outputs;
+}
+
+// A mask covers pairs of positions, the positions of each sequence, or every score.
+void check_mask(const Call& call, int64_t heads) {
+  if (!call.has("mask")) return;
+  const ShapeRef mask = call.tensor("mask").sym_sizes();
+  const ShapeRef input = call.self().sym_sizes();
+  const Shape scores = {input[0], heads, input[1], input[1]};
+  TORCH_CHECK(mask == input.slice(0, 2) || broadcast(mask, scores) == scores, call.name(),
+              ": mask of size ", mask, " does not fit attention scores of size ", ShapeRef(scores));
+}
+
+// The output of the attention block, whose input is the first argument.
+Spec attended(const Call& call, const char* input, int64_t heads) {
+  check_rank(call, input, 3);
+  const ShapeRef sizes = call.self().sym_sizes();
+  const SymInt features = call.size("embed_dim");
+  check_sizes(call, input, {sizes[0], sizes[1], features});
+  check_dtype(call, call.self().scalar_type(), kFloats);
+  check_heads(call, features, heads);
+  check_sizes(call, "qkv_bias", {3 * features});
+  check_linear(call, "qkv_weight", "qkv_bias", features);
+  check_mask(call, heads);
+  return dense({sizes[0], sizes[1], check_linear(call, "proj_weight", "proj_bias", features)},
+               call.self().scalar_type());
+}
+
+Results multi_head_attention(const Call& call) {
+  const Tensor& query = call.self();
+  const int64_t heads = call.integer("num_head");
+  Spec output = attended(call, "query", heads);
+  for (const char* name : {"key", "value"}) check_sizes(call, name, query.sym_sizes());
+  check_same_dtype(call, "query", {"key", "value"});
+  if (query.sym_numel() == 0) return {like(query), Absent{}};
+  Shape weights = {query.sym_size(0), query.sym_size(1), query.sym_size(1)};
+  if (!call.flag("average_attn_weights")) weights.insert(weights.begin() + 1, heads);
+  return {std::move(output), when(call.flag("need_weights"), dense(weights, query.scalar_type()))};
+}
+
+Results encoder_layer(const Call& call) {
+  const Tensor& src = call.self();
+  if (src.sym_numel() == 0) return like(src);
+  Spec output = attended(call, "src", call.integer("num_heads"));
+  check_sizes(call, "src", output.sizes);
+  const SymInt features = src.sym_size(2);
+  for (const char* name :
+       {"norm_weight_1", "norm_bias_1", "norm_weight_2", "norm_bias_2", "ffn_bias_2"}) {
+    check_sizes(call, name, {features});
+  }
+  const SymInt hidden = check_linear(call, "ffn_weight_1", "ffn_bias_1", features);
+  check_linear(call, "ffn_weight_2", "ffn_bias_2", hidden);
+  return output;
+}
+
+const Rules kRules = {
+    {"_transform_bias_rescale_qkv", split_qkv},
+    {"_native_multi_head_attention", multi_head_attention},
+    {"_transformer_encoder_layer_fwd", encoder_layer},
+};
+
+}  // namespace
+}  // namespace fake_tensor::meta
