@@ -1,0 +1,16 @@
+find_package(benchmark REQUIRED)
+
+add_custom_target(benchmarks)
+function(fake_tensor_benchmark name source)
+  add_executable(benchmark_${name} ${source})
+  set_target_properties(benchmark_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(benchmark_${name} PRIVATE ${ARGN})
+  target_compile_options(benchmark_${name} PRIVATE -Wall -Wextra)
+  add_dependencies(benchmarks benchmark_${name})
+endfunction()
+
+fake_tensor_benchmark(operators operators.cpp FakeTensor::fake_tensor benchmark::benchmark)
+fake_tensor_benchmark(llama_405b llama_405b.cpp FakeTensor::fake_tensor nlohmann_json::nlohmann_json)
+fake_tensor_benchmark(real_tensors_plain real_tensors.cpp FakeTensor::libtorch)
+fake_tensor_benchmark(real_tensors_loaded real_tensors.cpp FakeTensor::fake_tensor)
+target_compile_definitions(benchmark_real_tensors_loaded PRIVATE WITH_FAKE_TENSOR)

@@ -1,0 +1,81 @@
+"""transformers' Llama-3 8B, beside PyTorch's modes and a real model as deep but 16 wide."""
+
+import time
+
+import torch
+
+from benchmarks.report import Figure, at_least, at_most, table
+from benchmarks.sides import PEERS, Side, in_new_process
+
+REPEATS = 5
+LLAMA_8B = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+}
+NARROW = {
+    "hidden_size": 16,
+    "intermediate_size": 56,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 1,
+    "vocab_size": 128,
+}
+
+
+def llama_8b() -> list[Figure]:
+    sides = [Side.OURS, *PEERS, Side.REAL]
+    rows: dict[str, dict[Side, float]] = {}
+    for passes, backward in (("forward", False), ("forward and backward", True)):
+        times = {side: in_new_process(_milliseconds, side, backward) for side in sides}
+        rows[f"{passes}, first call"] = {side: times[side][0] for side in sides}
+        rows[f"{passes}, repeated"] = {side: min(times[side][1:]) for side in sides}
+    header = ["Llama-3 8B, ms", *(side.value for side in sides)]
+    print(table(header, [[name, *row.values()] for name, row in rows.items()]), flush=True)
+    return [figure for name, row in rows.items() for figure in _ratios(f"Llama-3 8B, {name}", row)]
+
+
+def _ratios(work: str, times: dict[Side, float]) -> list[Figure]:
+    peer = min(PEERS, key=times.__getitem__)
+    return [
+        at_least(10, work, f"speed-up on {peer.value}", times[peer] / times[Side.OURS]),
+        at_most(1, work, "time / real width-16 time", times[Side.OURS] / times[Side.REAL]),
+    ]
+
+
+def _milliseconds(side: Side, backward: bool) -> list[float]:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    real = side is Side.REAL
+    config = LlamaConfig(num_hidden_layers=32, **(NARROW if real else LLAMA_8B))
+    length = 8 if real else 2048
+    # Without a driver, PyTorch's modes cannot run backward on cuda.
+    device = "cpu" if side in PEERS else side.device
+    torch.set_default_dtype(torch.float32 if real else torch.bfloat16)
+
+    with side.entered(), torch.set_grad_enabled(backward):
+        with torch.device(device):
+            model = LlamaForCausalLM(config)
+            tokens = torch.randint(config.vocab_size, (1, length))
+        return [
+            _step(side, model, tokens, (1, length, config.vocab_size)) for _ in range(REPEATS + 1)
+        ]
+
+
+def _step(
+    side: Side, model: torch.nn.Module, tokens: torch.Tensor, shape: tuple[int, ...]
+) -> float:
+    model.zero_grad()
+    start = time.perf_counter()
+    logits = model(tokens).logits
+    if torch.is_grad_enabled():
+        logits.sum().backward()
+    seconds = time.perf_counter() - start
+
+    side.check(logits, shape, str(tokens.device))
+    if torch.is_grad_enabled():
+        for parameter in model.parameters():
+            assert parameter.grad is not None
+            side.check(parameter.grad, tuple(parameter.shape), str(tokens.device))
+    return seconds * 1e3

@@ -1,0 +1,96 @@
+"""Runs the C++ benchmarks of the build tree that FAKE_TENSOR_BUILD_DIR names."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.report import Figure, at_least, at_most, table
+
+LAYERS_405B = 126
+
+
+def operators() -> list[Figure]:
+    nanoseconds: dict[str, dict[str, float]] = defaultdict(dict)
+    for name, rate in _calls_per_second("^(fake|meta)/").items():
+        side, operator = name.split("/")[:2]
+        nanoseconds[operator][side] = 1e9 / rate
+    rows: list[list[str | float]] = [
+        [name, t["fake"], t["meta"]] for name, t in nanoseconds.items()
+    ]
+    print(table(["Repeated from C++, ns a call", "fake_tensor", "meta"], rows), flush=True)
+
+    ratios = {name: t["fake"] / t["meta"] for name, t in nanoseconds.items()}
+    worst = max(ratios, key=ratios.__getitem__)
+    work = "A repeated operator from C++"
+    return [
+        at_most(1, work, "time / meta time, geometric mean", geometric_mean(ratios.values())),
+        at_most(1, work, f"time / meta time, worst ({worst})", ratios[worst]),
+    ]
+
+
+def threads() -> list[Figure]:
+    one, two = _calls_per_second("^threads/").values()
+    return [at_least(1.8, "Two threads, a mode each", "throughput / that of one", two / one)]
+
+
+def llama_405b() -> list[Figure]:
+    usual, deep = (
+        json.loads(subprocess.check_output([_program("llama_405b"), str(layers)]))
+        for layers in (LAYERS_405B, 10 * LAYERS_405B)
+    )
+    columns = ["layers", "billions of parameters", "seconds", "MB of resident growth"]
+    print(
+        table(columns, [[run[column] for column in columns] for run in (usual, deep)]), flush=True
+    )
+
+    work = "Llama 405B in C++, one training step on 8 devices"
+    seconds, growth = columns[2:]
+    # Linear growth gives 10, and quadratic growth 100. The margin is for noise and CPU caches.
+    return [
+        at_most(100, work, growth, usual[growth]),
+        at_most(12, work, "time at ten times the layers / time", deep[seconds] / usual[seconds]),
+        at_most(12, work, "growth at ten times the layers / growth", deep[growth] / usual[growth]),
+    ]
+
+
+def real_tensors() -> list[Figure]:
+    plain, plain_result = _instructions("real_tensors_plain")
+    loaded, loaded_result = _instructions("real_tensors_loaded")
+    if loaded_result != plain_result:
+        raise AssertionError(f"real tensors gave {loaded_result}, and {plain_result} without us")
+    work = "Real tensors outside the mode"
+    return [at_most(1, work, "% more instructions than without", (loaded / plain - 1) * 100)]
+
+
+def _program(name: str) -> Path:
+    return Path(os.environ["FAKE_TENSOR_BUILD_DIR"], "benchmarks", name)
+
+
+def _calls_per_second(pattern: str) -> dict[str, float]:
+    """The best repetition of each benchmark whose name matches."""
+    flags = [
+        f"--benchmark_filter={pattern}",
+        "--benchmark_format=json",
+        "--benchmark_repetitions=3",
+    ]
+    rates: dict[str, float] = defaultdict(float)
+    for run in json.loads(subprocess.check_output([_program("operators"), *flags]))["benchmarks"]:
+        if run["run_type"] == "iteration":
+            rates[run["run_name"]] = max(rates[run["run_name"]], run["items_per_second"])
+    return rates
+
+
+def _instructions(name: str) -> tuple[int, str]:
+    """The instructions in the program's function `measured`, and what the program printed."""
+    with tempfile.NamedTemporaryFile("r") as profile:
+        callgrind = ["valgrind", "--quiet", "--tool=callgrind", "--toggle-collect=measured"]
+        output = subprocess.check_output(
+            [*callgrind, f"--callgrind-out-file={profile.name}", _program(name)], text=True
+        )
+        (total,) = re.findall(r"^totals: (\d+)", Path(profile.name).read_text(), re.MULTILINE)
+    return int(total), output.strip()
