@@ -1,0 +1,128 @@
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include <new>
+
+#include "dispatch/mode.h"
+#include "dispatch/virtual_device.h"
+#include "dispatch/virtual_generator.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+using c10::DeviceIndex;
+using Hooks = at::CUDAHooksInterface;
+
+constexpr long kCudnnVersion = 91000;
+constexpr long kCudartVersion = 13000;
+
+// A second instance of the hooks that this build of libtorch came with.
+const Hooks& before() {
+  static const Hooks* const hooks = [] {
+    auto built_in = at::CUDAHooksRegistry()->Create("CUDAHooks", at::CUDAHooksArgs{});
+    return built_in != nullptr ? built_in.release() : new Hooks();
+  }();
+  return *hooks;
+}
+
+bool faking() { return current_mode() != nullptr; }
+
+DeviceIndex current_index() {
+  return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
+}
+
+#define FAKE_TENSOR_ANSWER(Type, method, in_mode) \
+  Type method() const override { return faking() ? (in_mode) : before().method(); }
+#define FAKE_TENSOR_FORWARD(Type, method) \
+  Type method() const override { return before().method(); }
+
+struct VirtualHooks final : Hooks {
+  FAKE_TENSOR_ANSWER(bool, isBuilt, true)
+  FAKE_TENSOR_ANSWER(bool, isAvailable, true)
+  FAKE_TENSOR_ANSWER(bool, hasCUDA, true)
+  FAKE_TENSOR_ANSWER(bool, hasCUDART, true)
+  FAKE_TENSOR_ANSWER(bool, hasCuDNN, true)
+  FAKE_TENSOR_ANSWER(bool, hasCuSOLVER, true)
+  FAKE_TENSOR_ANSWER(bool, hasCuBLASLt, true)
+  FAKE_TENSOR_ANSWER(bool, compiledWithCuDNN, true)
+  FAKE_TENSOR_ANSWER(bool, supportsDilatedConvolutionWithCuDNN, true)
+  FAKE_TENSOR_ANSWER(bool, supportsDepthwiseConvolutionWithCuDNN, true)
+  FAKE_TENSOR_ANSWER(bool, supportsBFloat16ConvolutionWithCuDNNv8,
+                     current_mode()->gpu.capability >= 80)
+  FAKE_TENSOR_ANSWER(bool, supportsBFloat16RNNWithCuDNN, current_mode()->gpu.capability >= 80)
+  FAKE_TENSOR_ANSWER(long, versionCuDNN, kCudnnVersion)
+  FAKE_TENSOR_ANSWER(long, versionRuntimeCuDNN, kCudnnVersion)
+  FAKE_TENSOR_ANSWER(long, versionCUDART, kCudartVersion)
+  FAKE_TENSOR_ANSWER(double, batchnormMinEpsilonCuDNN, 0.0)
+  FAKE_TENSOR_ANSWER(int, getNumGPUs, current_mode()->options.devices)
+  FAKE_TENSOR_ANSWER(DeviceIndex, deviceCount, static_cast<DeviceIndex>(getNumGPUs()))
+  FAKE_TENSOR_ANSWER(DeviceIndex, current_device, current_index())
+  FAKE_TENSOR_ANSWER(DeviceIndex, getCurrentDevice, current_index())
+  FAKE_TENSOR_ANSWER(c10::Allocator*, getPinnedMemoryAllocator, c10::GetCPUAllocator())
+
+  FAKE_TENSOR_FORWARD(bool, hasMAGMA)
+  FAKE_TENSOR_FORWARD(bool, hasROCM)
+  FAKE_TENSOR_FORWARD(bool, hasCKSDPA)
+  FAKE_TENSOR_FORWARD(bool, hasCKGEMM)
+  FAKE_TENSOR_FORWARD(bool, compiledWithMIOpen)
+  FAKE_TENSOR_FORWARD(long, versionCuDNNFrontend)
+  FAKE_TENSOR_FORWARD(long, versionMIOpen)
+  FAKE_TENSOR_FORWARD(long, versionHipBLASLt)
+  FAKE_TENSOR_FORWARD(std::string, showConfig)
+  FAKE_TENSOR_FORWARD(const at::cuda::NVRTC&, nvrtc)
+  FAKE_TENSOR_FORWARD(c10::Allocator*, getCUDADeviceAllocator)
+
+  void init() const override {
+    if (!faking()) before().init();
+  }
+  bool hasPrimaryContext(DeviceIndex index) const override {
+    return faking() || before().hasPrimaryContext(index);
+  }
+  void deviceSynchronize(DeviceIndex index) const override {
+    if (!faking()) before().deviceSynchronize(index);
+  }
+  const at::Generator& getDefaultGenerator(DeviceIndex index) const override {
+    if (!faking()) return before().getDefaultGenerator(index);
+    return default_virtual_generator(resolve_cuda_device(index, *current_mode()));
+  }
+  at::Generator getNewGenerator(DeviceIndex index) const override {
+    return faking() ? new_virtual_generator({c10::kCUDA, index}) : before().getNewGenerator(index);
+  }
+  bool isPinnedPtr(const void* data) const override { return before().isPinnedPtr(data); }
+  c10::Device getDeviceFromPtr(void* data) const override {
+    return before().getDeviceFromPtr(data);
+  }
+  int64_t cuFFTGetPlanCacheMaxSize(DeviceIndex index) const override {
+    return before().cuFFTGetPlanCacheMaxSize(index);
+  }
+  void cuFFTSetPlanCacheMaxSize(DeviceIndex index, int64_t size) const override {
+    before().cuFFTSetPlanCacheMaxSize(index, size);
+  }
+  int64_t cuFFTGetPlanCacheSize(DeviceIndex index) const override {
+    return before().cuFFTGetPlanCacheSize(index);
+  }
+  void cuFFTClearPlanCache(DeviceIndex index) const override {
+    before().cuFFTClearPlanCache(index);
+  }
+};
+
+#undef FAKE_TENSOR_ANSWER
+#undef FAKE_TENSOR_FORWARD
+
+}  // namespace
+
+bool has_working_gpu() {
+  static const bool found = before().hasCUDA();
+  return found;
+}
+
+// libtorch reads its registry of hooks once, before we are loaded, and keeps the object for ever.
+// The only way in is to construct ours where that one stands. Both are a bare vtable pointer.
+void install_cuda_hooks() {
+  static_assert(sizeof(VirtualHooks) == sizeof(Hooks) && sizeof(Hooks) == sizeof(void*));
+  if (has_working_gpu()) return;
+  new (const_cast<Hooks*>(&at::detail::getCUDAHooks())) VirtualHooks();
+}
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,106 @@
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include <array>
+
+#include "dispatch/mode.h"
+#include "dispatch/virtual_device.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+using c10::Device;
+using c10::DeviceIndex;
+using c10::Stream;
+
+thread_local DeviceIndex current_device = 0;
+thread_local std::array<c10::StreamId, kMaxDevices> current_streams{};
+
+void check_ordinal(DeviceIndex index, int count) {
+  if (index >= 0 && index < count) return;
+  constexpr int kCudaErrorInvalidDevice = 101;
+  throw c10::AcceleratorError(
+      {__func__, __FILE__, __LINE__}, kCudaErrorInvalidDevice,
+      c10::str("CUDA error: invalid device ordinal\ncuda:", int{index},
+               " was asked for, and the virtual machine has ", count, " (the option `devices`)."));
+}
+
+// Outside a mode the guard still serves fake tensors that outlived theirs, on whichever device.
+DeviceIndex index_of(Device device) {
+  const DeviceIndex index = device.has_index() ? device.index() : current_device;
+  const Active scope = active();
+  check_ordinal(index, scope.entered ? scope.mode->options.devices : kMaxDevices);
+  return index;
+}
+
+// Nothing runs, so every stream is idle and every event has happened.
+class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
+ public:
+  c10::DeviceType type() const override { return c10::kCUDA; }
+
+  DeviceIndex deviceCount() const noexcept override {
+    const Mode* mode = current_mode();
+    return static_cast<DeviceIndex>(mode != nullptr ? mode->options.devices : 0);
+  }
+
+  Device getDevice() const override { return {c10::kCUDA, current_device}; }
+  void setDevice(Device device) const override { current_device = index_of(device); }
+  Device exchangeDevice(Device device) const override {
+    return {c10::kCUDA, std::exchange(current_device, index_of(device))};
+  }
+  void uncheckedSetDevice(Device device) const noexcept override {
+    if (device.has_index() && device.index() < kMaxDevices) current_device = device.index();
+  }
+
+  Stream getStream(Device device) const override {
+    const DeviceIndex index = index_of(device);
+    return Stream(Stream::UNSAFE, {c10::kCUDA, index}, current_streams[index]);
+  }
+  Stream getDefaultStream(Device device) const override {
+    return Stream(Stream::DEFAULT, {c10::kCUDA, index_of(device)});
+  }
+  Stream getNewStream(Device device, int /*priority*/) const override {
+    static std::atomic<c10::StreamId> last_id = 0;
+    return Stream(Stream::UNSAFE, {c10::kCUDA, index_of(device)}, ++last_id);
+  }
+  Stream getStreamFromGlobalPool(Device device, bool /*high_priority*/) const override {
+    return getNewStream(device, 0);
+  }
+  Stream exchangeStream(Stream stream) const override {
+    const DeviceIndex index = index_of(stream.device());
+    return Stream(Stream::UNSAFE, stream.device(),
+                  std::exchange(current_streams[index], stream.id()));
+  }
+  bool queryStream(const Stream& /*stream*/) const override { return true; }
+  void synchronizeStream(const Stream& /*stream*/) const override {}
+  void synchronizeDevice(DeviceIndex /*index*/) const override {}
+
+  void record(void** event, const Stream& /*stream*/, DeviceIndex /*index*/,
+              c10::EventFlag /*flag*/) const override {
+    static char recorded = 0;
+    *event = &recorded;
+  }
+  void block(void* /*event*/, const Stream& /*stream*/) const override {}
+  bool queryEvent(void* /*event*/) const override { return true; }
+  void synchronizeEvent(void* /*event*/) const override {}
+  double elapsedTime(void* /*start*/, void* /*end*/, DeviceIndex /*index*/) const override {
+    return 0;
+  }
+};
+
+}  // namespace
+
+void install_device_guard() {
+  if (has_working_gpu()) return;
+  // Never destroyed: it has to outlive every fake tensor and every thread.
+  static const auto* const guard = new VirtualGuard();
+  auto& registered = c10::impl::device_guard_impl_registry[static_cast<size_t>(c10::kCUDA)];
+  if (registered.load(std::memory_order_relaxed) != guard) registered.store(guard);
+}
+
+Device resolve_cuda_device(DeviceIndex index, const Mode& mode) {
+  if (index < 0) index = c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
+  check_ordinal(index, mode.options.devices);
+  return {c10::kCUDA, index};
+}
+
+}  // namespace fake_tensor::dispatch

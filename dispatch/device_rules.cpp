@@ -1,0 +1,140 @@
+#include "dispatch/device_rules.h"
+
+#include <absl/strings/str_split.h>
+
+#include "dispatch/host.h"
+#include "dispatch/invocation.h"
+#include "dispatch/virtual_device.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+// By default all tensors are on one device, except that the inputs of a pointwise operator may be
+// zero-dim CPU tensors. A later row overrides an earlier one.
+struct Exception {
+  std::string_view operators;
+  std::string_view arguments;  // "*" for every argument that is only read
+  Placement placement;
+};
+
+constexpr Exception kExceptions[] = {
+    {"nextafter", "*", Placement::kSameDevice},
+    {"copy copy_ _foreach_copy slice_scatter select_scatter diagonal_scatter as_strided_scatter",
+     "src", Placement::kAnywhere},
+    {"index index_put _index_put_impl _unsafe_index _unsafe_index_put", "indices",
+     Placement::kOrCpu},
+    {"index_put _index_put_impl _unsafe_index_put", "values", Placement::kOrCpuScalar},
+    {"fill masked_fill index_fill", "value", Placement::kOrCpuScalar},
+    {"floor_divide rsub where", "*", Placement::kOrCpuScalar},
+    {"_fused_adam _fused_adamw _fused_sgd _fused_adagrad", "lr", Placement::kOrCpu},
+    {"_pack_padded_sequence", "lengths", Placement::kOrCpu},
+    {"_ctc_loss _ctc_loss_backward _cudnn_ctc_loss _use_cudnn_ctc_loss",
+     "targets input_lengths target_lengths", Placement::kOrCpu},
+    {"_scaled_dot_product_flash_attention_backward "
+     "_scaled_dot_product_efficient_attention_backward "
+     "_scaled_dot_product_cudnn_attention_backward _flash_attention_backward "
+     "_efficient_attention_backward _cudnn_attention_backward",
+     "philox_seed philox_offset rng_state unused", Placement::kOrCpu},
+    {"is_set_to is_same_size _has_same_storage_numel resize_as set_", "*", Placement::kAnywhere},
+};
+
+bool lists(std::string_view names, const std::string& name) {
+  const std::vector<std::string> listed = absl::StrSplit(std::string(names), ' ');
+  return std::find(listed.begin(), listed.end(), name) != listed.end();
+}
+
+// Asking one of PyTorch's own fake tensors for its device would call into Python.
+c10::Device device_of(const Operand& operand) {
+  return operand.kind == Operand::Kind::kMeta ? c10::Device(c10::kMeta) : operand.tensor->device();
+}
+
+bool is_guest(const Operand& operand) {
+  switch (operand.argument->placement) {
+    case Placement::kSameDevice:
+      return operand.kind == Operand::Kind::kNumber;
+    case Placement::kOrCpuScalar:
+      return device_of(operand).is_cpu() && operand.tensor->dim() == 0;
+    case Placement::kOrCpu:
+      return device_of(operand).is_cpu();
+    case Placement::kAnywhere:
+      break;
+  }
+  return true;
+}
+
+[[noreturn]] void reject_mixture(const Invocation& call, const Operand& operand,
+                                 c10::Device expected) {
+  const std::string& argument = call.plan.signature.arguments[operand.argument->position];
+  TORCH_CHECK(argument != "indices" || operand.argument->placement != Placement::kOrCpu,
+              "indices should be either on cpu or on the same device as the indexed tensor (",
+              expected, ")");
+  TORCH_CHECK(!call.plan.pointwise && !call.plan.devices_per_position,
+              "Expected all tensors to be on the same device, but found at least two devices, ",
+              expected, " and ", device_of(operand), "!");
+  TORCH_CHECK(false, "Expected all tensors to be on the same device, but got ", argument, " is on ",
+              device_of(operand), ", different from other tensors on ", expected,
+              " (when checking argument in method ", call.plan.name, ")");
+}
+
+void check_each_position(const Invocation& call) {
+  absl::InlinedVector<std::optional<c10::Device>, 16> devices;
+  for (const Operand& operand : call.operands) {
+    if (!operand.argument->is_list || is_guest(operand)) continue;
+    if (devices.size() <= operand.index) devices.resize(operand.index + 1);
+    const c10::Device expected = devices[operand.index].value_or(device_of(operand));
+    if (expected != device_of(operand)) reject_mixture(call, operand, expected);
+    devices[operand.index] = expected;
+  }
+}
+
+void check_generator(const Invocation& call) {
+  if (call.plan.generator == Plan::kAbsent) return;
+  const c10::IValue& generator = call.arguments[call.plan.generator];
+  if (!generator.isGenerator() || !generator.toGenerator().defined()) return;
+  const c10::DeviceType found = generator.toGenerator().device().type();
+  TORCH_CHECK(found == call.device.type(), "Expected a '", call.device.type(),
+              "' device type for generator but found '", found, "'");
+}
+
+}  // namespace
+
+void assign_placements(Plan& plan) {
+  plan.devices_per_position = plan.name.starts_with("aten::_foreach_");
+  // Only the real kernel of a user's operator knows what it accepts.
+  const bool unchecked = plan.kernel == Kernel::kUser || plan.device != Plan::kAbsent;
+  const bool takes_scalars = plan.pointwise || plan.devices_per_position;
+  for (TensorArgument& argument : plan.tensors) {
+    if (unchecked) argument.placement = Placement::kAnywhere;
+    if (takes_scalars && !argument.written) argument.placement = Placement::kOrCpuScalar;
+    const std::string& name = plan.signature.arguments[argument.position];
+    for (const auto& [operators, arguments, placement] : kExceptions) {
+      const bool named = arguments == "*" ? !argument.written : lists(arguments, name);
+      if (named && plan.is_one_of(operators)) argument.placement = placement;
+    }
+  }
+}
+
+c10::Device device_of_call(const Invocation& call) {
+  if (call.plan.device != Plan::kAbsent && call.arguments[call.plan.device].isDevice()) {
+    const c10::Device asked = call.arguments[call.plan.device].toDevice();
+    return asked.is_cuda() ? resolve_cuda_device(asked.index(), call.mode) : asked.type();
+  }
+  c10::Device fallback = c10::kCPU;
+  for (const Operand& operand : call.operands) {
+    if (!is_guest(operand)) return device_of(operand);
+    if (fallback.is_cpu()) fallback = device_of(operand);
+  }
+  return fallback;
+}
+
+void check_devices(const Invocation& call) {
+  check_generator(call);
+  if (call.plan.devices_per_position) return check_each_position(call);
+  for (const Operand& operand : call.operands) {
+    if (device_of(operand) != call.device && !is_guest(operand)) {
+      reject_mixture(call, operand, call.device);
+    }
+  }
+}
+
+}  // namespace fake_tensor::dispatch

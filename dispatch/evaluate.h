@@ -1,0 +1,42 @@
+// Computes known values, with the real CPU kernels.
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+#include <c10/core/InferenceMode.h>
+
+#include <string>
+
+#include "dispatch/mode.h"
+
+namespace fake_tensor::dispatch {
+
+// While one lives, operators go straight to their real kernels, past every mode and transform.
+class ComputingForReal {
+ public:
+  ComputingForReal();
+
+ private:
+  Scope suspended_{Scope::Kind::kSuspended, nullptr};
+  c10::InferenceMode normal_tensors_{false};
+  c10::impl::ForceDispatchKeyGuard keys_;
+};
+
+struct Reading {
+  explicit operator bool() const { return tensor.defined(); }
+
+  // On the CPU. It may share memory with a real weight or a kept result: copy it before writing.
+  at::Tensor tensor;
+  std::string problem;  // why the values are unknown
+};
+
+// The values of a tensor, fake or real, with its own sizes and strides.
+Reading read(const at::Tensor& tensor);
+
+// Computes and keeps the results of a recipe, which frees all that it depends on.
+bool compute_now(const std::shared_ptr<Recipe>& recipe);
+
+// The state that a random draw leaves.
+std::optional<at::Generator> generator_after(const std::shared_ptr<Recipe>& draw);
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,44 @@
+#include "dispatch/exclusions.h"
+
+#include <absl/strings/str_split.h>
+
+#include "dispatch/plan.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+constexpr Exclusion kExclusions[] = {
+    {"sparse tensors are not emulated", "*sparse* _cslt_* _spdiags sspaddmm"},
+    {"quantized tensors are not emulated",
+     "quantize_per_* quantized_* _make_per_* dequantize _empty_affine_quantized "
+     "_empty_per_channel_affine_quantized"},
+    {"nested tensors are not emulated", "_nested_*"},
+    {"MKL-DNN tensors are not emulated", "to_mkldnn"},
+    {"ROCm is not emulated", "*miopen*"},
+    {"it exists only for PyTorch's own tests", "_test_* _foobar"},
+};
+
+}  // namespace
+
+std::span<const Exclusion> exclusions() { return kExclusions; }
+
+bool matches_exclusion(std::string_view pattern, std::string_view name) {
+  const bool any_start = pattern.starts_with('*');
+  const bool any_end = pattern.ends_with('*');
+  if (any_start) pattern.remove_prefix(1);
+  if (any_end) pattern.remove_suffix(1);
+  if (any_start && any_end) return name.find(pattern) != std::string_view::npos;
+  if (any_start) return name.ends_with(pattern);
+  return any_end ? name.starts_with(pattern) : name == pattern;
+}
+
+std::string_view exclusion_reason(const Plan& plan) {
+  for (const auto& [reason, names] : kExclusions) {
+    for (const auto pattern : absl::StrSplit(std::string(names), ' ')) {
+      if (matches_exclusion({pattern.data(), pattern.size()}, plan.signature.name)) return reason;
+    }
+  }
+  return {};
+}
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,163 @@
+#include "dispatch/fake_impl.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
+
+#include "dispatch/host.h"
+#include "dispatch/mode.h"
+#include "dispatch/recipe.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+constexpr size_t kMaxFillableBytes = size_t{64} << 20;
+constexpr c10::DispatchKeySet kOurKeys{c10::DispatchKey::Fake, kBorrowKey};
+
+// TensorImpl has no setter for a device that differs from its storage's.
+struct DeviceField : c10::TensorImpl {
+  static void set(c10::TensorImpl& impl, c10::Device device) {
+    impl.*(&DeviceField::device_opt_) = device;
+  }
+};
+
+class SpinLock {
+ public:
+  explicit SpinLock(std::atomic_flag& flag) : flag_(flag) {
+    while (flag_.test_and_set(std::memory_order_acquire)) {
+    }
+  }
+  ~SpinLock() { flag_.clear(std::memory_order_release); }
+  SpinLock(const SpinLock&) = delete;
+  SpinLock& operator=(const SpinLock&) = delete;
+
+ private:
+  std::atomic_flag& flag_;
+};
+
+c10::Allocator* meta_allocator() {
+  static c10::Allocator* const allocator = c10::GetAllocator(c10::kMeta);
+  return allocator;
+}
+
+// data_ptr<T>() refuses a null storage before it would ask us, so an open storage points here.
+void* untouched_pages() {
+  static void* const pages =
+      mmap(nullptr, kMaxFillableBytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return pages == MAP_FAILED ? nullptr : pages;
+}
+
+}  // namespace
+
+FakeStorage::FakeStorage(c10::SymInt bytes, c10::Device logical_device, std::shared_ptr<Mode> mode)
+    : StorageImpl(use_byte_size_t{}, std::move(bytes), c10::DataPtr(), meta_allocator(),
+                  /*resizable=*/true),
+      logical_device_(logical_device),
+      mode_(std::move(mode)) {
+  point_at(nullptr);
+  set_materializer(&on_raw_access);
+}
+
+// The context is how `of` knows us.
+void FakeStorage::point_at(void* data) {
+  _mutable_data_ptr_no_checks() = c10::DataPtr(
+      data, static_cast<StorageImpl*>(this), [](void*) {}, c10::Device(c10::kMeta));
+}
+
+Contents FakeStorage::contents() {
+  const SpinLock lock(contents_lock_);
+  if (open_) close();
+  return contents_;
+}
+
+void FakeStorage::set_contents(Contents contents) {
+  const SpinLock lock(contents_lock_);
+  if (open_) close();
+  std::swap(contents_, contents);
+}
+
+void FakeStorage::open_for_filling() {
+  if (sym_nbytes().is_heap_allocated() || nbytes() > kMaxFillableBytes) return;
+  open_ = true;
+  point_at(untouched_pages());
+}
+
+void FakeStorage::close() {
+  open_ = false;
+  point_at(nullptr);
+  if (!has_materializer()) set_materializer(&on_raw_access);
+}
+
+void FakeStorage::on_raw_access(c10::StorageImpl* storage) {
+  auto& self = *static_cast<FakeStorage*>(storage);
+  if (self.sym_nbytes().maybe_as_int() == 0) return;
+  if (!self.open_) {
+    raise(Failure::kUnknownValue,
+          c10::str("data_ptr: a fake tensor on ", self.logical_device_,
+                   " has no memory to point to. Take the pointer of "
+                   "fake_tensor::materialize(tensor), or wrap the code that needs it in an "
+                   "operator with a Meta kernel."));
+  }
+  const c10::Storage bytes(c10::Storage::use_byte_size_t{}, self.sym_nbytes(),
+                           c10::GetCPUAllocator());
+  self.point_at(bytes.mutable_data());
+  self.contents_ = contents_of(bytes);
+}
+
+void FakeStorage::release_resources() {
+  StorageImpl::release_resources();
+  contents_ = {};
+  original.reset();
+  mode_.reset();
+}
+
+c10::Storage new_fake_storage(c10::SymInt bytes, c10::Device device, Mode& mode) {
+  return c10::intrusive_ptr<c10::StorageImpl>(
+      c10::make_intrusive<FakeStorage>(std::move(bytes), device, mode.shared_from_this()));
+}
+
+at::Tensor fake_over(c10::Storage storage, caffe2::TypeMeta dtype, c10::DispatchKeySet bits) {
+  const c10::Device device = FakeStorage::of(storage)->logical_device();
+  const c10::DispatchKeySet backend(device.is_cuda() ? c10::DispatchKey::CUDA
+                                                     : c10::DispatchKey::CPU);
+  auto impl =
+      c10::make_intrusive<c10::TensorImpl>(std::move(storage), backend | kOurKeys | bits, dtype);
+  DeviceField::set(*impl, device);
+  return at::Tensor(std::move(impl));
+}
+
+at::Tensor fake_view_of(const at::Tensor& base, caffe2::TypeMeta dtype, c10::DispatchKeySet bits) {
+  auto impl =
+      c10::make_intrusive<c10::TensorImpl>(c10::TensorImpl::VIEW, c10::Storage(base.storage()),
+                                           (base.key_set() - kViewBits) | bits, dtype);
+  DeviceField::set(*impl, base.device());
+  return at::Tensor(std::move(impl));
+}
+
+at::Tensor fake_like(const at::Tensor& model, c10::Storage storage) {
+  at::Tensor fake = fake_over(std::move(storage), model.dtype(), model.key_set() & kViewBits);
+  copy_geometry(model, fake);
+  return fake;
+}
+
+at::Tensor meta_twin(const at::Tensor& tensor) {
+  c10::Storage storage = tensor.storage();
+  if (FakeStorage::of(storage) == nullptr) {
+    storage = c10::Storage(c10::Storage::use_byte_size_t{}, storage.sym_nbytes(), meta_allocator(),
+                           /*resizable=*/true);
+  }
+  const auto keys = c10::DispatchKeySet(c10::DispatchKey::Meta) | (tensor.key_set() & kViewBits);
+  at::Tensor twin(c10::make_intrusive<c10::TensorImpl>(std::move(storage), keys, tensor.dtype()));
+  copy_geometry(tensor, twin);
+  return twin;
+}
+
+void copy_geometry(const at::Tensor& from, const at::Tensor& to) {
+  to.unsafeGetTensorImpl()->set_sizes_and_strides(from.sym_sizes(), from.sym_strides(),
+                                                  from.sym_storage_offset());
+}
+
+void restore_device(const at::Tensor& tensor, const FakeStorage& storage) {
+  DeviceField::set(*tensor.unsafeGetTensorImpl(), storage.logical_device());
+}
+
+}  // namespace fake_tensor::dispatch

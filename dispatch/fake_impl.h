@@ -1,0 +1,92 @@
+// How a fake tensor is represented.
+//
+// It is a plain TensorImpl with a meta storage, its logical device, that device's backend key (so
+// that autograd and autocast treat it as they would the real one), and our two keys. Module::to
+// copies just those fields into a parameter's own TensorImpl, so a subclass with fields of its own
+// would break, and so would the Meta backend key. All of our state hangs off the storage.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <atomic>
+
+#include "dispatch/contents.h"
+
+namespace fake_tensor::dispatch {
+
+struct Mode;
+class Original;
+
+// Sits above autograd and is switched off inside a mode. Outside, it lends the operator a mode, so
+// that the factories which composite operators call on the way down are faked too.
+inline constexpr c10::DispatchKey kBorrowKey = c10::DispatchKey::DeferredInit;
+
+// The bits that change how the bytes of a storage are read.
+inline constexpr c10::DispatchKeySet kViewBits{
+    c10::DispatchKey::Conjugate, c10::DispatchKey::Negative, c10::DispatchKey::ZeroTensor};
+
+class FakeStorage final : public c10::StorageImpl {
+ public:
+  FakeStorage(c10::SymInt bytes, c10::Device logical_device, std::shared_ptr<Mode> mode);
+
+  // Null unless `storage` is one of ours.
+  static FakeStorage* of(const c10::Storage& storage) {
+    c10::StorageImpl* impl = storage.unsafeGetStorageImpl();
+    const bool ours = impl != nullptr && impl->_mutable_data_ptr_no_checks().get_context() == impl;
+    return ours ? static_cast<FakeStorage*>(impl) : nullptr;
+  }
+
+  c10::Device logical_device() const { return logical_device_; }
+  const std::shared_ptr<Mode>& mode() const { return mode_; }
+
+  Contents contents();
+  void set_contents(Contents contents);
+
+  // Lets C++ fill this fresh storage through data_ptr, as torch::tensor(std::vector) does, until an
+  // operator first uses it.
+  void open_for_filling();
+
+  void release_resources() override;
+
+  bool pinned = false;
+  // The real tensor that this one was moved from.
+  std::shared_ptr<Original> original;
+
+ private:
+  static void on_raw_access(c10::StorageImpl* storage);
+  void point_at(void* data);
+  void close();
+
+  c10::Device logical_device_;
+  bool open_ = false;
+  std::atomic_flag contents_lock_;
+  Contents contents_;
+  std::shared_ptr<Mode> mode_;
+};
+
+inline FakeStorage* fake_storage(const at::TensorBase& tensor) {
+  return FakeStorage::of(tensor.unsafeGetTensorImpl()->unsafe_storage());
+}
+
+inline bool is_fake(const at::TensorBase& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::Fake) && fake_storage(tensor) != nullptr;
+}
+
+c10::Storage new_fake_storage(c10::SymInt bytes, c10::Device device, Mode& mode);
+
+// These two leave the sizes and strides for the caller to set.
+at::Tensor fake_over(c10::Storage storage, caffe2::TypeMeta dtype, c10::DispatchKeySet bits = {});
+at::Tensor fake_view_of(const at::Tensor& base, caffe2::TypeMeta dtype, c10::DispatchKeySet bits);
+
+// A tensor like `model` in dtype, sizes, strides, offset and bits, over a fake storage.
+at::Tensor fake_like(const at::Tensor& model, c10::Storage storage);
+
+// The same as a plain meta tensor. The twin of a fake tensor shares its storage.
+at::Tensor meta_twin(const at::Tensor& tensor);
+
+void copy_geometry(const at::Tensor& from, const at::Tensor& to);
+
+// libtorch's view kernels take the device from the storage, which says meta.
+void restore_device(const at::Tensor& tensor, const FakeStorage& storage);
+
+}  // namespace fake_tensor::dispatch

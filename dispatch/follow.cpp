@@ -1,0 +1,208 @@
+#include "dispatch/follow.h"
+
+#include "dispatch/draws.h"
+#include "dispatch/evaluate.h"
+#include "dispatch/recipe.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+using Reason = Unknown::Reason;
+
+// A chain of recipes is bounded, so that a long loop holds little memory and a question about a
+// model's output does not run the model. At the bound, a chain of tiny tensors is computed, and any
+// other becomes unknown. Depth counts the tensors along the longest path, and work the elements.
+constexpr int64_t kMaxTinyDepth = 256;
+constexpr int64_t kMaxDepth = 4096;
+constexpr int64_t kMaxWorkInLimits = 32;
+
+struct Fresh {
+  const at::Tensor* tensor;
+  uint32_t index;
+};
+using FreshTensors = absl::InlinedVector<Fresh, 3>;
+
+FreshTensors fresh_tensors(const Invocation& call, const Outputs& outputs) {
+  FreshTensors fresh;
+  uint32_t index = 0;
+  const auto add = [&](const c10::IValue& value) {
+    if (!value.isTensor()) return;
+    const at::Tensor& tensor = value.toTensor();
+    const FakeStorage* storage = tensor.defined() ? fake_storage(tensor) : nullptr;
+    const auto shares = [&](const Operand& operand) { return operand.storage == storage; };
+    const bool is_fresh =
+        storage != nullptr && (tensor.storage().use_count() + tensor.use_count() == 2 ||
+                               std::none_of(call.operands.begin(), call.operands.end(), shares));
+    if (is_fresh) fresh.push_back({&tensor, index});
+    ++index;
+  };
+  for (const c10::IValue& output : outputs) {
+    if (!output.isList()) {
+      add(output);
+      continue;
+    }
+    for (const c10::IValue& item : output.toListRef()) add(item);
+  }
+  return fresh;
+}
+
+bool is_read(const Invocation& call, const Operand& operand) {
+  if (call.plan.ignores_input_data && operand.argument->position == 0) return false;
+  return !operand.argument->overwritten && (call.symbolic || operand.tensor->numel() > 0);
+}
+
+int64_t largest_tensor(const Invocation& call, const FreshTensors& fresh) {
+  int64_t largest = 0;
+  for (const Operand& operand : call.operands) largest = std::max(largest, operand.tensor->numel());
+  for (const Fresh& output : fresh) largest = std::max(largest, output.tensor->numel());
+  return largest;
+}
+
+bool is_symbolic(const Invocation& call, const FreshTensors& fresh) {
+  const auto symbolic_number = [](const c10::IValue& value) {
+    return value.isSymInt() || value.isSymFloat() || value.isSymBool();
+  };
+  const auto symbolic_output = [](const Fresh& output) {
+    return output.tensor->unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+  };
+  return call.symbolic || std::any_of(fresh.begin(), fresh.end(), symbolic_output) ||
+         std::any_of(call.arguments.begin(), call.arguments.end(), symbolic_number);
+}
+
+std::optional<Unknown> why_unknown(const Invocation& call, const FreshTensors& fresh) {
+  const Plan& plan = call.plan;
+  const auto here = [&](Reason reason) { return Unknown{&plan, nullptr, reason}; };
+  if (plan.uninitialized) return here(Reason::kUninitialized);
+  if (plan.kernel == Kernel::kUser) return here(Reason::kOpaque);
+  for (const Operand& operand : call.operands) {
+    if (operand.storage == nullptr || !is_read(call, operand)) continue;
+    const Contents contents = operand.storage->contents();
+    if (contents.recipe == nullptr) return contents.unknown;
+  }
+  const bool draws = draws_random_numbers(call);
+  if (draws && !call.device.is_cpu()) return here(Reason::kRandom);
+  if (is_symbolic(call, fresh)) return here(Reason::kSymbolic);
+  if (!plan.copies && largest_tensor(call, fresh) > call.mode.options.known_value_limit) {
+    return here(draws ? Reason::kRandom : Reason::kTooLarge);
+  }
+  return std::nullopt;
+}
+
+void mark_unknown(const Invocation& call, const FreshTensors& fresh, const Unknown& unknown) {
+  for (const Fresh& output : fresh)
+    fake_storage(*output.tensor)->set_contents({nullptr, 0, unknown});
+  if (!call.plan.writes) return;
+  for (const Operand& operand : call.operands) {
+    if (!operand.written || operand.storage == nullptr) continue;
+    if (!call.symbolic && operand.tensor->numel() == 0) continue;
+    const Contents before = operand.storage->contents();
+    Unknown after = unknown;
+    after.writer = before.recipe != nullptr ? &call.plan : before.unknown.writer;
+    operand.storage->set_contents({nullptr, 0, after});
+  }
+}
+
+bool covers_storage(const at::Tensor& tensor) {
+  return tensor.is_non_overlapping_and_dense() &&
+         tensor.storage().sym_nbytes().maybe_as_int() == tensor.numel() * tensor.element_size();
+}
+
+// Returns the storage behind each of the recipe's sources, null for a real one.
+absl::InlinedVector<FakeStorage*, 4> record_inputs(const Invocation& call, Recipe& recipe) {
+  absl::InlinedVector<FakeStorage*, 4> storages;
+  recipe.arguments = call.arguments.vec();
+  recipe.inputs.reserve(call.operands.size());
+  recipe.sources.reserve(call.operands.size());
+  for (const Operand& operand : call.operands) {
+    const at::Tensor& tensor = *operand.tensor;
+    const TensorArgument& argument = *operand.argument;
+    const bool read = is_read(call, operand);
+    const auto source = static_cast<uint32_t>(
+        operand.storage == nullptr
+            ? std::ssize(storages)
+            : std::find(storages.begin(), storages.end(), operand.storage) - storages.begin());
+    if (source == storages.size()) {
+      storages.push_back(operand.storage);
+      recipe.sources.emplace_back();
+    }
+    // What is neither read nor partly kept must not hold the old value's chain alive.
+    if (read || (operand.written && !covers_storage(tensor))) {
+      recipe.sources[source].contents = operand.storage != nullptr
+                                            ? operand.storage->contents()
+                                            : contents_of(tensor, &call.plan);
+    }
+    recipe.sources[source].written |= operand.written;
+    recipe.inputs.push_back({Geometry(tensor), source, operand.index, argument.position,
+                             argument.is_list, read, operand.written});
+    put_operand(recipe.arguments[argument.position], argument.is_list, operand.index, at::Tensor());
+  }
+  return storages;
+}
+
+void estimate_cost(Recipe& recipe) {
+  const int64_t own_work = recipe.plan->copies ? 0 : recipe.own_largest;
+  int64_t depth = 0;
+  int64_t work = own_work;
+  int64_t largest = recipe.own_largest;
+  for (const Recipe::Source& source : recipe.sources) {
+    const Recipe* earlier = source.contents.recipe.get();
+    if (earlier == nullptr) continue;
+    depth = std::max(depth, earlier->depth.load(std::memory_order_relaxed));
+    work = std::min(work + earlier->work.load(std::memory_order_relaxed), int64_t{1} << 60);
+    largest = std::max(largest, earlier->largest.load(std::memory_order_relaxed));
+  }
+  // Capped, so that one call on a list of thousands of tensors is still followed.
+  const int64_t own_depth = std::clamp<int64_t>(std::ssize(recipe.inputs), 1, kMaxTinyDepth);
+  recipe.depth.store(depth + own_depth, std::memory_order_relaxed);
+  recipe.work.store(work, std::memory_order_relaxed);
+  recipe.largest.store(largest, std::memory_order_relaxed);
+}
+
+// False when the chain is too long to keep.
+bool bound_chain(const std::shared_ptr<Recipe>& recipe, const Options& options) {
+  const bool tiny = recipe->largest <= kTinyElements;
+  const int64_t allowance = std::max(options.known_value_limit, kTinyElements);
+  if (recipe->depth <= (tiny ? kMaxTinyDepth : kMaxDepth) &&
+      recipe->work / kMaxWorkInLimits <= allowance) {
+    return true;
+  }
+  const bool cheap = recipe->own_largest <= kTinyElements && recipe->work <= allowance;
+  return (tiny || cheap) && compute_now(recipe);
+}
+
+}  // namespace
+
+void follow_values(const Invocation& call, const Outputs& outputs) {
+  const Plan& plan = call.plan;
+  if (plan.is_view || plan.changes_metadata) return;
+  const FreshTensors fresh = fresh_tensors(call, outputs);
+  if (fresh.empty() && !plan.writes) return;
+  if (const auto unknown = why_unknown(call, fresh)) return mark_unknown(call, fresh, *unknown);
+
+  const auto recipe = std::make_shared<Recipe>();
+  recipe->plan = &plan;
+  recipe->own_largest = largest_tensor(call, fresh);
+  const auto storages = record_inputs(call, *recipe);
+  for (const Fresh& output : fresh) {
+    recipe->outputs.push_back({Geometry(*output.tensor), output.index});
+  }
+  estimate_cost(*recipe);
+  if (draws_random_numbers(call) && !attach_generator(recipe, call.mode)) {
+    return mark_unknown(call, fresh, {&plan, nullptr, Reason::kRandom});
+  }
+  if (!bound_chain(recipe, call.mode.options)) {
+    return mark_unknown(call, fresh, {&plan, nullptr, Reason::kTooLong});
+  }
+
+  uint32_t slot = 0;
+  for (const Fresh& output : fresh)
+    fake_storage(*output.tensor)->set_contents({recipe, slot++, {}});
+  for (const Operand& operand : call.operands) {
+    if (!operand.written) continue;
+    const auto source =
+        std::find(storages.begin(), storages.end(), operand.storage) - storages.begin();
+    operand.storage->set_contents({recipe, slot + static_cast<uint32_t>(source), {}});
+  }
+}
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,25 @@
+// Errors, and the few things that a host language (Python) does differently from C++.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace fake_tensor::dispatch {
+
+enum class Failure : uint8_t { kUnknownValue, kUnsupportedOperator, kRealTensor };
+
+struct Host {
+  // Throws the host's own exception. PyTorch's bindings would turn ours into a plain RuntimeError.
+  void (*raise)(Failure failure, std::string message) = nullptr;
+  // The "file:line" of the user's code that is running.
+  std::string (*locate)() = nullptr;
+};
+
+// Filled in once, while the host loads.
+Host& host();
+
+[[noreturn]] void raise(Failure failure, std::string message);
+
+inline std::string user_location() { return host().locate != nullptr ? host().locate() : ""; }
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,105 @@
+#include "dispatch/mode.h"
+
+#include <c10/core/AutogradState.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <algorithm>
+
+#include "dispatch/fake_impl.h"
+#include "dispatch/interposer.h"
+
+namespace fake_tensor::dispatch {
+
+// The parts of libtorch's thread-local state that a scope sets.
+struct Switches {
+  bool fake_included;
+  bool borrow_excluded;
+  // The engine sized its device queues before our devices existed, and its threads have no mode.
+  bool multithreaded_backward;
+
+  static Switches current() {
+    return {c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Fake),
+            c10::impl::tls_is_dispatch_key_excluded(kBorrowKey),
+            c10::AutogradState::get_tls_state().get_multithreading_enabled()};
+  }
+
+  void apply() const {
+    c10::impl::tls_set_dispatch_key_included(c10::DispatchKey::Fake, fake_included);
+    c10::impl::tls_set_dispatch_key_excluded(kBorrowKey, borrow_excluded);
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(multithreaded_backward);
+  }
+};
+
+struct Frame {
+  std::shared_ptr<Mode> mode;
+  Active active;
+  Switches before{};
+  std::atomic<bool> ended = false;
+};
+
+namespace {
+
+// A plain pointer stays readable while the thread's other thread-locals are destroyed.
+thread_local Frame* innermost = nullptr;
+
+struct Stack {
+  std::vector<std::shared_ptr<Frame>> frames;
+  ~Stack() { innermost = nullptr; }
+};
+thread_local Stack stack;
+
+// A frame that ended out of order, or on another thread, stays until it is on top.
+void pop_ended() {
+  while (innermost != nullptr && innermost->ended.load(std::memory_order_relaxed)) {
+    const std::shared_ptr<Frame> frame = std::move(stack.frames.back());
+    stack.frames.pop_back();
+    innermost = stack.frames.empty() ? nullptr : stack.frames.back().get();
+    frame->before.apply();
+  }
+}
+
+}  // namespace
+
+Mode::Mode(Options chosen) : options(std::move(chosen)) {
+  TORCH_CHECK_VALUE(options.devices >= 1 && options.devices <= kMaxDevices,
+                    "FakeTensorMode: devices must be between 1 and ", kMaxDevices, ", but is ",
+                    options.devices);
+  TORCH_CHECK_VALUE(options.known_value_limit >= 0,
+                    "FakeTensorMode: known_value_limit must not be negative, but is ",
+                    options.known_value_limit);
+}
+
+Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Frame>()) {
+  const bool faking = kind != Kind::kSuspended;
+  if (faking) install();
+  pop_ended();
+  frame_->active = {mode.get(), kind == Kind::kEntered};
+  frame_->mode = std::move(mode);
+  frame_->before = Switches::current();
+  stack.frames.push_back(frame_);
+  innermost = frame_.get();
+  Switches{faking, faking, !faking && frame_->before.multithreaded_backward}.apply();
+}
+
+Scope::~Scope() {
+  frame_->ended.store(true, std::memory_order_relaxed);
+  pop_ended();
+}
+
+Active active() {
+  pop_ended();
+  return innermost != nullptr ? innermost->active : Active{};
+}
+
+const std::shared_ptr<Mode>& default_mode() {
+  static const auto* const mode = new std::shared_ptr<Mode>(std::make_shared<Mode>(Options{}));
+  return *mode;
+}
+
+void leave_all_modes() {
+  if (innermost == nullptr) return;
+  for (const auto& frame : stack.frames) frame->ended.store(true, std::memory_order_relaxed);
+  pop_ended();
+}
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,61 @@
+#include "dispatch/real_data.h"
+
+#include "dispatch/autograd.h"
+#include "dispatch/host.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+std::string describe(const at::Tensor& tensor) {
+  return c10::str("size ", tensor.sym_sizes(), ", ", tensor.scalar_type(), ", ", tensor.device());
+}
+
+std::string describe(const Invocation& call, const Operand& operand) {
+  return c10::str("`", call.plan.signature.arguments[operand.argument->position], "` (",
+                  describe(*operand.tensor), ")");
+}
+
+[[noreturn]] void reject_write(const Invocation& call, const Operand& operand) {
+  raise(
+      Failure::kRealTensor,
+      c10::str(call.plan.name, " would write to the real tensor ", describe(call, operand),
+               call.in_mode
+                   ? " inside a FakeTensorMode, which computes nothing. Move the module or the "
+                     "tensor to a device first (.to(\"cuda\")), or copy it inside the mode. To "
+                     "write for real, suspend the mode."
+                   : " from a fake tensor. Write fake_tensor.materialize(tensor) to it instead."));
+}
+
+// Autograd stores a gradient without an operator that we could refuse, so look at who is calling.
+void protect_real_gradient() {
+  const at::Tensor* leaf = leaf_being_accumulated();
+  if (leaf == nullptr || is_fake(*leaf) || leaf->key_set().has(c10::DispatchKey::Python)) return;
+  raise(Failure::kRealTensor,
+        c10::str(
+            "backward would accumulate a fake gradient on a real parameter (", describe(*leaf),
+            "). Move the module to a device first (.to(\"cuda\")), or copy it inside the mode."));
+}
+
+}  // namespace
+
+void protect_real_data(const Invocation& call) {
+  const Plan& plan = call.plan;
+  if (plan.accumulates_gradients && (call.in_mode || call.has(Operand::Kind::kFake))) {
+    protect_real_gradient();
+  }
+  if (!call.has(Operand::Kind::kReal)) return;
+  const bool refuse_inputs = call.in_mode && !call.mode.options.allow_non_fake_inputs &&
+                             !plan.takes_real_source && plan.special != Special::kLift &&
+                             plan.special != Special::kSet;
+  for (const Operand& operand : call.operands) {
+    if (operand.kind != Operand::Kind::kReal) continue;
+    if (operand.written) reject_write(call, operand);
+    if (!refuse_inputs) continue;
+    raise(Failure::kRealTensor,
+          c10::str(plan.name, " got the real tensor ", describe(call, operand),
+                   ", and allow_non_fake_inputs is false. Move it first (.to(\"cuda\")), or "
+                   "allow non-fake inputs."));
+  }
+}
+
+}  // namespace fake_tensor::dispatch

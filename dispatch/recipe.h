@@ -1,0 +1,99 @@
+// A record of one call whose inputs were known, kept so that its values can be computed on demand.
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <atomic>
+#include <vector>
+
+#include "dispatch/contents.h"
+
+namespace fake_tensor::dispatch {
+
+// Results up to this many elements are kept once computed, and are cheap enough to compute unasked.
+inline constexpr int64_t kTinyElements = int64_t{1} << 16;
+
+// How a tensor looks at its storage.
+struct Geometry {
+  explicit Geometry(const at::Tensor& tensor);
+
+  int64_t numel() const { return c10::multiply_integers(sizes); }
+
+  c10::DimVector sizes;
+  c10::DimVector strides;
+  int64_t offset;
+  int64_t storage_bytes;
+  c10::DispatchKeySet bits;
+  caffe2::TypeMeta dtype;
+  bool wrapped_number;
+};
+
+// The real bytes of a storage.
+struct Bytes {
+  c10::Storage storage;
+  // One flag for each byte that no write has reached, and why. Undefined when there is none.
+  at::Tensor missing{};
+  Unknown why_missing{};
+};
+
+struct Recipe {
+  struct Source {
+    Contents contents;
+    bool written = false;
+  };
+  struct Input {
+    Geometry geometry;
+    uint32_t source;
+    uint32_t index;  // within a list
+    uint16_t position;
+    bool is_list;
+    bool read;
+    bool written;
+  };
+  struct Output {
+    Geometry geometry;
+    uint32_t index;  // among all the tensors returned
+  };
+  // A real storage that its owner may still write to.
+  struct Watch {
+    c10::VariableVersion counter;
+    uint32_t version;
+  };
+
+  Recipe() = default;
+  ~Recipe();
+  Recipe(const Recipe&) = delete;
+  Recipe& operator=(const Recipe&) = delete;
+
+  const Plan* plan = nullptr;
+  std::vector<c10::IValue> arguments;  // without their tensors
+  std::vector<Source> sources;         // one for each distinct storage among the inputs
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  int64_t own_largest = 0;
+
+  // The slots: one for each output, then one for each source, filled if that was written.
+  // Empty until computed.
+  std::vector<Bytes> results;
+  std::optional<Watch> watch;
+
+  // A random draw starts from the generator that the draw before it left.
+  std::shared_ptr<Recipe> previous_draw;
+  std::optional<at::Generator> generator_before;
+  std::optional<at::Generator> generator_after;
+
+  // Estimates of what computing this would take, with all that it depends on. Zero once it is kept.
+  std::atomic<int64_t> depth = 0;
+  std::atomic<int64_t> work = 0;
+  std::atomic<int64_t> largest = 0;
+  std::atomic<int64_t> pending_draws = 0;
+  std::atomic<int64_t> pending_drawn_elements = 0;
+};
+
+// Contents that refer to real memory. With a tensor, a later write to it is noticed.
+Contents contents_of(c10::Storage real);
+Contents contents_of(const at::Tensor& real, const Plan* reader);
+
+}  // namespace fake_tensor::dispatch

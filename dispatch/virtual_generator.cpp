@@ -1,0 +1,82 @@
+#include "dispatch/virtual_generator.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include <cstring>
+
+#include "dispatch/draws.h"
+#include "dispatch/evaluate.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+class VirtualGenerator final : public c10::GeneratorImpl {
+ public:
+  VirtualGenerator(c10::Device device, bool is_default)
+      : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::CUDA)),
+        is_default_(is_default) {}
+
+  uint64_t current_seed() const override { return state_.seed; }
+  void set_current_seed(uint64_t seed) override {
+    state_ = {seed, 0};
+    // at::manual_seed comes here for each device, and nothing else shows that the CPU generator
+    // was given the seed it already had.
+    if (is_default_ && current_mode() != nullptr) reset_private_generator(*current_mode());
+  }
+  uint64_t seed() override {
+    state_ = {c10::detail::getNonDeterministicRandom(/*is_cuda=*/true), 0};
+    return state_.seed;
+  }
+  uint64_t get_offset() const override { return state_.offset; }
+  void set_offset(uint64_t offset) override { state_.offset = offset; }
+
+  c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
+    const at::TensorBase bytes = at::detail::empty_cpu({sizeof(State)}, c10::kByte);
+    std::memcpy(bytes.mutable_data_ptr(), &state_, sizeof(State));
+    return bytes.getIntrusivePtr();
+  }
+  void set_state(const c10::TensorImpl& state) override {
+    const Reading reading = read(at::Tensor::wrap_tensor_impl(
+        c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(
+            const_cast<c10::TensorImpl*>(&state))));
+    TORCH_CHECK(reading, "RNG state is unknown: ", reading.problem);
+    at::detail::check_rng_state(*reading.tensor.unsafeGetTensorImpl());
+    TORCH_CHECK(reading.tensor.numel() == sizeof(State), "RNG state is wrong size");
+    std::memcpy(&state_, reading.tensor.const_data_ptr(), sizeof(State));
+  }
+
+ private:
+  // Laid out as the state of a real CUDA generator is.
+  struct State {
+    uint64_t seed = c10::default_rng_seed_val;
+    uint64_t offset = 0;
+  };
+
+  VirtualGenerator* clone_impl() const override {
+    auto* copy = new VirtualGenerator(device(), false);
+    copy->state_ = state_;
+    return copy;
+  }
+
+  State state_;
+  bool is_default_;
+};
+
+}  // namespace
+
+at::Generator new_virtual_generator(c10::Device device) {
+  return at::make_generator<VirtualGenerator>(device, false);
+}
+
+const at::Generator& default_virtual_generator(c10::Device device) {
+  static const auto* const generators = [] {
+    auto* all = new std::vector<at::Generator>();
+    for (c10::DeviceIndex index = 0; index < kMaxDevices; ++index) {
+      all->push_back(at::make_generator<VirtualGenerator>(c10::Device(c10::kCUDA, index), true));
+    }
+    return all;
+  }();
+  return generators->at(device.index());
+}
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,51 @@
+// How a FakeTensorMode behaves.
+//
+//   fake_tensor::FakeTensorMode mode({.devices = 2, .allow_non_fake_inputs = false});
+#pragma once
+
+#include <c10/core/Scalar.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace fake_tensor {
+
+// An answer that the mode gave without knowing it.
+struct Assumption {
+  std::string op;        // the operator that asked, such as "aten::nonzero"
+  std::string cause;     // where the value became unknown
+  std::string location;  // the user's "file:line" under Python, else empty
+  bool is_size = false;  // a size that depends on data, as opposed to a value
+  c10::Scalar answer;
+  int64_t count = 1;  // how often this very assumption was made
+};
+
+enum class UnknownValues : uint8_t {
+  kError,   // throw UnknownValueError
+  kAssume,  // zero or false for a value, the upper bound for a size
+};
+
+struct Options {
+  // How many GPUs the virtual machine has, from 1 to 64.
+  int devices = 8;
+
+  // When false, a real tensor is accepted only as the source of a move or a copy.
+  bool allow_non_fake_inputs = true;
+
+  UnknownValues unknown_values = UnknownValues::kError;
+
+  // Asked first about every unknown value, with the answer that kAssume would give. It returns the
+  // answer to use, or nothing to leave the question to `unknown_values`.
+  std::function<std::optional<c10::Scalar>(const Assumption&)> assume = nullptr;
+
+  // Computed values are followed while every tensor involved has at most this many elements.
+  // Moves, casts and copies are followed at any size.
+  int64_t known_value_limit = int64_t{1} << 24;
+
+  // Lets tensors whose values are unknown be saved, as placeholders that only a mode can load.
+  bool save_unknown = false;
+};
+
+}  // namespace fake_tensor

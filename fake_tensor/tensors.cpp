@@ -1,0 +1,123 @@
+#include "fake_tensor/tensors.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/str_join.h>
+#include <c10/core/CPUAllocator.h>
+
+#include <cstring>
+
+#include "dispatch/evaluate.h"
+#include "dispatch/fake_impl.h"
+#include "dispatch/host.h"
+#include "dispatch/originals.h"
+
+namespace fake_tensor {
+namespace {
+
+constexpr size_t kMaxProblemsShown = 8;
+
+// Gives tensors that share a fake storage one real storage, which nothing else can see.
+class Materializer {
+ public:
+  dispatch::Reading real_copy(const at::Tensor& fake) {
+    dispatch::Reading reading = dispatch::read(fake);
+    if (!reading || fake.numel() == 0) return reading;
+    c10::Storage& own = storages_[dispatch::fake_storage(fake)];
+    if (!own) own = exclusive(reading.tensor.storage());
+    reading.tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(own);
+    return reading;
+  }
+
+ private:
+  static c10::Storage exclusive(const c10::Storage& storage) {
+    if (storage.unique() && storage.resizable()) return storage;
+    c10::Storage copy(c10::Storage::use_byte_size_t{}, storage.sym_nbytes(), c10::GetCPUAllocator(),
+                      /*resizable=*/true);
+    std::memcpy(copy.mutable_data(), storage.data(), storage.nbytes());
+    return copy;
+  }
+
+  absl::flat_hash_map<const dispatch::FakeStorage*, c10::Storage> storages_;
+};
+
+[[noreturn]] void refuse(std::vector<std::string> problems) {
+  const size_t count = problems.size();
+  if (count > kMaxProblemsShown) {
+    problems.resize(kMaxProblemsShown);
+    problems.push_back(c10::str("and ", count - kMaxProblemsShown, " more"));
+  }
+  dispatch::raise(dispatch::Failure::kUnknownValue,
+                  c10::str("materialize: the values of ", absl::StrJoin(problems, ";\n  "),
+                           ".\nCopy real values in (load_state_dict), or restore(module) the ones "
+                           "it had before it was moved."));
+}
+
+}  // namespace
+
+bool is_fake(const at::Tensor& tensor) { return tensor.defined() && dispatch::is_fake(tensor); }
+
+at::Tensor materialize(const at::Tensor& tensor) {
+  if (!is_fake(tensor)) return tensor;
+  dispatch::Reading reading = Materializer().real_copy(tensor);
+  if (!reading) refuse({"this tensor are unknown: " + reading.problem});
+  return reading.tensor;
+}
+
+namespace internal {
+
+std::optional<c10::Device> device_of(const NamedTensors& tensors) {
+  if (tensors.empty()) return std::nullopt;
+  const NamedTensor& first = tensors.front();
+  for (const auto& [name, tensor] : tensors) {
+    TORCH_CHECK(tensor.device() == first.tensor.device(), "device_of: '", first.name, "' is on ",
+                first.tensor.device(), " but '", name, "' is on ", tensor.device(),
+                ". devices_of lists all of a module's devices.");
+  }
+  return first.tensor.device();
+}
+
+std::vector<c10::Device> devices_of(const NamedTensors& tensors) {
+  std::vector<c10::Device> devices;
+  for (const NamedTensor& named : tensors) {
+    const c10::Device device = named.tensor.device();
+    if (std::find(devices.begin(), devices.end(), device) == devices.end())
+      devices.push_back(device);
+  }
+  std::sort(devices.begin(), devices.end(), [](c10::Device a, c10::Device b) {
+    return std::pair(a.type(), a.index()) < std::pair(b.type(), b.index());
+  });
+  return devices;
+}
+
+void restore(const NamedTensors& tensors) {
+  for (const NamedTensor& named : tensors) dispatch::restore_original(named.tensor);
+}
+
+void materialize(const NamedTensors& tensors) {
+  struct Replacement {
+    at::Tensor target;
+    at::Tensor data;
+    at::Tensor gradient;
+  };
+  Materializer materializer;
+  std::vector<Replacement> replacements;
+  std::vector<std::string> problems;
+  for (const auto& [name, tensor] : tensors) {
+    if (!is_fake(tensor)) continue;
+    dispatch::Reading reading = materializer.real_copy(tensor);
+    if (!reading) problems.push_back(c10::str("'", name, "' are unknown: ", reading.problem));
+    if (!problems.empty()) continue;
+    at::Tensor gradient = tensor.is_leaf() ? tensor.grad() : at::Tensor();
+    if (is_fake(gradient)) gradient = materializer.real_copy(gradient).tensor;
+    replacements.push_back({tensor, std::move(reading.tensor), std::move(gradient)});
+  }
+  if (!problems.empty()) refuse(std::move(problems));
+  const dispatch::ComputingForReal for_real;
+  for (const auto& [target, data, gradient] : replacements) {
+    target.set_data(data);
+    if (target.requires_grad() && target.is_leaf()) target.mutable_grad() = gradient;
+  }
+}
+
+}  // namespace internal
+}  // namespace fake_tensor

@@ -1,0 +1,108 @@
+// Allocation, copies, and the operators that only read a value.
+#include "meta_kernels/rule.h"
+#include "meta_kernels/shapes.h"
+
+namespace fake_tensor::meta {
+namespace {
+
+ScalarType factory_dtype(const Call& call) {
+  return call.dtype().value_or(c10::get_default_dtype_as_scalartype());
+}
+
+void check_has_data(const Tensor& source) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!source.is_meta(), "Cannot copy out of meta tensor; no data!");
+}
+
+Results empty(const Call& call) {
+  return dense(call.sizes("size"), factory_dtype(call),
+               call.memory_format().value_or(MemoryFormat::Contiguous));
+}
+
+Results empty_strided(const Call& call) {
+  const Shape sizes = call.sizes("size");
+  const Shape strides = call.sizes("stride");
+  TORCH_CHECK(sizes.size() == strides.size(), call.name(), ": dimensionality of sizes (",
+              sizes.size(), ") must match dimensionality of strides (", strides.size(), ")");
+  return strided(sizes, strides, factory_dtype(call));
+}
+
+Results same_shape(const Call& call) {
+  return like(call.self(), call.dtype(), call.memory_format().value_or(MemoryFormat::Preserve));
+}
+
+Results to_copy(const Call& call) {
+  check_has_data(call.self());
+  return same_shape(call);
+}
+
+Results copy(const Call& call) {
+  const Tensor& self = call.self();
+  check_has_data(call.tensor("src"));
+  return dense(broadcast(self.sym_sizes(), call.tensor("src").sym_sizes()), self.scalar_type());
+}
+
+Results pin_memory(const Call& call) {
+  const Tensor& self = call.self();
+  TORCH_CHECK(self.is_cpu(), "cannot pin a tensor on ", self.device(),
+              ": only dense CPU tensors can be pinned");
+  return strided(self.sym_sizes(), self.sym_strides(), self.scalar_type());
+}
+
+c10::Scalar zero_of(ScalarType dtype) {
+  if (dtype == c10::kBool) return false;
+  if (c10::isComplexType(dtype)) return c10::complex<double>();
+  return c10::isFloatingType(dtype) ? c10::Scalar(0.0) : c10::Scalar(0);
+}
+
+Results item(const Call& call) {
+  TORCH_CHECK(call.self().sym_numel() > 0, call.name(), ": Empty tensor not supported");
+  if (auto results = call.data().real_results()) return std::move(*results);
+  return {call.data().assume_scalar(zero_of(call.self().scalar_type()))};
+}
+
+Results equal(const Call& call) {
+  if (call.self().sym_sizes() != call.tensor("other").sym_sizes()) return {c10::Scalar(false)};
+  if (auto results = call.data().real_results()) return std::move(*results);
+  return {call.data().assume_scalar(false)};
+}
+
+Results is_set_to(const Call& call) {
+  const Tensor& self = call.self();
+  const Tensor& other = call.tensor("tensor");
+  return {c10::Scalar(
+      self.storage().unsafeGetStorageImpl() == other.storage().unsafeGetStorageImpl() &&
+      self.sym_storage_offset() == other.sym_storage_offset() &&
+      self.sym_sizes() == other.sym_sizes() && self.sym_strides() == other.sym_strides())};
+}
+
+// An assertion about unknown data passes: on a GPU it would not have been checked yet either.
+Results assert_async(const Call& call) {
+  TORCH_CHECK(call.self().sym_numel() == 1, "Boolean value of Tensor with ",
+              call.self().sym_numel() == 0 ? "no values" : "more than one value", " is ambiguous");
+  TORCH_CHECK(call.data().count_nonzero(call.self()) != 0,
+              call.has("assert_msg") ? call.text("assert_msg")
+                                     : "Expected Tensor with single nonzero value, but got zero");
+  return {};
+}
+
+Results record_stream(const Call& call) {
+  TORCH_CHECK_NOT_IMPLEMENTED(call.on_cuda(), call.name(), ": expected a CUDA tensor");
+  return {};
+}
+
+const Rules kRules = {
+    {"empty.memory_format", empty},
+    {"empty_strided.default", empty_strided},
+    {"empty_like.default clone.default _lazy_clone.default", same_shape},
+    {"_to_copy.default", to_copy},
+    {"copy_.default", copy},
+    {"_pin_memory.default", pin_memory},
+    {"_local_scalar_dense", item},
+    {"equal", equal},
+    {"is_set_to", is_set_to},
+    {"_assert_async", assert_async},
+    {"record_stream", record_stream},
+};
+
+}  // namespace
+}  // namespace fake_tensor::meta

@@ -1,0 +1,16 @@
+// The parts of the extension module. They only forward: the logic is in the C++ library.
+#pragma once
+
+#include <torch/csrc/utils/pybind.h>
+
+namespace fake_tensor::python {
+
+void bind_host(pybind11::module_& module);
+void bind_mode(pybind11::module_& module);
+void bind_tensors(pybind11::module_& module);
+
+// Lets CUDA calls past Python's check that a driver is present. It stays so, since fake tensors
+// outlive their mode; a call that would need the driver then fails further down, in the same words.
+void skip_cuda_startup();
+
+}  // namespace fake_tensor::python

@@ -1,0 +1,148 @@
+"""The context managers that switch faking on and off for the calling thread."""
+
+import contextlib
+import numbers
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from . import _C
+
+Number = bool | int | float | complex
+
+
+class Assumption(NamedTuple):
+    """An answer that the mode gave without knowing it."""
+
+    op: str
+    """The operator that asked, such as "aten::nonzero"."""
+    cause: str
+    """Where the value became unknown."""
+    location: str
+    """The user's "file:line"."""
+    is_size: bool
+    """Whether it is a size that depends on data, as opposed to a value."""
+    answer: Number
+    times: int
+    """How often this very assumption was made."""
+
+
+class _Entry(NamedTuple):
+    mode: "FakeTensorMode"
+    block: contextlib.ExitStack
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.entries: list[_Entry] = []
+
+
+_entered = _Entered()
+
+
+@contextlib.contextmanager
+def _within(scope: _C.Scope, *, faking: bool) -> Iterator[None]:
+    # torch.tensor switches our keys off, so it has to build on the CPU and move afterwards.
+    lifted_before = torch._C._only_lift_cpu_tensors()
+    torch._C._set_only_lift_cpu_tensors(faking)
+    try:
+        yield
+    finally:
+        scope.end()
+        torch._C._set_only_lift_cpu_tensors(lifted_before or _C.is_faking())
+
+
+class FakeTensorMode:
+    """Inside it, operators on this thread make fake tensors, and refuse to write to real ones.
+
+    Modes nest, and one may be entered again. Fake tensors stay usable after it ends.
+
+    Args:
+        devices: How many GPUs the virtual machine has.
+        allow_non_fake_inputs: When false, a real tensor is accepted only by a move or a copy.
+        unknown_values: What happens when code asks for a value that is unknown. "error" raises.
+            "assume" answers zero or false for a value, and the upper bound for a size. A callable
+            gets that `Assumption` and returns the answer to use, or None to keep it.
+        known_value_limit: Computed values are followed while every tensor involved has at most
+            this many elements. Moves, casts and copies are followed at any size.
+        save_unknown: Lets unknown values be saved, as placeholders that only a mode can load.
+    """
+
+    def __init__(
+        self,
+        *,
+        devices: int = 8,
+        allow_non_fake_inputs: bool = True,
+        unknown_values: Literal["error", "assume"]
+        | Callable[[Assumption], Number | None] = "error",
+        known_value_limit: int = 2**24,
+        save_unknown: bool = False,
+    ) -> None:
+        if not callable(unknown_values) and unknown_values not in ("error", "assume"):
+            raise ValueError(
+                'FakeTensorMode: unknown_values must be "error", "assume" or a callable, '
+                f"but is {unknown_values!r}"
+            )
+        self._callback = unknown_values if callable(unknown_values) else None
+        self._mode = _C.Mode(
+            devices=devices,
+            allow_non_fake_inputs=allow_non_fake_inputs,
+            assume=unknown_values != "error",
+            ask=self._callback is not None,
+            known_value_limit=known_value_limit,
+            save_unknown=save_unknown,
+        )
+
+    @property
+    def assumptions(self) -> list[Assumption]:
+        """Every answer given so far in place of an unknown value."""
+        return [Assumption(*row) for row in self._mode.assumptions()]
+
+    def __enter__(self) -> "FakeTensorMode":
+        block = contextlib.ExitStack()
+        block.enter_context(_within(self._mode.enter(), faking=True))
+        _entered.entries.append(_Entry(self, block))
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        own = [entry for entry in _entered.entries if entry.mode is self]
+        if not own:
+            raise RuntimeError(
+                "FakeTensorMode: this thread has not entered the mode it is leaving"
+            )
+        _entered.entries.remove(own[-1])
+        own[-1].block.close()
+        _C.forget_orphans()
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Inside it, this thread behaves as it does outside any mode."""
+    with _within(_C.suspend(), faking=False):
+        yield
+
+
+def borrowing(*tensors: object) -> contextlib.AbstractContextManager[None]:
+    """Lends the mode of the first fake tensor to a thread that is in none."""
+    fake = next((tensor for tensor in tensors if _C.is_fake(tensor)), None)
+    if fake is None or _C.is_faking():
+        return contextlib.nullcontext()
+    return lent(_C.mode_of(fake))
+
+
+def lent(mode: _C.Mode) -> contextlib.AbstractContextManager[None]:
+    """Fakes what concerns fake tensors or CUDA, and leaves real tensors alone."""
+    return _within(mode.borrow(), faking=True)
+
+
+def ask_callback(row: tuple[Any, ...]) -> Number | None:
+    """Called by the extension, for the innermost mode of this thread."""
+    callback = _entered.entries[-1].mode._callback
+    answer = callback(Assumption(*row)) if callback is not None else None
+    if answer is not None and not isinstance(answer, numbers.Number):
+        raise TypeError(
+            f"the unknown_values callback must return a number or None, not {answer!r}"
+        )
+    return answer

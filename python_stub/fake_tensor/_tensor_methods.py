@@ -1,0 +1,153 @@
+"""The tensor methods that go around the dispatcher: they read memory or look at dispatch keys."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import _C
+from ._errors import UnknownValueError
+from ._mode import borrowing, suspended
+from ._patching import around
+
+
+def _values(tensor: Tensor, op: str) -> Tensor:
+    """Real values by the mode's policy. They may be a weight's own memory."""
+    values, problem = _C.read(tensor)
+    if values is not None:
+        return values
+    answer = _C.assume_values(op, problem)
+    with suspended():
+        return torch.tensor(answer, device="cpu").to(tensor.dtype).expand(tensor.shape)
+
+
+@around(Tensor, "tolist")
+def _tolist(original: Callable[..., Any], self: Tensor) -> Any:
+    return original(_values(self, "tolist") if _C.is_fake(self) else self)
+
+
+@around(Tensor, "numpy")
+def _numpy(original: Callable[..., Any], self: Tensor, *, force: bool = False) -> Any:
+    if not _C.is_fake(self):
+        if not _C.is_faking():
+            return original(self, force=force)
+        with suspended():
+            return original(self, force=force)
+    if not force and (self.is_cuda or (self.requires_grad and torch.is_grad_enabled())):
+        return original(self)  # raises, as for a real tensor
+    values = _values(self, "numpy")
+    with suspended():
+        array = original(values.clone(), force=True)
+    # A write to the array could not reach the tensor.
+    array.flags.writeable = force and self.is_cuda
+    return array
+
+
+@around(Tensor, "__dlpack__")
+def _dlpack(
+    original: Callable[..., Any], self: Tensor, *args: Any, **kwargs: Any
+) -> Any:
+    if _C.is_fake(self):
+        raise UnknownValueError(
+            "__dlpack__: a fake tensor has no memory to share. "
+            "Share fake_tensor.materialize(tensor) instead."
+        )
+    return original(self, *args, **kwargs)
+
+
+@around(torch._tensor_str, "_str")
+def _str(original: Callable[..., str], self: Tensor, **kwargs: Any) -> str:
+    if not _C.is_fake(self):
+        if not _C.is_faking():
+            return original(self, **kwargs)
+        with suspended():
+            return original(self, **kwargs)
+    values, _ = _C.read(self)
+    with suspended(), torch.utils._python_dispatch._disable_current_modes():
+        shown = (
+            "..."
+            if values is None
+            else torch._tensor_str._tensor_str(values, len("tensor("))
+        )
+    facts = [
+        f"size={tuple(self.shape)}",
+        f"dtype={self.dtype}",
+        f"device='{self.device}'",
+    ]
+    if self.grad_fn is not None:
+        facts.append(f"grad_fn=<{type(self.grad_fn).__name__}>")
+    elif self.requires_grad:
+        facts.append("requires_grad=True")
+    return f"tensor({shown}, {', '.join(facts)}, fake=True)"
+
+
+@around(Tensor, "__format__")
+def _format(original: Callable[..., str], self: Tensor, spec: str) -> str:
+    if not spec and _C.is_fake(self) and _C.read(self)[0] is None:
+        return str(self)
+    return original(self, spec)
+
+
+def _new(
+    original: Callable[..., Tensor], self: Tensor, *args: Any, **kwargs: Any
+) -> Tensor:
+    """The old constructors take a tensor's highest dispatch key for its backend."""
+    if not _C.is_fake(self):
+        return original(self, *args, **kwargs)
+    with borrowing(self):
+        return original(_C.without_our_keys(self), *args, **kwargs)
+
+
+around(Tensor, "new")(_new)
+around(Tensor, "new_tensor")(_new)
+
+
+def _address(storage: torch.UntypedStorage) -> int:
+    """Distinct for each storage, so that ties can be told. Like CUDA's, the host cannot read it."""
+    return (1 << 62) | (storage._cdata << 12)
+
+
+@around(torch.UntypedStorage, "data_ptr")
+def _storage_data_ptr(original: Callable[..., int], self: torch.UntypedStorage) -> int:
+    return original(self) if _C.storage_device(self) is None else _address(self)
+
+
+@around(Tensor, "data_ptr")
+def _data_ptr(original: Callable[..., int], self: Tensor) -> int:
+    if not _C.is_fake(self) or self.is_cpu:
+        return original(self)
+    return (
+        _address(self.untyped_storage())
+        + int(self.storage_offset()) * self.element_size()
+    )
+
+
+def _copies_as_fake(tensor: Tensor) -> bool:
+    plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return _C.is_fake(tensor) or (
+        _C.in_mode() and plain and not tensor.is_meta and not tensor.is_quantized
+    )
+
+
+@around(Tensor, "__deepcopy__")
+def _deepcopy(
+    original: Callable[..., Tensor], self: Tensor, memo: dict[Any, Any]
+) -> Tensor:
+    if not _copies_as_fake(self):
+        return original(self, memo)
+    with borrowing(self):
+        # PyTorch looks here before it copies a storage byte by byte.
+        storages = memo.setdefault("torch", {})
+        storages.setdefault(self.untyped_storage()._cdata, _C.clone_storage(self))
+        return original(self, memo)
+
+
+@around(nn.Parameter, "__deepcopy__")
+def _deepcopy_parameter(
+    original: Callable[..., Tensor], self: nn.Parameter, memo: dict[Any, Any]
+) -> Tensor:
+    # PyTorch clones `.data`, whose version counter would not show later writes to the parameter.
+    if id(self) not in memo and _copies_as_fake(self):
+        memo[id(self)] = type(self)(self.detach().clone(), self.requires_grad)
+    return original(self, memo)

@@ -1,0 +1,81 @@
+// What the C++ library needs from Python: its exceptions, its stack, and its start-up of CUDA.
+#include "dispatch/host.h"
+
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/device_lazy_init.h>
+#include <torch/library.h>
+
+#include "dispatch/virtual_device.h"
+#include "python_stub/bindings.h"
+
+namespace fake_tensor::python {
+namespace {
+
+namespace py = pybind11;
+
+// Never released: C++ may raise until the process ends.
+std::array<PyObject*, 3> exception_types{};
+PyObject* locator = nullptr;
+
+// The one kind of exception whose Python type PyTorch's bindings let us choose.
+struct HostError : torch::PyTorchError {
+  HostError(PyObject* chosen, std::string message)
+      : PyTorchError(std::move(message)), type(chosen) {}
+  PyObject* python_type() override { return type; }
+  PyObject* type;
+};
+
+void raise(dispatch::Failure failure, std::string message) {
+  throw HostError(exception_types.at(static_cast<size_t>(failure)), std::move(message));
+}
+
+std::string locate() {
+  if (Py_IsInitialized() == 0) return "";
+  const py::gil_scoped_acquire gil;
+  return py::handle(locator)().cast<std::string>();
+}
+
+void start_cuda_for_real(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /*stack*/) {
+  const py::gil_scoped_acquire gil;
+  py::module_::import("torch.cuda").attr("_lazy_init")();
+  TORCH_CHECK(false, "Torch not compiled with CUDA enabled");
+}
+
+}  // namespace
+
+void skip_cuda_startup() {
+  if (dispatch::has_working_gpu()) return;
+  torch::utils::set_requires_device_init(at::kCUDA, false);
+  // A build without CUDA has no kernel that would fail in those words, so it gets two.
+  [[maybe_unused]] static const auto* const kernels = [] {
+    auto* library = new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA,
+                                       __FILE__, __LINE__);
+    const auto empty = c10::Dispatcher::singleton().findSchemaOrThrow("aten::empty_strided", "");
+    if (empty.hasKernelForDispatchKey(c10::DispatchKey::CUDA)) return library;
+    for (const char* name : {"empty.memory_format", "empty_strided"}) {
+      library->impl(name, torch::CppFunction::makeFromBoxedFunction<&start_cuda_for_real>());
+    }
+    return library;
+  }();
+}
+
+void bind_host(py::module_& module) {
+  py::register_local_exception_translator([](std::exception_ptr error) {
+    try {
+      std::rethrow_exception(std::move(error));
+    } catch (const HostError& ours) {
+      PyErr_SetString(ours.type, ours.what());
+    } catch (const c10::Error&) {
+      torch::translate_exception_to_python(std::current_exception());
+    }
+  });
+  module.def("set_host", [](py::object unknown_value, py::object unsupported_operator,
+                            py::object real_tensor, py::object user_location) {
+    exception_types = {unknown_value.release().ptr(), unsupported_operator.release().ptr(),
+                       real_tensor.release().ptr()};
+    locator = user_location.release().ptr();
+    dispatch::host() = {.raise = &raise, .locate = &locate};
+  });
+}
+
+}  // namespace fake_tensor::python

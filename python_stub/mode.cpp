@@ -1,0 +1,148 @@
+// Modes, their scopes, and their policy for unknown values.
+#include "dispatch/mode.h"
+
+#include <pybind11/complex.h>
+#include <pybind11/stl.h>
+
+#include "dispatch/cache.h"
+#include "dispatch/draws.h"
+#include "dispatch/interposer.h"
+#include "dispatch/originals.h"
+#include "dispatch/questions.h"
+#include "dispatch/virtual_device.h"
+#include "python_stub/bindings.h"
+
+namespace fake_tensor::python {
+namespace {
+
+namespace py = pybind11;
+using dispatch::Mode;
+using dispatch::Scope;
+using Number = std::variant<bool, int64_t, double, std::complex<double>>;
+
+Number to_number(const c10::Scalar& scalar) {
+  if (scalar.isBoolean()) return scalar.toBool();
+  if (scalar.isComplex()) return std::complex<double>(scalar.toComplexDouble());
+  return scalar.isFloatingPoint() ? Number(scalar.toDouble()) : Number(scalar.toLong());
+}
+
+c10::Scalar to_scalar(const Number& number) {
+  return std::visit(
+      []<typename T>(T value) -> c10::Scalar {
+        if constexpr (std::is_same_v<T, std::complex<double>>) {
+          return c10::complex<double>(value);
+        } else {
+          return value;
+        }
+      },
+      number);
+}
+
+py::tuple to_tuple(const Assumption& made) {
+  return py::make_tuple(made.op, made.cause, made.location, made.is_size, to_number(made.answer),
+                        made.count);
+}
+
+// The package keeps the user's callback, so that a fake tensor never holds a Python object.
+std::optional<c10::Scalar> ask_python(const Assumption& proposed) {
+  const py::gil_scoped_acquire gil;
+  const py::object answer =
+      py::module_::import("fake_tensor._mode").attr("ask_callback")(to_tuple(proposed));
+  if (answer.is_none()) return std::nullopt;
+  return to_scalar(answer.cast<Number>());
+}
+
+std::shared_ptr<Mode> new_mode(int devices, bool allow_non_fake_inputs, bool assume, bool ask,
+                               int64_t known_value_limit, bool save_unknown) {
+  return std::make_shared<Mode>(Options{
+      .devices = devices,
+      .allow_non_fake_inputs = allow_non_fake_inputs,
+      .unknown_values = assume ? UnknownValues::kAssume : UnknownValues::kError,
+      .assume = ask ? &ask_python : nullptr,
+      .known_value_limit = known_value_limit,
+      .save_unknown = save_unknown,
+  });
+}
+
+// Python decides when a scope ends, and its garbage collector must not.
+struct OpenScope {
+  OpenScope(Scope::Kind kind, std::shared_ptr<Mode> mode) {
+    scope.emplace(kind, std::move(mode));
+    if (kind != Scope::Kind::kSuspended) skip_cuda_startup();
+  }
+  std::optional<Scope> scope;
+};
+
+template <Scope::Kind kKind>
+std::unique_ptr<OpenScope> open(std::shared_ptr<Mode> mode) {
+  return std::make_unique<OpenScope>(kKind, std::move(mode));
+}
+
+Mode& required_mode() {
+  TORCH_CHECK(dispatch::current_mode() != nullptr, "this needs a FakeTensorMode");
+  return *dispatch::current_mode();
+}
+
+// The size that a user's fake kernel asks for with `ctx.new_dynamic_size`.
+int64_t assume_dynamic_size(std::optional<int64_t> upper_bound) {
+  const dispatch::Invocation& call = *dispatch::AskingOnBehalfOf::current();
+  dispatch::Questions questions(call);
+  if (upper_bound) return questions.assume_size(*upper_bound).expect_int();
+  return questions
+      .assume_unbounded_size(
+          "Its fake kernel gives no upper bound, so pass a callback as unknown_values that does")
+      .expect_int();
+}
+
+}  // namespace
+
+void bind_mode(py::module_& module) {
+  py::class_<OpenScope>(module, "Scope").def("end", [](OpenScope& open) { open.scope.reset(); });
+
+  py::class_<Mode, std::shared_ptr<Mode>>(module, "Mode")
+      .def(py::init(&new_mode), py::kw_only(), py::arg("devices"), py::arg("allow_non_fake_inputs"),
+           py::arg("assume"), py::arg("ask"), py::arg("known_value_limit"), py::arg("save_unknown"))
+      .def("enter", &open<Scope::Kind::kEntered>)
+      .def("borrow", &open<Scope::Kind::kBorrowed>)
+      .def_property_readonly("devices", [](const Mode& mode) { return mode.options.devices; })
+      .def_property_readonly("save_unknown",
+                             [](const Mode& mode) { return mode.options.save_unknown; })
+      .def("assumptions", [](Mode& mode) {
+        const std::lock_guard lock(mode.mutex);
+        py::list rows;
+        for (const Assumption& made : mode.assumptions) rows.append(to_tuple(made));
+        return rows;
+      });
+
+  module.def("suspend", [] { return open<Scope::Kind::kSuspended>(nullptr); });
+  module.def("default_mode", &dispatch::default_mode);
+  module.def("current_mode", [] {
+    Mode* mode = dispatch::current_mode();
+    return mode != nullptr ? mode->shared_from_this() : nullptr;
+  });
+  module.def("is_faking", [] { return dispatch::current_mode() != nullptr; });
+  module.def("in_mode", [] { return dispatch::active().entered; });
+  module.def("has_working_gpu", &dispatch::has_working_gpu);
+  module.def("clear_cache", &dispatch::clear_cache);
+  module.def("forget_orphans", &dispatch::forget_orphans);
+  module.def("is_installed", &dispatch::is_installed);
+  module.def("is_fake_key_off",
+             [] { return c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Fake); });
+  module.def("let_fake_key_through",
+             [] { c10::impl::tls_set_dispatch_key_excluded(c10::DispatchKey::Fake, false); });
+
+  module.def("assume_values", [](std::string op, std::string cause) {
+    return to_number(dispatch::assume({std::move(op), std::move(cause), false, 0.0}));
+  });
+  module.def("in_user_kernel", [] { return dispatch::AskingOnBehalfOf::current() != nullptr; });
+  module.def("assume_dynamic_size", &assume_dynamic_size);
+
+  module.def(
+      "private_generator", [] { return dispatch::private_generator(required_mode()); },
+      py::call_guard<py::gil_scoped_release>());
+  module.def("reset_private_generator", [](const std::optional<at::Generator>& generator) {
+    dispatch::reset_private_generator(required_mode(), generator);
+  });
+}
+
+}  // namespace fake_tensor::python

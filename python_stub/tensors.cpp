@@ -1,0 +1,73 @@
+// Fake tensors and their storages.
+#include "fake_tensor/tensors.h"
+
+#include <pybind11/stl.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "dispatch/evaluate.h"
+#include "dispatch/recipe.h"
+#include "dispatch/special.h"
+#include "python_stub/bindings.h"
+
+namespace fake_tensor::python {
+namespace {
+
+namespace py = pybind11;
+using dispatch::FakeStorage;
+using Pairs = std::vector<std::pair<std::string, at::Tensor>>;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+// Lets a function of named tensors take Python's list of pairs.
+template <auto kFunction>
+auto on_pairs(const Pairs& pairs) {
+  internal::NamedTensors tensors;
+  for (const auto& [name, tensor] : pairs) tensors.push_back({name, tensor});
+  return kFunction(tensors);
+}
+
+std::pair<std::optional<at::Tensor>, std::string> read(const at::Tensor& tensor) {
+  dispatch::Reading reading = dispatch::read(tensor);
+  if (!reading) return {std::nullopt, std::move(reading.problem)};
+  return {std::move(reading.tensor), ""};
+}
+
+// A new fake storage with the contents of this tensor's.
+c10::Storage clone_storage(const at::Tensor& tensor) {
+  c10::Storage copy = dispatch::new_fake_storage(tensor.storage().sym_nbytes(), tensor.device(),
+                                                 *dispatch::current_mode());
+  FakeStorage::of(copy)->set_contents(is_fake(tensor) ? dispatch::fake_storage(tensor)->contents()
+                                                      : dispatch::contents_of(tensor, nullptr));
+  return copy;
+}
+
+// An empty tensor of the same dtype and device, for code that takes any other key for a backend.
+at::Tensor without_our_keys(const at::Tensor& tensor) {
+  const c10::DispatchKeySet backend(tensor.options().computeDispatchKey());
+  return at::Tensor(c10::make_intrusive<c10::TensorImpl>(backend, tensor.dtype(), tensor.device()));
+}
+
+}  // namespace
+
+void bind_tensors(py::module_& module) {
+  module.def("is_fake", [](py::handle object) {
+    return THPVariable_Check(object.ptr()) && is_fake(THPVariable_Unpack(object.ptr()));
+  });
+  module.def("device_of", &on_pairs<&internal::device_of>);
+  module.def("devices_of", &on_pairs<&internal::devices_of>);
+  module.def("restore", &on_pairs<&internal::restore>, WithoutGil());
+  module.def("materialize_all", &on_pairs<&internal::materialize>, WithoutGil());
+  module.def(
+      "materialize", [](const at::Tensor& tensor) { return materialize(tensor); }, WithoutGil());
+  module.def("read", &read, WithoutGil());
+
+  module.def("mode_of",
+             [](const at::Tensor& fake) { return dispatch::fake_storage(fake)->mode(); });
+  module.def("without_our_keys", &without_our_keys);
+  module.def("clone_storage", &clone_storage);
+  module.def("storage_device", [](const c10::Storage& storage) {
+    const FakeStorage* fake = FakeStorage::of(storage);
+    return fake != nullptr ? std::optional(fake->logical_device()) : std::nullopt;
+  });
+}
+
+}  // namespace fake_tensor::python
