@@ -6,6 +6,10 @@
 namespace fake_tensor::meta {
 namespace {
 
+// Values of `mask_type`. The one between them is a padding mask.
+constexpr int64_t kAttention = 0;
+constexpr int64_t kFull = 2;
+
 void check_input(const Call& call) {
   const Tensor& input = call.self();
   if (call.has("dim")) wrap_dim(call.integer("dim"), input.dim());
@@ -43,27 +47,27 @@ void check_bool_mask(const Call& call) {
 
 // Scores of size (B, H, L, L) also take an attention mask (L, L) or a padding mask (B, L).
 void check_mask_sizes(const Call& call) {
-  constexpr int64_t kAttention = 0;
-  constexpr int64_t kFull = 2;
   const ShapeRef scores = call.self().sym_sizes();
   TORCH_CHECK(call.has("mask_type") || !call.on_cuda(), "Mask Type should be defined");
   const int64_t type = call.has("mask_type") ? call.integer("mask_type") : kFull;
   TORCH_CHECK(type >= kAttention && type <= kFull, call.name(), ": Mask Type should be 0, 1 or 2");
   if (type == kFull || scores.size() != 4 || call.tensor("mask").dim() != 2) {
     check_sizes(call, "mask", scores);
-  } else {
-    check_sizes(call, "mask", {scores[type == kAttention ? 2 : 0], scores[2]});
+    return;
   }
+  check_sizes(call, "mask", {scores[type == kAttention ? 2 : 0], scores[2]});
+  TORCH_CHECK(scores[2] == scores[3], call.name(), ": a 2-D mask needs square scores, but got ",
+              scores);
 }
 
 // CUDA's kernel takes rows of up to 1,024 elements and 4 KiB. Plain softmax does the others.
-bool falls_back_to_softmax(const Call& call) {
+bool exceeds_fused_kernel(const Call& call) {
   const Tensor& input = call.self();
-  if (!call.on_cuda() || input.dim() == 0) return false;
+  if (input.dim() == 0) return false;
   const int64_t last = input.dim() - 1;
   const SymInt row = input.sym_size(last);
   return (call.has("dim") && wrap_dim(call.integer("dim"), input.dim()) != last) || row > 1024 ||
-         row * input.element_size() > 4096 || !call.tensor("mask").is_contiguous();
+         row * input.element_size() > 4096;
 }
 
 Results masked_softmax(const Call& call) {
@@ -71,7 +75,15 @@ Results masked_softmax(const Call& call) {
   check_input(call);
   check_bool_mask(call);
   check_mask_sizes(call);
-  return falls_back_to_softmax(call) ? dense(input.sym_sizes(), input.scalar_type()) : like(input);
+  if (!call.on_cuda()) return like(input);
+  const Tensor& mask = call.tensor("mask");
+  const bool expanded = mask.dim() != input.dim() && call.integer("mask_type") == kAttention;
+  if (exceeds_fused_kernel(call) || expanded || !mask.is_contiguous()) {
+    return dense(input.sym_sizes(), input.scalar_type());
+  }
+  TORCH_CHECK(mask.dim() == input.dim() || input.sym_size(1) % 2 == 0, call.name(),
+              ": a padding mask is only supported when num_heads is even");
+  return like(input);
 }
 
 Results masked_softmax_backward(const Call& call) {
@@ -80,7 +92,7 @@ Results masked_softmax_backward(const Call& call) {
   check_bool_mask(call);
   check_sizes(call, "mask", gradient.sym_sizes());
   check_same_dtype(call, "grad_output", {"output"});
-  if (call.on_cuda()) return like(gradient);
+  if (call.on_cuda() && !exceeds_fused_kernel(call)) return like(gradient);
   if (gradient.dim() == 0) return dense({1}, gradient.scalar_type());
   return like(gradient, std::nullopt,
               gradient.is_contiguous() ? MemoryFormat::Preserve : MemoryFormat::Contiguous);
