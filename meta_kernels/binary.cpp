@@ -111,21 +111,19 @@ Results lerp(const Call& call) {
   return Pointwise{kTernary, call.tensor("weight").dim() == 0 ? kCommon : kNone, kSupport}(call);
 }
 
-// The overloads that take a number are composites. Naming the common ones saves a second call.
 const Rules kRules = {
-    {"add add.Scalar add_.Scalar", Pointwise{kBinary, kCommon, kArithmetic, check_alpha}},
-    {"sub sub.Scalar sub_.Scalar", Pointwise{kBinary, kCommon, kArithmetic, check_subtraction}},
-    {"rsub rsub.Scalar", Pointwise{kBinaryReversed, kCommon, kArithmetic, check_subtraction}},
+    {"add", Pointwise{kBinary, kCommon, kArithmetic, check_alpha}},
+    {"sub", Pointwise{kBinary, kCommon, kArithmetic, check_subtraction}},
+    {"rsub", Pointwise{kBinaryReversed, kCommon, kArithmetic, check_subtraction}},
     {"_add_relu", Pointwise{kBinary, kCommon, {(kIntegers - c10::kByte) | kFullFloats, {}}}},
-    {"mul mul.Scalar mul_.Scalar",
-     Pointwise{kBinary, kCommon, {kArithmetic | kWideUnsigned | kFloat8s, kArithmetic}}},
-    {"div div.Scalar div_.Scalar", div},
+    {"mul", Pointwise{kBinary, kCommon, {kArithmetic | kWideUnsigned | kFloat8s, kArithmetic}}},
+    {"div", div},
     {"floor_divide fmod remainder", Pointwise{kBinary, kCommon, kReals}},
     {"pow", pow},
-    {"ldexp.Tensor ldexp.out ldexp_.default", ldexp},
+    {"ldexp", ldexp},
     {"fmax fmin maximum minimum", Pointwise{kBinary, kCommon, kOrdered | kWideUnsigned}},
     {"heaviside", Pointwise{kBinary, kNone, kOrdered}},
-    {"complex complex.default polar polar.default", make_complex},
+    {"complex polar", make_complex},
 
     {"bitwise_and bitwise_or bitwise_xor",
      Pointwise{kBinary, kCommon, kIntegers | kWideUnsigned | c10::kBool}},
@@ -135,9 +133,7 @@ const Rules kRules = {
     {"eq ne",
      Pointwise{kBinary, kCompare, kStandard | kWideUnsigned | kFloat8s | complex_halves()}},
     {"ge gt le lt", Pointwise{kBinary, kCompare, kOrdered}},
-    {"logical_and logical_and.default logical_or logical_or.default logical_xor "
-     "logical_xor.default",
-     Pointwise{kBinary, kCompare, kStandard}},
+    {"logical_and logical_or logical_xor", Pointwise{kBinary, kCompare, kStandard}},
 
     {"atan2 copysign special_xlog1py xlogy", Pointwise{kBinary, kToFloat, kFloats}},
     {"hypot logaddexp2 nextafter", Pointwise{kBinary, kCommon, kFloats}},

@@ -60,6 +60,7 @@ Results normal(const Call& call) {
   TORCH_CHECK(call.is_tensor("std") || call.real("std") >= 0,
               "normal expects std >= 0.0, but found std ", call.real("std"));
   if (call.in_place()) return drawn_in_place(call, continuous_dtypes());
+  if (call.has("size")) return Results::from_libtorch();
 
   const Operand mean = call.tensor("mean");
   const Operand deviation = call.tensor("std");
@@ -75,7 +76,7 @@ Results normal(const Call& call) {
 Results bernoulli(const Call& call) {
   const Tensor& self = call.self();
   const Tensor& target = call.has_out() ? call.out() : self;
-  const Tensor& probabilities = call.in_place() ? call.tensor("p") : self;
+  const Tensor& probabilities = call.has("p") ? call.tensor("p") : self;
   Spec spec = dense(self.sym_sizes(), target.scalar_type());
   check_drawable(call, spec.sizes, spec.dtype, kReals | c10::kBool);
   if (probabilities.defined()) {
@@ -143,7 +144,7 @@ const Rules kRules = {
     {"uniform_", uniform},
     {"random_", random},
     {"normal", normal},
-    {"bernoulli bernoulli.default", bernoulli},
+    {"bernoulli", bernoulli},
     {"multinomial", multinomial},
     {"poisson", per_parameter(kUnary, kFloats)},
     {"_sample_dirichlet _standard_gamma", per_parameter(kUnary, {kFullFloats, kFloats})},

@@ -206,37 +206,17 @@ Spec kaiser_window(const Call& call) {
   return spec;
 }
 
-// A spec cannot say "sparse" or "pinned", so `empty` has to see such requests.
-template <typename Function>
-Rule factory(Function function) {
-  return [function](const Call& call) -> Results {
-    const bool strided =
-        !call.has("layout") || call.integer("layout") == static_cast<int64_t>(c10::kStrided);
-    Results results = function(call);
-    return strided && !call.flag("pin_memory") ? results : Results::from_libtorch();
-  };
-}
-
 const Rules kRules = {
-    {"zeros.default ones.default zeros_like.default ones_like.default new_zeros.default "
-     "new_ones.default",
-     factory(blank)},
-    {"full.default full_like.default new_full.default", factory(full)},
-    {"scalar_tensor.default", scalar_tensor},
-    {"rand.default rand.generator rand_like.default randn.default randn.generator "
-     "randn_like.default",
-     factory(real_draws)},
-    {"randint.default randint.generator randint.low randint.low_generator randint_like.default "
-     "randint_like.low_dtype randint_like.Tensor randint_like.Tensor_generator",
-     factory(integer_draws)},
-    {"randperm randperm.default randperm.generator", factory(randperm)},
-    {"arange arange.default arange.start arange.start_step", factory(arange)},
+    {"zeros zeros_like new_zeros ones ones_like new_ones", blank},
+    {"full full_like new_full", full},
+    {"scalar_tensor", scalar_tensor},
+    {"rand rand_like randn randn_like", real_draws},
+    {"randint randint_like", integer_draws},
+    {"randperm", randperm},
+    {"arange", arange},
     {"range.out", inclusive_range},
-    {"linspace linspace.default linspace.Tensor_Tensor linspace.Tensor_Scalar "
-     "linspace.Scalar_Tensor logspace logspace.default logspace.Tensor_Tensor "
-     "logspace.Tensor_Scalar logspace.Scalar_Tensor",
-     factory(evenly_spaced)},
-    {"eye eye.default eye.m", factory(eye)},
+    {"linspace logspace", evenly_spaced},
+    {"eye", eye},
     {"tril_indices triu_indices", triangle_indices},
     {"kaiser_window.beta", kaiser_window},
 };

@@ -209,9 +209,9 @@ Results cumulative_extremum(const Call& call) {
 }
 
 const Rules kRules = {
-    {"sum sum.default prod", accumulation(and_cuda_complex_half(kStandard))},
+    {"sum prod", accumulation(and_cuda_complex_half(kStandard))},
     {"nansum", nansum},
-    {"mean mean.default", mean},
+    {"mean", mean},
     {"amax amin", extremum},
     {"max min", max_or_min},
     {"aminmax _aminmax", aminmax},

@@ -77,7 +77,7 @@ Results fill(const Call& call) {
 const Rules kRules = {
     {"clamp clamp_max clamp_min", clamp},
     {"where", where},
-    {"masked_fill masked_fill.Scalar masked_fill.Tensor", masked_fill},
+    {"masked_fill", masked_fill},
     {"fill_ zero_", fill},
 };
 
