@@ -18,7 +18,14 @@ struct Exception {
 };
 
 constexpr Exception kExceptions[] = {
-    {"nextafter", "*", Placement::kSameDevice},
+    {"nextafter gcd lcm igamma igammac logaddexp logaddexp2 addcdiv clamp.Tensor clamp_.Tensor "
+     "clamp_max.Tensor clamp_max_.Tensor clamp_min.Tensor clamp_min_.Tensor gelu_backward "
+     "logit_backward native_dropout_backward sigmoid_backward silu_backward tanh_backward "
+     "threshold_backward",
+     "*", Placement::kSameDevice},
+    {"addcmul lerp", "self tensor1 end", Placement::kSameDevice},
+    {"eq ne ge gt le lt copysign heaviside __irshift__", "other values", Placement::kOrCpuScalar},
+    {"bernoulli", "p", Placement::kOrCpu},
     {"copy copy_ _foreach_copy slice_scatter select_scatter diagonal_scatter as_strided_scatter",
      "src", Placement::kAnywhere},
     {"index index_put _index_put_impl _unsafe_index _unsafe_index_put", "indices",

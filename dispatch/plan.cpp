@@ -116,7 +116,9 @@ void choose_server(Plan& plan) {
   std::tie(plan.kernel, plan.function) = libtorch_kernel(plan.op);
   const std::string_view full_name = std::string_view(plan.op.schema().name()).substr(6);
   const meta::FoundRule found = meta::find_rule(full_name, plan.signature);
-  if (plan.kernel != Kernel::kDecomposition || found.names_overload) plan.rule = found.rule;
+  // A generated overload calls a written one and copies its result, so its layout is not that one's.
+  const bool forwards = plan.kernel == Kernel::kDecomposition || plan.op.hasTag(at::Tag::generated);
+  if (!forwards || found.names_overload) plan.rule = found.rule;
 }
 
 void read_traits(Plan& plan) {
