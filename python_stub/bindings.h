@@ -5,9 +5,13 @@
 
 namespace fake_tensor::python {
 
+void bind_cuda(pybind11::module_& module);
 void bind_host(pybind11::module_& module);
 void bind_mode(pybind11::module_& module);
 void bind_tensors(pybind11::module_& module);
+
+// A device of the calling thread's mode, with a negative index for the current one.
+c10::Device cuda_device(int64_t index);
 
 // Lets CUDA calls past Python's check that a driver is present. It stays so, since fake tensors
 // outlive their mode; a call that would need the driver then fails further down, in the same words.

@@ -1,6 +1,7 @@
 #include "python_stub/bindings.h"
 
 PYBIND11_MODULE(_C, module) {
+  fake_tensor::python::bind_cuda(module);
   fake_tensor::python::bind_host(module);
   fake_tensor::python::bind_mode(module);
   fake_tensor::python::bind_tensors(module);

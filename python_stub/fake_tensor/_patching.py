@@ -1,8 +1,11 @@
 """The one way in which this package changes PyTorch's Python. docs/process-effects.md lists where."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
+
+from . import _C
 
 
 def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -20,5 +23,52 @@ def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], Callable[...
 
         setattr(owner, name, replacement)
         return replacement
+
+    return install
+
+
+def when_faking(owner: Any, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Has the decorated function answer for `owner.name` inside a mode.
+
+    A build without CUDA lacks many such names. Outside a mode, a call then fails as it did.
+    """
+
+    def missing(*_args: Any, **_kwargs: Any) -> None:
+        raise AttributeError(f"module '{owner.__name__}' has no attribute '{name}'")
+
+    def install(function: Callable[..., Any]) -> Callable[..., Any]:
+        if not hasattr(owner, name):
+            missing.__name__ = missing.__qualname__ = name
+            setattr(owner, name, missing)
+
+        @around(owner, name)
+        def choose(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            return (function if _C.is_faking() else original)(*args, **kwargs)
+
+        return function
+
+    return install
+
+
+def _trampoline(*args: Any, _replacement: Callable[..., Any], **kwargs: Any) -> Any:
+    return _replacement(*args, **kwargs)
+
+
+def in_place(target: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Like `around`, for a plain function with nothing beneath it to replace.
+
+    The function stays the same object, so that names imported earlier and Dynamo's tables hold.
+    """
+
+    def install(function: Callable[..., Any]) -> Callable[..., Any]:
+        original = types.FunctionType(
+            target.__code__, target.__globals__, None, target.__defaults__
+        )
+        original.__kwdefaults__ = target.__kwdefaults__
+        target.__wrapped__ = functools.update_wrapper(original, target)
+        del original.__wrapped__  # type: ignore[attr-defined]
+        target.__code__ = _trampoline.__code__
+        target.__kwdefaults__ = {"_replacement": functools.partial(function, original)}
+        return function
 
     return install

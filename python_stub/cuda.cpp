@@ -1,0 +1,54 @@
+// The virtual machine's current device, streams and generators, for torch.cuda.
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "dispatch/mode.h"
+#include "dispatch/virtual_device.h"
+#include "dispatch/virtual_generator.h"
+#include "python_stub/bindings.h"
+
+namespace fake_tensor::python {
+namespace {
+
+namespace py = pybind11;
+
+c10::impl::VirtualGuardImpl guard() { return c10::impl::VirtualGuardImpl(c10::kCUDA); }
+
+// An instance of `subclass` that only `base` has set up. Python's own `base.__new__(subclass)`
+// refuses to pass over torch.cuda's classes in between, which would ask the driver.
+py::object construct_as(const py::type& base, const py::type& subclass, const py::args& arguments,
+                        const py::kwargs& keywords) {
+  auto* base_type = reinterpret_cast<PyTypeObject*>(base.ptr());
+  auto* type = reinterpret_cast<PyTypeObject*>(subclass.ptr());
+  TORCH_CHECK_TYPE(PyType_IsSubtype(type, base_type), type->tp_name, " is no ", base_type->tp_name);
+  PyObject* made = base_type->tp_new(type, arguments.ptr(), keywords.ptr());
+  if (made == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(made);
+}
+
+}  // namespace
+
+c10::Device cuda_device(int64_t index) {
+  const dispatch::Mode* mode = dispatch::current_mode();
+  TORCH_CHECK(mode != nullptr, "this needs a FakeTensorMode");
+  const int64_t narrowed = std::clamp<int64_t>(index, -1, std::numeric_limits<int8_t>::max());
+  return dispatch::resolve_cuda_device(static_cast<c10::DeviceIndex>(narrowed), *mode);
+}
+
+void bind_cuda(py::module_& module) {
+  module.def("construct_as", &construct_as);
+  module.def("current_device", [] { return guard().getDevice().index(); });
+  module.def("exchange_device",
+             [](int64_t index) { return guard().exchangeDevice(cuda_device(index)).index(); });
+  module.def("current_stream", [](int64_t index) {
+    const c10::Stream stream = guard().getStream(cuda_device(index));
+    return std::pair(stream.id(), stream.device_index());
+  });
+  module.def("set_stream", [](c10::StreamId id, int64_t index) {
+    guard().setDevice(cuda_device(index));
+    guard().exchangeStream(c10::Stream(c10::Stream::UNSAFE, cuda_device(index), id));
+  });
+  module.def("default_generator",
+             [](int64_t index) { return dispatch::default_virtual_generator(cuda_device(index)); });
+}
+
+}  // namespace fake_tensor::python
