@@ -8,9 +8,11 @@ import argparse
 import importlib.util
 import itertools
 import sys
+from functools import partial
 from pathlib import Path
 
-SUITES = "float32 bfloat16 layouts integers dtypes degenerate out in_place errors cuda".split()
+SUITES = ["float32", "bfloat16", "layouts", "integers", "dtypes", "degenerate", "out", "in_place"]
+SUITES += ["errors", "cuda", "cuda_dtypes"]
 
 
 def parse_arguments():
@@ -21,6 +23,12 @@ def parse_arguments():
     parser.add_argument("--show", type=int, default=3, help="kinds of failure shown per entry")
     parser.add_argument("--known", action="store_true", help="show explained disagreements too")
     parser.add_argument("--peers", action="store_true", help="measure PyTorch's fake modes too")
+    parser.add_argument(
+        "--replay",
+        action=argparse.BooleanOptionalAction,
+        help="replay the ATen calls without Python (the default when no entries are named)",
+    )
+    parser.add_argument("--recordings", nargs="+", type=Path, help="instead of recordings/*")
     return parser.parse_args()
 
 
@@ -31,9 +39,24 @@ def keep_bytecode():
         sys.dont_write_bytecode = False
 
 
+def check(mode, chosen, cases_of, options, *, blame=True):
+    """Runs one of our modes, and prints its disagreements as they come."""
+    from tests.conformance import report
+    from tests.conformance.run import run
+
+    everything = []
+    stream = run(mode, chosen, cases_of, blamed=options.show if blame else 0)
+    for _, group in itertools.groupby(stream, lambda result: result.entry):
+        results = list(group)
+        everything += results
+        if bad := [r for r in results if r.bad and (options.known or not r.explanation)]:
+            print(*report.disagreements(bad, options.show), sep="\n", flush=True)
+    return everything
+
+
 def main(options):
     # These take seconds to import, which --help should not wait for.
-    from tests.conformance import report
+    from tests.conformance import recording, replay, report, suites
     from tests.conformance.entries import entries
     from tests.conformance.modes import PEERS, Ours
     from tests.conformance.run import run
@@ -41,23 +64,30 @@ def main(options):
     chosen = entries(options.entries)
     if not chosen:
         return f"no entry matches {options.entries!r}"
-    ours = []
-    stream = run(Ours(), chosen, options.suites, cap=options.samples, blamed=options.show)
-    for _, results in itertools.groupby(stream, lambda result: result.entry):
-        results = list(results)
-        ours += results
-        if bad := [r for r in results if r.bad and (options.known or not r.explanation)]:
-            print(*report.disagreements(bad, options.show), sep="\n", flush=True)
+    everything = {"suites": options.suites, "cap": options.samples}
+    sampled = everything | {"cap": options.samples or 12}
 
-    columns = {Ours.name: ours}
+    ours = check(Ours(), chosen, partial(suites.cases_of, **everything), options)
+    columns = {Ours().name: ours}
+    if options.replay or (options.replay is None and not options.entries):
+        if not replay.PROGRAM.exists():
+            return f"{replay.PROGRAM} is missing: build it, or pass --no-replay"
+        mode, cases_of = replay.WithoutPython(), partial(replay.traced_cases, **sampled)
+        print(f"-- {mode.name}", flush=True)
+        columns[mode.name] = check(mode, chosen, cases_of, options, blame=False)
+    for path in options.recordings or sorted(recording.FOLDER.glob("*.json.gz")):
+        recorded = recording.Recording(path)
+        mode = Ours(f"against {path.name}", **recorded.mode_options())
+        print(f"-- {mode.name}", flush=True)
+        columns[mode.name] = check(mode, chosen, partial(recorded.cases_of, **everything), options)
+
+    problems = [problem for column in columns.items() for problem in report.problems(*column)]
+    problems += [] if options.entries else report.missed_targets(ours)
     for peer in PEERS if options.peers else ():
-        suites = [suite for suite in options.suites if suite in report.TARGETS]
-        columns[peer.name] = list(run(peer, chosen, suites, cap=options.samples or 12))
+        with_targets = {"suites": [suite for suite in options.suites if suite in report.TARGETS]}
+        cases_of = partial(suites.cases_of, **sampled | with_targets)
+        columns[f"PyTorch's {peer.name}"] = list(run(peer, chosen, cases_of))
     print(f"\n{report.table(columns)}")
-
-    problems = [] if options.entries else list(report.missed_targets(ours))
-    if unexplained := {r.entry for r in ours if r.bad and not r.explanation}:
-        problems.append(f"{len(unexplained)} entries have disagreements that are not explained")
     return "\n".join(problems) or None
 
 

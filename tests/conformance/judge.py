@@ -48,7 +48,7 @@ def _identity(tensor):
         (tensor.diagonal(0, -2, -1) if tensor.dim() > 1 else tensor).fill_(1)
 
 
-def _rejection_depends_on_data(call, real):
+def rejection_depends_on_data(call, real):
     """Whether other values get the real kernel further. Overlap is no matter of values."""
     if "memory location" in real.error:
         return False
@@ -67,9 +67,15 @@ def _wrong_device(call, fake):
     return None
 
 
+def _unsupported(real, fake):
+    """An error that does not count as rejecting the input, even where the real kernel does."""
+    broken = "INTERNAL ASSERT" in fake.error and "INTERNAL ASSERT" not in real.error
+    return f"fake {fake}" if broken or fake.error_type == "UnsupportedOperatorError" else None
+
+
 def _difference(real, fake, call, device):
-    if fake.error_type == "UnsupportedOperatorError" or "INTERNAL ASSERT" in fake.error:
-        return None if fake.error == real.error else f"fake {fake}"
+    if found := _unsupported(real, fake):
+        return found
     if device == "cpu":
         return difference(real, fake)
     return difference(real, fake, PORTABLE_FACTS) or _wrong_device(call, fake)
@@ -86,7 +92,16 @@ def _outcomes(mode, call, device, with_values):
         return mode.outcomes(call, device, with_values=with_values)
 
 
+def _judge_against_expected(mode, case, with_values):
+    for fake in _outcomes(mode, case.call, case.device, with_values):
+        if found := _unsupported(case.expected, fake) or difference(case.expected, fake):
+            return Judgement(_verdict(case.expected, fake), found)
+    return Judgement(Verdict.AGREES)
+
+
 def judge(mode, case, *, with_values=False):
+    if case.expected:
+        return _judge_against_expected(mode, case, with_values)
     call = case.call
     real = observe(call, with_values=True)
     if case.only_if_rejected and real.failed_in != "forward":
@@ -94,12 +109,14 @@ def judge(mode, case, *, with_values=False):
     if real.failed_in and (case.device == "cuda" or "INTERNAL ASSERT" in real.error):
         return Judgement(Verdict.SKIPPED)
     fake, *cached = _outcomes(mode, call, case.device, with_values)
+    if fake.error_type == "UnknownValueError" and not mode.knows_values:
+        return Judgement(Verdict.SKIPPED)
     for again in cached:
         if change := difference(fake, again):
             return Judgement(Verdict.DIFFERS, f"cold (as real) against cached (as fake): {change}")
     found = _difference(real, fake, call, case.device)
     if real.failed_in and (found or fake.error_type == "UnknownValueError"):
-        if _rejection_depends_on_data(call, real):
+        if rejection_depends_on_data(call, real):
             return Judgement(Verdict.SKIPPED)
     if not found:
         return Judgement(Verdict.AGREES)
@@ -111,7 +128,7 @@ def judge(mode, case, *, with_values=False):
 
 def blame(mode, case, *, with_values=False):
     """The first ATen call of the real run on which the mode disagrees, as text."""
-    for call in aten_calls(case.call):
+    for call in aten_calls(case.call) if not case.expected else ():
         real = observe(call, with_values=True)
         fake = _outcomes(mode, call, case.device, with_values)[0]
         found = _difference(real, fake, call, case.device)

@@ -6,7 +6,10 @@ from tests.conformance.outcome import observe
 
 
 class Ours:
-    name = "fake_tensor"
+    knows_values = True
+
+    def __init__(self, name="fake_tensor", **options):
+        self.name, self._options = name, options
 
     def outcomes(self, call, device, *, with_values=False):
         """The outcome with an empty cache, and then from the cache."""
@@ -14,7 +17,7 @@ class Ours:
         import fake_tensor
 
         fake_tensor._C.clear_cache()
-        with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
+        with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, **self._options):
             return [
                 observe(call, device, with_values=with_values, is_expected_kind=fake_tensor.is_fake)
                 for _ in range(2)
@@ -22,6 +25,8 @@ class Ours:
 
 
 class Peer:
+    knows_values = True  # of small literals
+
     def __init__(self, name):
         self.name = name
 

@@ -132,4 +132,4 @@ def difference(real, fake, only=None):
         return f"real {real}; fake {fake}"
     # A write that changes no metadata is noted only where autograd counted it.
     names = [[name for name in o.facts if not name.startswith("input")] for o in (real, fake)]
-    return None if names[0] == names[1] else f"real gives {names[0]}, fake {names[1]}"
+    return None if names[0] in ([], names[1]) else f"real gives {names[0]}, fake {names[1]}"

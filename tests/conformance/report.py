@@ -78,3 +78,10 @@ def missed_targets(results):
         found = share(results, "operators", suite)
         if found.good < target * found.total:
             yield f"{suite}: {found}, below the target of {target:.0%}"
+
+
+def problems(mode, results):
+    if all(result.verdict == Verdict.SKIPPED for result in results):
+        yield f"{mode}: no case was compared"
+    if unexplained := {r.entry for r in results if r.bad and not r.explanation}:
+        yield f"{mode}: {len(unexplained)} entries have disagreements that are not explained"

@@ -1,18 +1,13 @@
 """Runs suites over entries for one mode."""
 
-import warnings
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-
-import torch
 
 from tests.conformance import known
 from tests.conformance.entries import Module
 from tests.conformance.judge import Verdict, blame, judge
-from tests.conformance.suites import SUITES
-from tests.conformance.workers import run_jobs
+from tests.conformance.workers import Job, run_jobs
 
 
 @dataclass
@@ -36,30 +31,14 @@ class Result:
         return None if crashed else known.explanation(self.entry, self.suite, self.detail)
 
 
-@dataclass
-class Job:
-    name: object
-    run: Callable
-
-
-def cases_of(entry, suites, cap):
-    """Each case of an entry, with its suite. Call it in a worker: it changes global settings."""
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    for suite in suites:
-        for case in SUITES[suite](entry, cap):
-            yield suite, case
-    entry.forget_samples()
-
-
 def _group(entry):
     if known.READS_DATA.fullmatch(entry.name):
         return "reads data"
     return "modules" if isinstance(entry, Module) else "operators"
 
 
-def run(mode, entries, suites, *, cap=None, blamed=0):
-    """Yields a result for each case. The first `blamed` failures of a kind get a culprit."""
+def run(mode, entries, cases_of, *, blamed=0):
+    """Yields a result for each case. An entry's first `blamed` failures in a suite get a culprit."""
     failures = Counter()
 
     def judged(result, case):
@@ -74,7 +53,7 @@ def run(mode, entries, suites, *, cap=None, blamed=0):
         return result
 
     def jobs_of(entry):
-        for suite, case in cases_of(entry, suites, cap):
+        for suite, case in cases_of(entry):
             name = (entry.name, _group(entry), suite, case.label)
             yield Job(name, partial(judged, Result(*name), case))
 

@@ -1,11 +1,13 @@
 """The suites: each turns an entry's samples into cases."""
 
+import math
+import warnings
 from dataclasses import dataclass, replace
 
 import torch
 
 from tests.conformance.entries import Module, Sample
-from tests.conformance.outcome import Call, flatten
+from tests.conformance.outcome import Call, Outcome, flatten
 from tests.conformance.twins import Blueprint, blueprints, dtype_name, leaves, map_leaves, twins
 
 # Arguments, by position, that a CUDA call takes on the CPU.
@@ -20,6 +22,7 @@ class Case:
     device: str = "cpu"
     # Kernels often return early on trivial input, before they refuse a dtype that they lack.
     only_if_rejected: bool = False
+    expected: Outcome | None = None  # stands in for the real CPU run
 
 
 def _case(entry, label, sample, *, grad=True, **options):
@@ -185,6 +188,19 @@ def cuda(entry, cap):
         yield _case(entry, f"{number}", sample, device="cuda")
 
 
+def cuda_dtypes(entry, cap):
+    """dtypes that OpInfo lists for only one of CPU and CUDA, on fake cuda"""
+    # Without a GPU to ask, the tables leave bfloat16 out of their lists for CUDA.
+    listed = (torch.float16, torch.complex64, torch.int64, torch.bool)
+    for dtype in listed if entry.info.supported_dtypes("cuda") else ():
+        samples = entry.samples(dtype, limit=8)
+        if samples and entry.supports(dtype) != entry.supports(dtype, "cuda"):
+            sample = max(samples, key=lambda s: math.prod(t.numel() for t in s.tensors()))
+            expected = Outcome(failed_in=None if entry.supports(dtype, "cuda") else "forward")
+            label = dtype_name(dtype)
+            yield _case(entry, label, sample, grad=False, device="cuda", expected=expected)
+
+
 SUITES = {
     suite.__name__: suite
     for suite in (
@@ -198,5 +214,16 @@ SUITES = {
         in_place,
         errors,
         cuda,
+        cuda_dtypes,
     )
 }
+
+
+def cases_of(entry, suites, cap):
+    """Each case of an entry, with its suite. Call it in a worker: it changes global settings."""
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    for suite in suites:
+        for case in SUITES[suite](entry, cap):
+            yield suite, case
+    entry.forget_samples()

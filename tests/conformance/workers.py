@@ -1,14 +1,21 @@
-"""Runs jobs in a forked process, and carries on after one that crashes or hangs."""
+"""Runs jobs in another process, and carries on after one that crashes or hangs."""
 
 import contextlib
 import itertools
 import multiprocessing
 import signal
+from collections.abc import Callable
+from dataclasses import dataclass
 
 SECONDS_PER_JOB = 120
 
-_context = multiprocessing.get_context("fork")
-_under_test = _context.RawValue("b", False)
+_under_test = multiprocessing.RawValue("b", False)
+
+
+@dataclass
+class Job:
+    name: object
+    run: Callable
 
 
 @contextlib.contextmanager
@@ -38,12 +45,12 @@ def _messages(pipe):
             yield pipe.recv()
 
 
-def run_jobs(groups, jobs_of, on_crash):
+def run_jobs(groups, jobs_of, on_crash=None, start_method="fork"):
     """Yields `job.run()` for each job of `jobs_of(group)`, or `on_crash(job.name, signal)`."""
-    start = (0, 0)
+    context, start = multiprocessing.get_context(start_method), (0, 0)
     while True:
-        receiver, sender = _context.Pipe(duplex=False)
-        worker = _context.Process(target=_work, args=(groups, jobs_of, start, sender), daemon=True)
+        receiver, sender = context.Pipe(duplex=False)
+        worker = context.Process(target=_work, args=(groups, jobs_of, start, sender), daemon=True)
         _under_test.value = False
         worker.start()
         sender.close()
