@@ -77,7 +77,7 @@ def main(options):
         columns[mode.name] = check(mode, chosen, cases_of, options, blame=False)
     for path in options.recordings or sorted(recording.FOLDER.glob("*.json.gz")):
         recorded = recording.Recording(path)
-        mode = Ours(f"against {path.name}", **recorded.mode_options())
+        mode = Ours(f"against {path.name}")
         print(f"-- {mode.name}", flush=True)
         columns[mode.name] = check(mode, chosen, partial(recorded.cases_of, **everything), options)
 

@@ -8,8 +8,8 @@ from tests.conformance.outcome import observe
 class Ours:
     knows_values = True
 
-    def __init__(self, name="fake_tensor", **options):
-        self.name, self._options = name, options
+    def __init__(self, name="fake_tensor"):
+        self.name = name
 
     def outcomes(self, call, device, *, with_values=False):
         """The outcome with an empty cache, and then from the cache."""
@@ -17,7 +17,7 @@ class Ours:
         import fake_tensor
 
         fake_tensor._C.clear_cache()
-        with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, **self._options):
+        with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
             return [
                 observe(call, device, with_values=with_values, is_expected_kind=fake_tensor.is_fake)
                 for _ in range(2)

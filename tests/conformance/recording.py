@@ -53,12 +53,12 @@ def _jobs(device, name):
 
 
 def record(path, device, pattern):
-    capability = torch.cuda.get_device_capability() if device == "cuda" else None
+    gpu = torch.cuda.get_device_name() if device == "cuda" else None
     names, outcomes = list(dict.fromkeys(entry.name for entry in entries(pattern))), {}
     # CUDA does not survive a fork.
     for found in run_jobs(names, partial(_jobs, device), start_method="spawn"):
         outcomes |= found
-    header = {"torch": torch.__version__, "device": device, "capability": capability}
+    header = {"torch": torch.__version__, "device": device, "gpu": gpu}
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f"{path.name}.part")
     unfinished.write_bytes(gzip.compress(json.dumps(header | {"outcomes": outcomes}).encode()))
@@ -69,11 +69,8 @@ def record(path, device, pattern):
 class Recording:
     def __init__(self, path):
         content = json.loads(gzip.decompress(path.read_bytes()))
-        self.device, self.capability = content["device"], content["capability"]
+        self.device = content["device"]
         self._outcomes = content["outcomes"]
-
-    def mode_options(self):
-        return {"capability": tuple(self.capability)} if self.capability else {}
 
     def cases_of(self, entry, suites, cap):
         for suite, case in cases_of(entry, [s for s in suites if s in RECORDED_SUITES], cap):
