@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 
 # Entries that read their inputs' values, to find a size, to give a Python number or to check them.
-# They run with known values, and are counted apart.
+# They are counted apart, and a case of theirs that asks for values runs again with them known.
 READS_DATA = re.compile(
     r"""item|equal|allclose|nonzero|argwhere|masked_select|unique|unique_consecutive|bincount
-    |repeat_interleave|combinations|__getitem__|tensor_split|narrow|cov|corrcoef|istft
+    |repeat_interleave|combinations|__getitem__|index_put|tensor_split|narrow|cov|corrcoef|istft
     |linalg\.lstsq.*|nn\.functional\.(one_hot|ctc_loss|gaussian_nll_loss)
     |nn\.(CTCLoss|GaussianNLLLoss)""",
     re.VERBOSE,

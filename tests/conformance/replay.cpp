@@ -40,7 +40,8 @@ at::Tensor wrapped_number(const at::Scalar& number) {
 class Decoder {
  public:
   c10::IValue decode(const Json& value, const c10::TypePtr& type) {
-    if (value.is_null()) return type->kind() == c10::TensorType::Kind ? at::Tensor() : c10::IValue();
+    if (value.is_null())
+      return type->kind() == c10::TensorType::Kind ? at::Tensor() : c10::IValue();
     if (const auto optional = type->cast<c10::OptionalType>()) {
       return decode(value, optional->getElementType());
     }
@@ -140,7 +141,7 @@ Json failure(const char* type, const char* message) {
   return {{"failed_in", "forward"}, {"error", message}, {"error_type", type}};
 }
 
-Json observe(const Json& call) {
+Json run(const Json& call) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(
       call.at("name").get<std::string>().c_str(), call.at("overload").get<std::string>().c_str());
   const Json& given = call.at("with");
@@ -152,20 +153,26 @@ Json observe(const Json& call) {
                         : argument.default_value().value_or(c10::IValue()));
   }
   Notes notes(decoder.inputs());
+  op.callBoxed(stack);
+  if (stack.empty()) stack.emplace_back();  // Python shows no result as None
+  for (const c10::IValue& result : stack) notes.add_output(result);
+  return notes.finish();
+}
+
+Json observe(const Json& call) {
   try {
-    op.callBoxed(stack);
+    return run(call);
   } catch (const fake_tensor::UnknownValueError& error) {
     return failure("UnknownValueError", error.what_without_backtrace());
   } catch (const fake_tensor::UnsupportedOperatorError& error) {
     return failure("UnsupportedOperatorError", error.what_without_backtrace());
   } catch (const c10::Error& error) {
     return failure("c10::Error", error.what_without_backtrace());
+  } catch (const Json::exception&) {
+    throw;  // a fault of the harness, which must not pass for a rejection
   } catch (const std::exception& error) {
     return failure("std::exception", error.what());
   }
-  if (stack.empty()) stack.emplace_back();  // Python shows no result as None
-  for (const c10::IValue& result : stack) notes.add_output(result);
-  return notes.finish();
 }
 
 struct Silence : c10::WarningHandler {

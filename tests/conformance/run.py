@@ -42,8 +42,10 @@ def run(mode, entries, cases_of, *, blamed=0):
     failures = Counter()
 
     def judged(result, case):
-        with_values = result.group == "reads data"
-        judgement = judge(mode, case, with_values=with_values)
+        judgement = judge(mode, case)
+        with_values = result.group == "reads data" and "UnknownValueError" in judgement.detail
+        if with_values:
+            judgement = judge(mode, case, with_values=True)
         result.verdict, result.detail = judgement.verdict, judgement.detail
         if result.bad:
             result.arguments = case.call.arguments()

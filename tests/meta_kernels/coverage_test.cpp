@@ -80,7 +80,9 @@ TEST(Coverage, EveryExclusionIsNeeded) {
   for (const Exclusion& row : exclusions()) {
     const std::vector<std::string> patterns = absl::StrSplit(std::string(row.names), ' ');
     for (const std::string& pattern : patterns) {
-      const auto matches = [&](const std::string& name) { return matches_exclusion(pattern, name); };
+      const auto matches = [&](const std::string& name) {
+        return matches_exclusion(pattern, name);
+      };
       EXPECT_TRUE(std::ranges::any_of(excluded, matches)) << pattern << " excludes nothing";
     }
   }
