@@ -21,7 +21,9 @@ Spec coordinates(const Call& call, const SymInt& count) {
   return strided(sizes, {1, count}, c10::kLong);
 }
 
-Results nonzero(const Call& call) { return coordinates(call, nonzero_count(call, call.self())); }
+Results nonzero(const Call& call) {
+ check_dtype(call, call.self().scalar_type(), kStandard | c10::kComplexHalf);
+ return coordinates(call, nonzero_count(call, call.self())); }
 
 Results nonzero_static(const Call& call) {
   const SymInt count = call.size("size");

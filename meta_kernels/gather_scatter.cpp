@@ -5,6 +5,13 @@
 namespace fake_tensor::meta {
 namespace {
 
+constexpr Dtypes kScatterable = kStandard | kWideUnsigned;
+
+// The kernels look at the dtype only if there is an index to follow.
+void check_self_dtype(const Call& call, Support support) {
+  if (!is_empty(call.tensor("index"))) check_dtype(call, call.self().scalar_type(), support);
+}
+
 Spec dense_like_self(const Call& call) {
   return dense(call.self().sym_sizes(), call.self().scalar_type());
 }
@@ -40,7 +47,7 @@ void check_source_dtype(const Call& call, const char* name) {
               ".dtype, but got ", own, " and ", given);
 }
 
-// A Python number must fit the dtype that it is stored as.
+
 void check_value_fits(const Call& call) {
   const bool complex = call.is_tensor("value") ? call.tensor("value").is_complex()
                                                : call.scalar("value").isComplex();
@@ -73,12 +80,15 @@ void check_elementwise_index(const Call& call) {
 
 Results gather(const Call& call) {
   check_elementwise_index(call);
+  check_self_dtype(call, {kScatterable, kScatterable | kFloat8s});
   return dense(call.tensor("index").sym_sizes(), call.self().scalar_type());
 }
 
 Results scatter(const Call& call) {
   if (call.has("src")) check_source_dtype(call, "src");
   check_elementwise_index(call);
+  const bool only_copies = call.name() == "scatter" && !call.has("reduce");
+  check_self_dtype(call, {kScatterable, only_copies ? kScatterable | kFloat8s : kScatterable});
   if (call.has("reduce")) {
     const std::string_view reduce = call.text("reduce");
     TORCH_CHECK(reduce == "add" || reduce == "multiply", call.name(),
@@ -89,20 +99,19 @@ Results scatter(const Call& call) {
 
 Support reduction_support(const Call& call) {
   const std::string_view reduce = call.text("reduce");
-  if (reduce == "sum") return kStandard;
+  if (reduce == "sum") return kScatterable;
   if (reduce == "mean") return kNumbers;
-  if (reduce == "prod") return {kStandard, kReals};
+  if (reduce == "prod") return {kScatterable, kReals};
   TORCH_CHECK(reduce == "amax" || reduce == "amin" || reduce == "max" || reduce == "min",
               call.name(), "(): reduce argument must be either sum, prod, mean, amax or amin, got ",
               reduce);
-  return {kStandard, kReals};
+  return {kReals | c10::kBool, kReals};
 }
 
 Results scatter_reduce(const Call& call) {
   check_source_dtype(call, "src");
   check_elementwise_index(call);
-  const Support support = reduction_support(call);
-  if (!is_empty(call.tensor("index"))) check_dtype(call, call.self().scalar_type(), support);
+  check_self_dtype(call, reduction_support(call));
   return dense_like_self(call);
 }
 
@@ -140,11 +149,13 @@ Results write_slices(const Call& call) {
 
 Results index_copy(const Call& call) {
   check_index_is_long(call);
+  check_self_dtype(call, kStandard | c10::kComplexHalf);
   return write_slices(call);
 }
 
 Results index_add(const Call& call) {
   check_index_dtype(call);
+  check_self_dtype(call, kScatterable | c10::kComplexHalf);
   TORCH_CHECK(call.self().dim() == call.tensor("source").dim(), call.name(),
               "(): source tensor shape must match self tensor shape, excluding the specified "
               "dimension. Got self.shape = ",
@@ -167,17 +178,20 @@ Results index_fill(const Call& call) {
   check_index_is_long(call);
   check_index_is_vector(call);
   check_value_fits(call);
+  check_self_dtype(call, kStandard | c10::kComplexHalf);
   if (!is_empty(call.self())) check_has_room(call, size_at(call.self(), dim));
   return like(call.self());
 }
 
 Results take(const Call& call) {
+  check_self_dtype(call, kStandard);
   check_index_is_long(call);
   check_has_room(call, call.self().sym_numel());
   return dense(call.tensor("index").sym_sizes(), call.self().scalar_type());
 }
 
 Results put(const Call& call) {
+  check_self_dtype(call, kStandard);
   check_index_is_long(call);
   check_source_dtype(call, "source");
   const SymInt count = call.tensor("index").sym_numel();
@@ -194,6 +208,7 @@ Results masked_scatter(const Call& call) {
   check_source_dtype(call, "source");
   TORCH_CHECK(mask.scalar_type() == c10::kBool, call.name(),
               " only supports boolean masks, but got mask with dtype ", mask.scalar_type());
+  check_dtype_unless_empty(call, call.self(), kStandard);
   if (call.in_place()) check_expands(call, mask, call.self().sym_sizes());
   return dense(broadcast(mask.sym_sizes(), call.self().sym_sizes()), call.self().scalar_type());
 }

@@ -19,7 +19,7 @@ void check_range(const Call& call, double low, double high) {
 
 // `points` are the sizes of the input, less the dimension that holds each point's coordinates.
 void check_points(const Call& call, ShapeRef points, size_t coordinates) {
-  check_dtype(call, call.self().scalar_type(), kFloats);
+  check_dtype(call, call.self().scalar_type(), kFullFloats);
   check_same_dtype(call, "self", {"weight"});
   if (call.has("weight")) {
     const SymInt given = call.tensor("weight").sym_numel();

@@ -16,13 +16,13 @@ struct Factors {
   const Tensor& b;
 };
 
-ScalarType product_dtype(const Call& call, const Factors& factors) {
+ScalarType product_dtype(const Call& call, const Factors& factors, Support support = kBlas) {
   const ScalarType dtype = factors.a.scalar_type();
   TORCH_CHECK(dtype == factors.b.scalar_type(), call.name(),
               ": expected mat1 and mat2 to have the same dtype, but got: ", factors.a.dtype(),
               " != ", factors.b.dtype());
   if (!kBlas.cuda.contains(dtype) && !is_empty(factors.b)) {
-    check_dtype_unless_empty(call, factors.a, kBlas);
+    check_dtype_unless_empty(call, factors.a, support);
   }
   const ScalarType asked = call.dtype("out_dtype").value_or(dtype);
   if (asked == dtype) return dtype;
@@ -41,7 +41,8 @@ Spec matrix_product(const Call& call, const Factors& factors) {
   TORCH_CHECK(b.size() == 2, call.name(), ": mat2 must be a matrix, got ", b.size(), "-D tensor");
   TORCH_CHECK(a[1] == b[0], "mat1 and mat2 shapes cannot be multiplied (", a[0], "x", a[1], " and ",
               b[0], "x", b[1], ")");
-  return dense({a[0], b[1]}, product_dtype(call, factors));
+  const Dtypes on_cpu = kBlas.cpu | (kFloat8s - c10::kFloat8_e8m0fnu);
+  return dense({a[0], b[1]}, product_dtype(call, factors, {on_cpu, kBlas.cuda}));
 }
 
 Spec batched_product(const Call& call, const Factors& factors) {

@@ -176,6 +176,7 @@ Results repeat(const Call& call) {
 Results triangle(const Call& call) {
   TORCH_CHECK(call.self().dim() >= 2, call.name(),
               ": input tensor must have at least 2 dimensions");
+  check_dtype_unless_empty(call, call.self(), kStandard | c10::kComplexHalf);
   return dense(call.self().sym_sizes(), call.self().scalar_type());
 }
 
