@@ -18,21 +18,26 @@ struct Exception {
 };
 
 constexpr Exception kExceptions[] = {
-    {"nextafter gcd lcm igamma igammac logaddexp logaddexp2 addcdiv clamp.Tensor clamp_.Tensor "
-     "clamp_max.Tensor clamp_max_.Tensor clamp_min.Tensor clamp_min_.Tensor gelu_backward "
+    // Pointwise, but their wrapper or their iterator refuses CPU scalars.
+    {"addcdiv _foreach_addcdiv clamp clamp_max.Tensor clamp_max_ clamp_min.Tensor clamp_min_ equal "
+     "gcd lcm igamma igammac logaddexp logaddexp2 masked_fill nextafter gelu_backward "
      "logit_backward native_dropout_backward sigmoid_backward silu_backward tanh_backward "
      "threshold_backward",
      "*", Placement::kSameDevice},
-    {"addcmul lerp", "self tensor1 end", Placement::kSameDevice},
-    {"eq ne ge gt le lt copysign heaviside __irshift__", "other values", Placement::kOrCpuScalar},
-    {"bernoulli", "p", Placement::kOrCpu},
-    {"copy copy_ _foreach_copy slice_scatter select_scatter diagonal_scatter as_strided_scatter",
-     "src", Placement::kAnywhere},
-    {"index index_put _index_put_impl _unsafe_index _unsafe_index_put", "indices",
-     Placement::kOrCpu},
+    {"addcmul _foreach_addcmul lerp _foreach_lerp", "self tensor1 end tensors1",
+     Placement::kSameDevice},
+    // These take CPU scalars, but not all of their overloads are tagged as pointwise.
+    {"copysign floor_divide heaviside rsub where eq ne ge gt le lt __irshift__", "*",
+     Placement::kOrCpuScalar},
+    {"masked_fill", "value", Placement::kOrCpuScalar},
+    {"index _unsafe_index", "indices", Placement::kOrCpu},
     {"index_put _index_put_impl _unsafe_index_put", "values", Placement::kOrCpuScalar},
-    {"fill masked_fill index_fill", "value", Placement::kOrCpuScalar},
-    {"floor_divide rsub where", "*", Placement::kOrCpuScalar},
+    // Their kernels move or read the argument themselves.
+    {"index_put _index_put_impl _unsafe_index_put", "indices", Placement::kAnywhere},
+    {"copy _foreach_copy", "src", Placement::kAnywhere},
+    {"fill index_fill", "value", Placement::kAnywhere},
+    {"bernoulli", "p", Placement::kAnywhere},
+    {"_foreach_addcdiv _foreach_addcmul", "scalars", Placement::kOrCpu},
     {"_fused_adam _fused_adamw _fused_sgd _fused_adagrad", "lr", Placement::kOrCpu},
     {"_pack_padded_sequence", "lengths", Placement::kOrCpu},
     {"_ctc_loss _ctc_loss_backward _cudnn_ctc_loss _use_cudnn_ctc_loss",
@@ -92,6 +97,13 @@ void check_each_position(const Invocation& call) {
     if (expected != device_of(operand)) reject_mixture(call, operand, expected);
     devices[operand.index] = expected;
   }
+  // A tensor outside the lists meets every position.
+  for (const Operand& operand : call.operands) {
+    if (operand.argument->is_list || is_guest(operand)) continue;
+    for (const std::optional<c10::Device>& device : devices) {
+      if (device && device != device_of(operand)) reject_mixture(call, operand, *device);
+    }
+  }
 }
 
 void check_generator(const Invocation& call) {
@@ -107,8 +119,10 @@ void check_generator(const Invocation& call) {
 
 void assign_placements(Plan& plan) {
   plan.devices_per_position = plan.name.starts_with("aten::_foreach_");
-  // Only the real kernel of a user's operator knows what it accepts.
-  const bool unchecked = plan.kernel == Kernel::kUser || plan.device != Plan::kAbsent;
+  // Only the real kernel of a user's operator knows what it accepts, and the calls that a composite
+  // makes are checked one by one.
+  const bool composite = plan.kernel == Kernel::kComposite && plan.rule == nullptr;
+  const bool unchecked = plan.kernel == Kernel::kUser || composite || plan.device != Plan::kAbsent;
   const bool takes_scalars = plan.pointwise || plan.devices_per_position;
   for (TensorArgument& argument : plan.tensors) {
     if (unchecked) argument.placement = Placement::kAnywhere;

@@ -15,6 +15,8 @@ constexpr Exclusion kExclusions[] = {
     {"nested tensors are not emulated", "_nested_*"},
     {"MKL-DNN tensors are not emulated", "to_mkldnn"},
     {"ROCm is not emulated", "*miopen*"},
+    {"its kernel is written in Python, for a real GPU", "_triton_* _quantize_tensor*"},
+    {"it maps a file into memory", "from_file"},
     {"it exists only for PyTorch's own tests", "_test_* _foobar"},
 };
 

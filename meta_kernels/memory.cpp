@@ -85,6 +85,16 @@ Results assert_async(const Call& call) {
   return {};
 }
 
+// In a functionalized graph, a token keeps the assertions in order.
+Results make_token(const Call& call) {
+  return dense({}, factory_dtype(call));
+}
+
+Results assert_with_token(const Call& call) {
+  assert_async(call);
+  return like(call.tensor("dep_token"));
+}
+
 Results record_stream(const Call& call) {
   TORCH_CHECK_NOT_IMPLEMENTED(call.on_cuda(), call.name(), ": expected a CUDA tensor");
   return {};
@@ -101,6 +111,8 @@ const Rules kRules = {
     {"equal", equal},
     {"is_set_to", is_set_to},
     {"_assert_async", assert_async},
+    {"_functional_assert_async", assert_with_token},
+    {"_make_dep_token", make_token},
     {"record_stream", record_stream},
 };
 

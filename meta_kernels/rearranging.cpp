@@ -180,6 +180,22 @@ Results triangle(const Call& call) {
   return dense(call.self().sym_sizes(), call.self().scalar_type());
 }
 
+Results narrow_copy(const Call& call) {
+  const Tensor& self = call.self();
+  TORCH_CHECK(self.dim() > 0, "narrow() cannot be applied to a 0-dim tensor.");
+  const int64_t dim = dim_of_self(call);
+  const SymInt size = self.sym_size(dim);
+  const SymInt start = call.size("start");
+  const SymInt length = call.size("length");
+  TORCH_CHECK(length >= 0, "narrow(): length must be non-negative.");
+  TORCH_CHECK_INDEX(start >= -size && start <= size,
+                    "start out of range (expected to be in range of [", -size, ", ", size,
+                    "], but got ", start, ")");
+  TORCH_CHECK(length <= (start < 0 ? -start : size - start), "start (", start, ") + length (",
+              length, ") exceeds dimension size (", size, ").");
+  return dense(with_size(self, dim, length), self.scalar_type());
+}
+
 Results unfold_backward(const Call& call) {
   const int64_t step = call.integer("step");
   TORCH_CHECK_VALUE(step > 0, call.name(), ": step is ", step, " but must be > 0");
@@ -196,6 +212,7 @@ const Rules kRules = {
     {"roll", roll},
     {"repeat", repeat},
     {"tril triu", triangle},
+    {"narrow_copy", narrow_copy},
     {"unfold_backward", unfold_backward},
 };
 
