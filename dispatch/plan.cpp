@@ -38,6 +38,8 @@ constexpr std::string_view kUpdateStatistics =
     "native_batch_norm cudnn_batch_norm batch_norm_update_stats batch_norm_gather_stats "
     "batch_norm_gather_stats_with_counts _native_batch_norm_legit";
 constexpr std::string_view kWriteNothing = "record_stream";
+// Their composite kernels copy a TensorImpl, and expect PyTorch's own state beside the Fake key.
+constexpr std::string_view kNeedMetaTwins = "alias.default _unsafe_view.default";
 // Their answers depend on global flags, or on which storage a tensor has.
 constexpr std::string_view kUncacheable = "_fused_sdp_choice is_set_to _print";
 
@@ -114,6 +116,7 @@ void choose_server(Plan& plan) {
     return;
   }
   std::tie(plan.kernel, plan.function) = libtorch_kernel(plan.op);
+  if (plan.is_one_of(kNeedMetaTwins)) plan.kernel = Kernel::kMeta;
   const std::string_view full_name = std::string_view(plan.op.schema().name()).substr(6);
   const meta::FoundRule found = meta::find_rule(full_name, plan.signature);
   // A generated overload calls a written one and copies its result, so its layout is not that one's.
