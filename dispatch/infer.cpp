@@ -12,6 +12,9 @@ namespace {
 
 using Key = c10::DispatchKey;
 
+constexpr std::string_view kUpdateCopyOfSelf =
+    "index_copy index_add index_reduce scatter scatter_add scatter_reduce";
+
 [[noreturn]] void reject_operator(const Plan& plan) {
   const std::string_view reason = exclusion_reason(plan);
   if (!reason.empty() && plan.kernel != Kernel::kUser) {
@@ -35,7 +38,9 @@ void check_overlap(const Invocation& call) {
     if (written.argument->is_list) continue;
     for (const Operand& other : call.operands) {
       if (&other == &written || other.storage != written.storage) continue;
-      if (call.plan.rejects_aliased_input && other.argument->position != 0) {
+      // The operators that copy `self` and then write to the copy may be given it as `out`.
+      const bool copied = other.argument->position == 0 && call.plan.is_one_of(kUpdateCopyOfSelf);
+      if (call.plan.rejects_aliased_input && !copied) {
         at::assert_no_overlap(*written.tensor, *other.tensor);
       } else if (call.plan.pointwise || call.plan.copies) {
         at::assert_no_partial_overlap(*written.tensor, *other.tensor);

@@ -32,7 +32,7 @@ constexpr std::string_view kMayWriteOverlapping =
     "fill zero _foreach_zero masked_fill index_put _index_put_impl index_fill";
 constexpr std::string_view kRejectAliasedInput =
     "index_copy index_add index_reduce index_select index gather scatter scatter_add "
-    "scatter_reduce take put masked_select index_put _index_put_impl cat linalg_cross";
+    "scatter_reduce take put masked_select index_put _index_put_impl cat linalg_cross kthvalue";
 // These update their running statistics, although their schemas mark no argument as written.
 constexpr std::string_view kUpdateStatistics =
     "native_batch_norm cudnn_batch_norm batch_norm_update_stats batch_norm_gather_stats "
@@ -119,7 +119,8 @@ void choose_server(Plan& plan) {
   if (plan.is_one_of(kNeedMetaTwins)) plan.kernel = Kernel::kMeta;
   const std::string_view full_name = std::string_view(plan.op.schema().name()).substr(6);
   const meta::FoundRule found = meta::find_rule(full_name, plan.signature);
-  // A generated overload calls a written one and copies its result, so its layout is not that one's.
+  // A generated overload calls a written one and copies its result, so its layout is not that
+  // one's.
   const bool forwards = plan.kernel == Kernel::kDecomposition || plan.op.hasTag(at::Tag::generated);
   if (!forwards || found.names_overload) plan.rule = found.rule;
 }

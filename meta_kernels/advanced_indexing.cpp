@@ -188,7 +188,8 @@ Results index_put(const Call& call) {
   TORCH_CHECK(given == self.scalar_type(),
               "Index put requires the source and destination dtypes match, got ",
               self.scalar_type(), " for the destination and ", given, " for the source.");
-  check_dtype_unless_empty(call, call.tensor("values"), kStandard | c10::kComplexHalf | (kFloat8s - c10::kFloat8_e8m0fnu));
+  check_dtype_unless_empty(call, call.tensor("values"),
+                           kStandard | c10::kComplexHalf | (kFloat8s - c10::kFloat8_e8m0fnu));
   check_values_fit(call, selection);
   return like(self);
 }

@@ -22,8 +22,9 @@ Spec coordinates(const Call& call, const SymInt& count) {
 }
 
 Results nonzero(const Call& call) {
- check_dtype(call, call.self().scalar_type(), kStandard | c10::kComplexHalf);
- return coordinates(call, nonzero_count(call, call.self())); }
+  check_dtype(call, call.self().scalar_type(), kStandard | c10::kComplexHalf);
+  return coordinates(call, nonzero_count(call, call.self()));
+}
 
 Results nonzero_static(const Call& call) {
   const SymInt count = call.size("size");

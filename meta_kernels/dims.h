@@ -53,6 +53,13 @@ inline void check_expands(const Call& call, const Tensor& tensor, ShapeRef targe
   }
 }
 
+// For an operator that has a kernel on one kind of device only.
+inline void check_backend(const Call& call, c10::DeviceType only) {
+  TORCH_CHECK_NOT_IMPLEMENTED(call.device().type() == only, "Could not run 'aten::", call.name(),
+                              "' with arguments from the '", call.on_cuda() ? "CUDA" : "CPU",
+                              "' backend: it has a kernel only for ", only);
+}
+
 // For a kernel that returns before it looks at the dtype when `tensor` has no elements.
 inline void check_dtype_unless_empty(const Call& call, const Tensor& tensor, Support support) {
   const ScalarType dtype = tensor.scalar_type();

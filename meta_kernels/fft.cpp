@@ -81,7 +81,7 @@ void check_half_precision(const Call& call, ShapeRef signal, const Dims& dims) {
 
 constexpr Support kComplexSignals(kComplex, kComplex | c10::kComplexHalf);
 
-Results complex_to_complex(const Call& call) {
+Spec complex_to_complex(const Call& call) {
   const Tensor& self = call.self();
   const Dims dims = signal_dims(call, kComplexSignals);
   if (dims.empty()) return like(self);
@@ -90,7 +90,7 @@ Results complex_to_complex(const Call& call) {
   return complex_transform(call, spec_of(self), dims);
 }
 
-Results real_to_complex(const Call& call) {
+Spec real_to_complex(const Call& call) {
   const Spec input = spec_of(call.self());
   const Dims dims = signal_dims(call, {kFullFloats, kFloats});
   // There is no complex bfloat16, so that signal is transformed as float.
@@ -112,7 +112,7 @@ Results real_to_complex(const Call& call) {
   return complex_transform(call, transform(input, half, dtype, {last}), others);
 }
 
-Results complex_to_real(const Call& call) {
+Spec complex_to_real(const Call& call) {
   const Tensor& self = call.self();
   const Dims dims = signal_dims(call, kComplexSignals);
   const ScalarType dtype = c10::toRealValueType(self.scalar_type());
@@ -126,10 +126,18 @@ Results complex_to_real(const Call& call) {
   return transform(rest, sizes, dtype, {dims.back()});
 }
 
+// An `out=` tensor gets a copy of the result, which on CUDA is scaled on the way.
+template <Spec (*transformed)(const Call&)>
+Results fft(const Call& call) {
+  Spec result = transformed(call);
+  if (call.has_out() && !call.on_cuda()) result = dense(result.sizes, result.dtype);
+  return std::move(result).castable();
+}
+
 const Rules kRules = {
-    {"_fft_c2c", complex_to_complex},
-    {"_fft_r2c", real_to_complex},
-    {"_fft_c2r", complex_to_real},
+    {"_fft_c2c", fft<complex_to_complex>},
+    {"_fft_r2c", fft<real_to_complex>},
+    {"_fft_c2r", fft<complex_to_real>},
 };
 
 }  // namespace

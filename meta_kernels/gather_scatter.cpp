@@ -47,7 +47,6 @@ void check_source_dtype(const Call& call, const char* name) {
               ".dtype, but got ", own, " and ", given);
 }
 
-
 void check_value_fits(const Call& call) {
   const bool complex = call.is_tensor("value") ? call.tensor("value").is_complex()
                                                : call.scalar("value").isComplex();
@@ -213,6 +212,10 @@ Results masked_scatter(const Call& call) {
   return dense(broadcast(mask.sym_sizes(), call.self().sym_sizes()), call.self().scalar_type());
 }
 
+Results masked_scatter_backward(const Call& call) {
+  return dense(call.sizes("sizes"), call.self().scalar_type());
+}
+
 const Rules kRules = {
     {"gather", gather},
     {"scatter scatter_add", scatter},
@@ -225,6 +228,7 @@ const Rules kRules = {
     {"take", take},
     {"put", put},
     {"masked_scatter", masked_scatter},
+    {"masked_scatter_backward", masked_scatter_backward},
 };
 
 }  // namespace

@@ -19,6 +19,7 @@ void check_range(const Call& call, double low, double high) {
 
 // `points` are the sizes of the input, less the dimension that holds each point's coordinates.
 void check_points(const Call& call, ShapeRef points, size_t coordinates) {
+  check_backend(call, c10::kCPU);
   check_dtype(call, call.self().scalar_type(), kFullFloats);
   check_same_dtype(call, "self", {"weight"});
   if (call.has("weight")) {

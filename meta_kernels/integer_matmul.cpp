@@ -62,6 +62,7 @@ constexpr int64_t kTileColumns = 16;
 constexpr int64_t kWarp = 32;
 
 void check_tiles_supported(const Call& call, const SymInt& inner_tiles) {
+  check_backend(call, c10::kCUDA);
   TORCH_CHECK(call.capability() >= 80, call.name(),
               " requires a GPU with compute capability 8.0 or newer");
   check_one_of(call, "innerKTiles", inner_tiles, {2, 4, 8});
@@ -79,6 +80,7 @@ Results pack_int4_tiles(const Call& call) {
 }
 
 Results pack_int4_pairs(const Call& call) {
+  check_backend(call, c10::kCPU);
   const ShapeRef weight = operand(call, "self", 2, Dtypes(c10::kInt));
   TORCH_CHECK(weight[0] % 16 == 0 && weight[1] % 2 == 0, call.name(),
               ": expected a multiple of 16 rows and of 2 columns, but got size ", weight);
@@ -106,6 +108,7 @@ Results int4_tiles_mm(const Call& call) {
 }
 
 Results int4_pairs_mm(const Call& call) {
+  check_backend(call, c10::kCPU);
   const ShapeRef input = contiguous_operand(call, "self", 2, kActivations);
   const ShapeRef pairs = contiguous_operand(call, "mat2", 2, c10::kByte);
   check_sizes(call, "mat2", {pairs[0], input[1] / 2});
@@ -114,6 +117,7 @@ Results int4_pairs_mm(const Call& call) {
 
 // Without Arm's KleidiAI, the parts are only converted to float and joined.
 Results pack_dynamic_int4(const Call& call) {
+  check_backend(call, c10::kCPU);
   TORCH_CHECK(call.tensor("weights").scalar_type() == c10::kByte, call.name(),
               ": expected weights to be uint8");
   SymInt length = 0;
@@ -124,6 +128,7 @@ Results pack_dynamic_int4(const Call& call) {
 }
 
 Results dynamic_int4_mm(const Call& call) {
+  check_backend(call, c10::kCPU);
   const bool per_channel = call.integer("block_size") == call.integer("in_features");
   const Dtypes dtypes = per_channel ? Dtypes(c10::kFloat) | c10::kBFloat16 : c10::kFloat;
   const ShapeRef input = operand(call, "inp", 2, dtypes);
@@ -131,6 +136,7 @@ Results dynamic_int4_mm(const Call& call) {
 }
 
 Results mixed_dtypes_linear(const Call& call) {
+  check_backend(call, c10::kCUDA);
   TORCH_CHECK(call.capability() / 10 == 8, call.name(),
               ": Supported only on GPUs with compute capability 8.x");
   const Tensor& input = call.self();

@@ -45,11 +45,28 @@ Spec column_major(const Matrices& sizes, ScalarType dtype) {
   return column_major(sizes.batch, sizes.rows, sizes.columns, dtype);
 }
 
+// An `out=` tensor of another dtype gets a row-major copy of the result.
+Spec or_cast(const Call& call, Spec result, size_t position = 0) {
+  const bool copied = call.has_out() && call.out(position).scalar_type() != result.dtype;
+  return (copied ? dense(result.sizes, result.dtype) : std::move(result)).castable();
+}
+
 // The dtype of the first argument, which the named ones must share.
 ScalarType lapack_dtype(const Call& call, std::initializer_list<Arg> others = {}) {
   check_same_dtype(call, 0, others);
   check_dtype_unless_empty(call, call.self(), kLapack);
   return call.self().scalar_type();
+}
+
+// For the kernels that look at the dtype even when there is nothing to compute.
+ScalarType strict_lapack_dtype(const Call& call, std::initializer_list<Arg> others = {}) {
+  check_dtype(call, call.self().scalar_type(), kLapack);
+  return lapack_dtype(call, others);
+}
+
+Results triangular_solve(const Call& call) {
+  strict_lapack_dtype(call, {"A"});
+  return Results::from_libtorch();
 }
 
 Results checked_libtorch(const Call& call) {
@@ -77,6 +94,7 @@ Results check_errors(const Call& call) {
 
 Results svd(const Call& call) {
   const auto [batch, m, n] = matrices(call, call.self());
+  check_dtype(call, call.self().scalar_type(), kFloats | kComplex);
   const ScalarType dtype = lapack_dtype(call);
   if (call.has("driver")) {
     const std::string_view driver = call.text("driver");
@@ -96,8 +114,7 @@ Results svd(const Call& call) {
 
 Results eigenvalues(const Call& call) {
   const Matrices a = square_matrices(call, call.self());
-  check_dtype(call, call.self().scalar_type(), kLapack);
-  return dense(joined(a.batch, {a.rows}), c10::toComplexType(call.self().scalar_type())).castable();
+  return dense(joined(a.batch, {a.rows}), c10::toComplexType(strict_lapack_dtype(call))).castable();
 }
 
 Results eig(const Call& call) {
@@ -105,7 +122,7 @@ Results eig(const Call& call) {
   const ScalarType dtype = std::get<Spec>(results[0]).dtype;
   Spec vectors = call.on_cuda() ? dense(call.self().sym_sizes(), dtype)
                                 : column_major(matrices(call, call.self()), dtype);
-  results.emplace_back(std::move(vectors).castable());
+  results.emplace_back(or_cast(call, std::move(vectors), 1));
   return results;
 }
 
@@ -117,13 +134,13 @@ Results matrix_exp(const Call& call) {
 }
 
 Results matrix_sqrth(const Call& call) {
-  square_matrices(call, call.self());
-  check_dtype(call, call.self().scalar_type(), kLapack);
-  return dense(call.self().sym_sizes(), call.self().scalar_type());
+  const Matrices a = square_matrices(call, call.self());
+  const ScalarType dtype = strict_lapack_dtype(call);
+  return a.rows == 0 ? like(call.self()) : dense(call.self().sym_sizes(), dtype);
 }
 
 Results cholesky_inverse(const Call& call) {
-  return column_major(square_matrices(call, call.self()), lapack_dtype(call)).castable();
+  return or_cast(call, column_major(square_matrices(call, call.self()), lapack_dtype(call)));
 }
 
 // X in AX = B, or in XA = B.
@@ -137,11 +154,13 @@ Spec solution(const Call& call, const Tensor& a_tensor, const Tensor& b_tensor, 
 }
 
 Results cholesky_solve(const Call& call) {
-  return solution(call, call.tensor(1), call.self(), /*left=*/true).castable();
+  Spec result = solution(call, call.tensor(1), call.self(), /*left=*/true);
+  return call.has_out() ? dense(result.sizes, result.dtype).castable() : std::move(result);
 }
 
 Results solve_triangular(const Call& call) {
   const Tensor& a = call.self();
+  strict_lapack_dtype(call);
   Spec result = solution(call, a, call.tensor("B"), call.flag("left"));
   // The kernel solves the transposed system, if that saves it from resolving a conjugate.
   const bool transposes =
@@ -153,7 +172,7 @@ Results solve_triangular(const Call& call) {
 Results geqrf(const Call& call) {
   const Matrices a = matrices(call, call.self());
   const ScalarType dtype = lapack_dtype(call);
-  return {column_major(a, dtype).castable(),
+  return {or_cast(call, column_major(a, dtype)),
           dense(joined(a.batch, {a.rows.min(a.columns)}), dtype).castable()};
 }
 
@@ -175,7 +194,7 @@ Results householder_product(const Call& call) {
   const Matrices a = reflectors(call);
   TORCH_CHECK(a.rows >= a.columns, call.name(),
               ": input.shape[-2] must be greater than or equal to input.shape[-1]");
-  return column_major(a, lapack_dtype(call, {1})).castable();
+  return or_cast(call, column_major(a, strict_lapack_dtype(call, {1})));
 }
 
 Results ormqr(const Call& call) {
@@ -235,17 +254,18 @@ Results lstsq(const Call& call) {
   const Shape residuals = joined(batch, {b.back()});
   const bool has_residuals =
       m > n && (driver == "gels" || (uses_svd && has_full_rank(call, product(residuals))));
-  return {std::move(x).castable(), dense(has_residuals ? residuals : Shape{0}, real).castable(),
+  return {or_cast(call, std::move(x)), dense(has_residuals ? residuals : Shape{0}, real).castable(),
           dense(driver != "gels" ? shape_of(a_batch) : Shape{0}, c10::kLong).castable(),
           dense(uses_svd ? joined(a_batch, {m.min(n)}) : Shape{0}, real).castable()};
 }
 
 const Rules kRules = {
     {"linalg_cholesky_ex linalg_inv_ex linalg_qr linalg_polar linalg_ldl_factor_ex "
-     "linalg_ldl_solve linalg_lu_solve triangular_solve _linalg_det _linalg_slogdet _linalg_eigh "
+     "linalg_ldl_solve linalg_lu_solve _linalg_det _linalg_slogdet _linalg_eigh "
      "_linalg_solve_ex",
      checked_libtorch},
     {"linalg_lu linalg_lu_factor_ex", lu},
+    {"triangular_solve", triangular_solve},
     {"linalg_cross", cross},
     {"_linalg_check_errors", check_errors},
     {"_linalg_svd", svd},

@@ -24,7 +24,9 @@ ScalarType product_dtype(const Call& call, const Factors& factors, Support suppo
   if (!kBlas.cuda.contains(dtype) && !is_empty(factors.b)) {
     check_dtype_unless_empty(call, factors.a, support);
   }
-  const ScalarType asked = call.dtype("out_dtype").value_or(dtype);
+  if (!call.has("out_dtype")) return dtype;
+  check_backend(call, c10::kCUDA);
+  const ScalarType asked = *call.dtype("out_dtype");
   if (asked == dtype) return dtype;
   TORCH_CHECK(asked == c10::kFloat && kHalves.contains(dtype), call.name(),
               ": out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs");
@@ -53,12 +55,16 @@ Spec batched_product(const Call& call, const Factors& factors) {
   TORCH_CHECK(a[0] == b[0] && a[2] == b[1], call.name(),
               ": Expected size for first two dimensions of batch2 tensor to be: [", a[0], ", ",
               a[2], "] but got: [", b[0], ", ", b[1], "].");
-  return dense({a[0], a[1], b[2]}, product_dtype(call, factors));
+  // With nothing to multiply, the kernel returns before it compares the dtypes.
+  const bool unchecked = factors.a.scalar_type() != factors.b.scalar_type() &&
+                         (is_empty(factors.a) || is_empty(factors.b));
+  return dense({a[0], a[1], b[2]},
+               unchecked ? factors.b.scalar_type() : product_dtype(call, factors));
 }
 
 Spec summed_product(const Call& call, const Factors& factors) {
   const Spec batch = batched_product(call, factors);
-  return dense({batch.sizes[1], batch.sizes[2]}, batch.dtype);
+  return dense({batch.sizes[1], batch.sizes[2]}, product_dtype(call, factors));
 }
 
 Spec vector_product(const Call& call, const Factors& factors) {
@@ -73,20 +79,24 @@ Spec vector_product(const Call& call, const Factors& factors) {
 
 using Product = Spec (*)(const Call&, const Factors&);
 
-template <Product product>
+template <Product multiply>
 Results alone(const Call& call) {
-  return product(call, Factors(call, 0));
+  return multiply(call, Factors(call, 0));
 }
 
-template <Product product>
+template <Product multiply>
 Results added_to_self(const Call& call) {
   const Factors factors(call, 1);
-  Spec result = product(call, factors);
+  Spec result = multiply(call, factors);
   const ScalarType dtype = call.self().scalar_type();
   TORCH_CHECK(dtype == result.dtype || dtype == factors.a.scalar_type(), call.name(),
               ": self and mat2 must have the same dtype, but got ", dtype, " and ",
               factors.b.scalar_type());
   check_expands(call, call.self(), result.sizes);
+  // Even when the product is empty, `self` is multiplied by a number.
+  if (dtype == c10::kBool && call.flag("beta") && product(result.sizes) != 0) {
+    check_dtype(call, dtype, kBlas);
+  }
   return result;
 }
 

@@ -86,9 +86,7 @@ Results assert_async(const Call& call) {
 }
 
 // In a functionalized graph, a token keeps the assertions in order.
-Results make_token(const Call& call) {
-  return dense({}, factory_dtype(call));
-}
+Results make_token(const Call& call) { return dense({}, factory_dtype(call)); }
 
 Results assert_with_token(const Call& call) {
   assert_async(call);

@@ -1,4 +1,5 @@
 // Operators that copy their inputs into a new arrangement: joined, repeated, flipped or rolled.
+#include <ATen/EmptyTensor.h>
 #include <ATen/TensorUtils.h>
 #include <ATen/WrapDimUtilsMulti.h>
 
@@ -196,6 +197,24 @@ Results narrow_copy(const Call& call) {
   return dense(with_size(self, dim, length), self.scalar_type());
 }
 
+// libtorch does not hold a view to the size of a meta storage.
+Results as_strided(const Call& call) {
+  const Tensor& self = call.self();
+  const Shape sizes = call.sizes("size");
+  const Shape strides = call.sizes("stride");
+  const SymInt offset =
+      call.has("storage_offset") ? call.size("storage_offset") : self.sym_storage_offset();
+  const SymInt& available = self.storage().sym_nbytes();
+  if (sizes.size() != strides.size() || available.is_symbolic()) return Results::from_libtorch();
+  const SymInt needed =
+      at::detail::computeStorageNbytes(sizes, strides, self.element_size(), offset);
+  TORCH_CHECK(needed.is_symbolic() || needed <= available, "setStorage: sizes ", ShapeRef(sizes),
+              ", strides ", ShapeRef(strides), ", storage offset ", offset, ", and itemsize ",
+              self.element_size(), " requiring a storage size of ", needed,
+              " are out of bounds for storage of size ", available);
+  return Results::from_libtorch();
+}
+
 Results unfold_backward(const Call& call) {
   const int64_t step = call.integer("step");
   TORCH_CHECK_VALUE(step > 0, call.name(), ": step is ", step, " but must be > 0");
@@ -213,6 +232,7 @@ const Rules kRules = {
     {"repeat", repeat},
     {"tril triu", triangle},
     {"narrow_copy", narrow_copy},
+    {"as_strided", as_strided},
     {"unfold_backward", unfold_backward},
 };
 

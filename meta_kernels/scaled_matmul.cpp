@@ -123,6 +123,7 @@ Results scaled_mm(const Call& call) {
 
 // The newer operators name their recipes, and libtorch checks the scales against them.
 Results scaled_mm_with_recipes(const Call& call) {
+  if (call.has("mat1")) check_backend(call, c10::kCUDA);
   const Tensor& a = call.has("mat1") ? call.tensor("mat1") : call.self();
   check_factors(call, a, call.tensor("mat2"));
   if (!call.on_cuda()) return Results::from_libtorch();
@@ -190,6 +191,7 @@ Results grouped_mm(const Call& call) {
 }
 
 void check_scaled_groups_supported(const Call& call) {
+  check_backend(call, c10::kCUDA);
   TORCH_CHECK(call.capability() / 10 == 9 || call.capability() / 10 == 10,
               "torch._scaled_grouped_mm is only supported on CUDA devices with compute capability "
               "= [9.0, 10.0]");

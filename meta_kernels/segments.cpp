@@ -23,6 +23,8 @@ Results segment_reduce(const Call& call) {
               "(): Expected axis to be the last dimension of lengths or offsets but got ", axis);
   check_dtype(call, data.scalar_type(), kFloats);
   check_dtype(call, bounds.scalar_type(), kOffsets);
+  TORCH_CHECK(call.has("offsets") || call.flag("unsafe") || !is_empty(bounds), call.name(),
+              "(): lengths must not be empty");
   const SymInt count = bounds.sym_size(axis) - (call.has("offsets") ? 1 : 0);
   return dense(with_size(data, axis, count), data.scalar_type());
 }

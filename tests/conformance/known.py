@@ -24,6 +24,24 @@ class Known:
 
 KNOWN = [
     Known("to_sparse", ".*", "UnsupportedOperatorError", "Sparse tensors are not supported."),
+    Known(
+        "index_put|index_fill",
+        ".*",
+        "backward raises UnknownValueError",
+        "The gradient of the values written has a size that depends on the mask or the indices.",
+    ),
+    Known(
+        r"linalg\.lstsq.*",
+        "cuda",
+        "other than `gels`",
+        "The CPU's samples name drivers CUDA lacks.",
+    ),
+    Known(
+        r"linalg\.matrix_rank.*",
+        "out",
+        "differs: output 0 (storage|dtype)",
+        "For a tensor subclass, libtorch returns a new tensor and leaves `out` alone.",
+    ),
 ]
 
 

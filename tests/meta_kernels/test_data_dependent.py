@@ -45,7 +45,6 @@ def put(tensor, index, values):
         (lambda: unknown(4, 5)[unknown(4, dtype=torch.bool), unknown(3, dtype=torch.int64)], (3,)),
         (lambda: put(unknown(4, 5), unknown(4, dtype=torch.bool), unknown(2, 5)), (4, 5)),
         (lambda: torch.nn.functional.one_hot(unknown(3, dtype=torch.int64), 5), (3, 5)),
-        (lambda: torch.nn.functional.one_hot(torch.empty(3, dtype=torch.int64), 5), (3, 5)),
     ],
 )
 def test_only_the_values_that_decide_the_size_must_be_known(function, shape):

@@ -23,7 +23,9 @@ def random_layouts(seed):
     sizes = [rng.randint(1, 4) for _ in range(rng.randint(2, 5))]
     dim = rng.randrange(len(sizes))
     shapes = [(), (3,), (1, 3), (2, 1), (2, 3)]
-    indices = [rng.choice([None, shuffled(rng, rng.choice(shapes), dtype=torch.int64)]) for _ in sizes]
+    indices = [
+        rng.choice([None, shuffled(rng, rng.choice(shapes), dtype=torch.int64)]) for _ in sizes
+    ]
     indices[dim] = shuffled(rng, rng.choice(shapes), dtype=torch.int64)
     tensor = Image(*sizes) if seed % 2 else shuffled(rng, sizes)
     return [
@@ -42,6 +44,7 @@ test_indexing = run(
     agrees(aten._index_put_impl_, T(4, 5), [None, Long(2)], T(4, 1)),
     agrees(aten.index_put, Long(4, 5), [Bool(4)], T()),
     agrees(aten.unfold_backward, T(3, 2), [6], 0, 2, 2),
+    rejects("out of bounds for storage", aten.as_strided, T(4), [2, 3], [3, 1]),
     rejects("too many indices", aten.index, T(4), [Long(2), Long(2)]),
     rejects("could not be broadcast together", aten.index, T(4, 4), [Long(2), Long(3)]),
     rejects("shape of the mask", aten.index, T(4, 5), [Bool(4, 4)]),
@@ -50,7 +53,9 @@ test_indexing = run(
     rejects("cannot be broadcast to indexing result", aten.index_put, T(4, 5), [Long(2)], T(3, 5)),
     rejects("dtypes match", aten.index_put, T(4, 5), [Long(2)], Long(5)),
     cuda_gives(T(2, 5), aten.index, T(4, 5), [Long(2, cpu=True)]),
-    cuda_rejects("not implemented for 'Bool'", aten.scatter_reduce, Bool(3), 0, Long(3), Bool(3), "amax"),
+    cuda_rejects(
+        "not implemented for 'Bool'", aten.scatter_reduce, Bool(3), 0, Long(3), Bool(3), "amax"
+    ),
 )
 
 test_joining = run(
@@ -67,6 +72,7 @@ test_sorting = run(
     agrees(aten.bucketize.Scalar, 1.5, T(4)),
     agrees(aten.searchsorted.Scalar, T(4), 1.5, out_int32=True),
     rejects("not implemented for 'Long'", aten.histc, Long(5)),
+    cuda_rejects("from the 'CUDA' backend", aten.histogram, T(5), 3),
     cuda_gives(Long(100), aten.histc, Long(5)),
     cuda_rejects("not implemented for 'Half'", aten.histc, T(5, dtype=torch.float16)),
 )

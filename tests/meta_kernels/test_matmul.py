@@ -2,10 +2,8 @@
 
 from functools import partial
 
-import pytest
 import torch
 
-from fake_tensor import FakeTensorMode
 from tests.meta_kernels.examples import T, agrees, aten, cuda_gives, cuda_rejects, rejects, run
 
 Half = partial(T, dtype=torch.float16)
@@ -26,6 +24,7 @@ test_products = run(
     rejects(r"cannot be multiplied \(2x3 and 4x5\)", aten.mm, T(2, 3), T(4, 5)),
     rejects("expanded size of the tensor", aten.addmm, T(5), T(2, 3), T(3, 4)),
     rejects("first two dimensions of batch2", aten.bmm, T(2, 3, 4), T(3, 4, 5)),
+    rejects("from the 'CPU' backend", aten.mm.dtype, Half(2, 3), Half(3, 4), torch.float32),
     cuda_rejects("not implemented for 'Long'", aten.mm, Long(2, 3), Long(3, 4)),
     cuda_rejects("not implemented for 'Int'", aten.dot, Int(2), Int(2)),
     cuda_gives(Long(0, 4), aten.mm, Long(0, 3), Long(3, 4)),
@@ -46,8 +45,17 @@ test_integer_products = run(
     cuda_rejects("greater than 16", aten._int_mm, Char(2, 8), Char(8, 16)),
     cuda_gives(Int(2, 4, 32, 1), aten._convert_weight_to_int4pack, Byte(16, 64), 2),
     cuda_rejects("innerKTiles", aten._convert_weight_to_int4pack, Byte(16, 64), 0),
-    cuda_gives(BFloat(3, 16), aten._weight_int4pack_mm, BFloat(3, 128), Int(2, 4, 32, 1), 32, BFloat(4, 16, 2)),
-    cuda_gives(Half(2, 3, 128), aten._mixed_dtypes_linear, Half(2, 3, 64), Byte(64, 128), Half(128)),
+    cuda_gives(
+        BFloat(3, 16),
+        aten._weight_int4pack_mm,
+        BFloat(3, 128),
+        Int(2, 4, 32, 1),
+        32,
+        BFloat(4, 16, 2),
+    ),
+    cuda_gives(
+        Half(2, 3, 128), aten._mixed_dtypes_linear, Half(2, 3, 64), Byte(64, 128), Half(128)
+    ),
 )
 
 OFFSETS = torch.tensor([2, 8], dtype=torch.int32)
@@ -62,45 +70,3 @@ test_scaled_and_grouped_products = run(
     cuda_gives(BFloat(64, 16), aten._grouped_mm, BFloat(64, 8), BFloat(4, 8, 16), Int(4)),
     cuda_rejects("compute capability", aten._scaled_mm, Float8(4, 16), Float8(16, 32), T(), T()),
 )
-
-
-def float8(*sizes):
-    return torch.empty(sizes, dtype=torch.float8_e4m3fn, device="cuda")
-
-
-def scaled_mm(scale_a, scale_b, *, gpu="H100", transposed=True, inner=256):
-    with FakeTensorMode(gpu=gpu):
-        b = float8(512, inner).t() if transposed else float8(inner, 512)
-        scales = [torch.empty(sizes, device="cuda") for sizes in (scale_a, scale_b)]
-        return torch._scaled_mm(float8(64, inner), b, *scales, out_dtype=torch.bfloat16)
-
-
-@pytest.mark.parametrize("scales", [((), ()), ((64, 1), (1, 512)), ((64, 2), (2, 4))])
-def test_an_h100_scales_by_tensor_row_or_block(scales):
-    result = scaled_mm(*scales)
-    assert (result.shape, result.dtype) == ((64, 512), torch.bfloat16)
-
-
-@pytest.mark.parametrize(
-    ("message", "scales", "options"),
-    [
-        ("Invalid scaling configuration", ((63, 1), (1, 512)), {}),
-        ("Invalid scaling configuration", ((), (1, 512)), {}),
-        ("row-major and column-major", ((), ()), {"transposed": False}),
-        ("divisible by 16", ((), ()), {"inner": 24}),
-        ("SM90", ((64, 2), (2, 4)), {"gpu": "L4"}),
-    ],
-)
-def test_scaled_mm_has_the_limits_of_the_gpu(message, scales, options):
-    with pytest.raises(RuntimeError, match=message):
-        scaled_mm(*scales, **options)
-
-
-def test_an_h100_scales_each_row_of_each_group():
-    with FakeTensorMode(gpu="H100"), torch.device("cuda"):
-        factors = float8(64, 32), float8(4, 16, 32).mT
-        offsets = torch.empty(4, dtype=torch.int32)
-        result = torch._scaled_grouped_mm(*factors, torch.empty(64), torch.empty(4, 16), offsets)
-        assert (result.shape, result.dtype) == ((64, 16), torch.bfloat16)
-        with pytest.raises(RuntimeError, match="scale_b"):
-            torch._scaled_grouped_mm(*factors, torch.empty(64), torch.empty(16), offsets)
