@@ -38,16 +38,7 @@ void check_threshold(const Call& call, ScalarType dtype) {
 Results hardtanh(const Call& call) {
   const ScalarType dtype = call.self().scalar_type();
   Spec clamped = Pointwise{kUnary, kNone, kReals | kWideUnsigned}.output(call);
-  for (const char* bound : {"min_val", "max_val"}) {
-    if (c10::isFloatingType(dtype)) {
-      check_parameter_fits(call, bound, dtype);
-    } else {
-      const int64_t truncated = call.scalar(bound).toLong();
-      TORCH_CHECK(dtype != c10::kByte || truncated >= 0,
-                  "cannot do hardtanh on an unsigned type with negative limits");
-      check_fits(truncated, dtype);
-    }
-  }
+  check_bounds(call, "min_val", "max_val", dtype);
   return preallocated(call, like(call.self()), std::move(clamped));
 }
 
@@ -64,7 +55,10 @@ Results rrelu_with_noise(const Call& call) {
   const Tensor& self = call.self();
   check_dtype(call, self.scalar_type(), kFloats);
   if (!call.on_cuda() || call.flag("training")) check_sizes(call, "noise", self.sym_sizes());
-  if (call.flag("training")) check_same_dtype(call, "self", {"noise"});
+  if (call.flag("training")) {
+    check_dtype(call, self.scalar_type(), {kFloats - c10::kHalf, kFloats});
+    check_same_dtype(call, "self", {"noise"});
+  }
   return dense(self.sym_sizes(), self.scalar_type());
 }
 
@@ -116,6 +110,7 @@ Results glu_jvp(const Call& call) {
   check_same_dtype(call, "glu", {"x", "dx"});
   const Spec half = half_of(call, "x");
   const Spec tangent = half_of(call, "dx");
+  check_sizes(call, "glu", half.sizes);
   return preallocated(call, like(call.tensor("glu")),
                       elementwise(call, {call.tensor("glu"), half, tangent}, half.dtype));
 }

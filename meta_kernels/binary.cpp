@@ -32,6 +32,12 @@ void check_subtraction(const Call& call, ScalarType dtype) {
   check_alpha(call, dtype);
 }
 
+Results add_relu(const Call& call) {
+  constexpr Support kSupport = {(kIntegers - c10::kByte) | kFullFloats, {}};
+  check_dtype(call, call.self().scalar_type(), kSupport);
+  return Pointwise{kBinary, kCommon, kSupport}(call);
+}
+
 Results div(const Call& call) {
   if (!call.has("rounding_mode")) {
     return Pointwise{kBinary, kToFloat, and_cuda_complex_half(kFloats | kComplex)}(call);
@@ -63,8 +69,11 @@ Results power_by_number(const Call& call) {
   // The powers 0 and 1 are a fill and a copy, which take any dtype.
   const bool trivial =
       !exponent.isSymbolic() && (exponent.isBoolean() || exponent.equal(0) || exponent.equal(1));
-  if (!trivial) check_dtype(call, dtype, kPowers);
-  return elementwise(call, {converted(base, dtype)}, dtype);
+  if (!trivial) {
+    check_dtype(call, dtype, kPowers);
+    if (!kFullFloats.contains(dtype)) check_fits(exponent, dtype);
+  }
+  return elementwise(call, {converted(base, dtype)}, dtype).castable();
 }
 
 Results pow(const Call& call) {
@@ -83,6 +92,7 @@ Results ldexp(const Call& call) {
     return Results::from_libtorch();
   }
   check_dtype(call, dtype, kFloats);
+  check_dtype(call, exponent.scalar_type(), {kIntegers, kIntegers | c10::kBool});
   return preallocated(call, like(self),
                       elementwise(call, {self, exponent}, dtype, ScalarType::Undefined));
 }
@@ -115,7 +125,7 @@ const Rules kRules = {
     {"add", Pointwise{kBinary, kCommon, kArithmetic, check_alpha}},
     {"sub", Pointwise{kBinary, kCommon, kArithmetic, check_subtraction}},
     {"rsub", Pointwise{kBinaryReversed, kCommon, kArithmetic, check_subtraction}},
-    {"_add_relu", Pointwise{kBinary, kCommon, {(kIntegers - c10::kByte) | kFullFloats, {}}}},
+    {"_add_relu", add_relu},
     {"mul", Pointwise{kBinary, kCommon, {kArithmetic | kWideUnsigned | kFloat8s, kArithmetic}}},
     {"div", div},
     {"floor_divide fmod remainder", Pointwise{kBinary, kCommon, kReals}},

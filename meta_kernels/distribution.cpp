@@ -11,6 +11,16 @@ namespace {
 
 constexpr Dtypes kDiscrete = kReals | kWideUnsigned | c10::kBool;
 
+bool holds(ScalarType dtype, int64_t value) {
+  constexpr int64_t kLargestHalf = 65504;
+  if (dtype == c10::kHalf) return value >= -kLargestHalf && value <= kLargestHalf;
+  if (c10::isFloatingType(dtype)) return true;
+  const bool is_signed = c10::isSignedType(dtype);
+  const size_t bits = dtype == c10::kBool ? 1 : 8 * c10::elementSize(dtype) - (is_signed ? 1 : 0);
+  const int64_t beyond = value >> std::min<size_t>(bits, 63);
+  return beyond == 0 || (is_signed && beyond == -1);
+}
+
 Results drawn_in_place(const Call& call, Support support) {
   check_drawable(call, call.self().sym_sizes(), call.self().scalar_type(), support);
   return {Absent{}};
@@ -27,6 +37,12 @@ Rule scaled_by(const char* parameter) {
     check_positive(call, parameter);
     return drawn_in_place(call, kFloats);
   };
+}
+
+Results cauchy(const Call& call) {
+  check_positive(call, "sigma");
+  check_dtype(call, call.self().scalar_type(), kFloats);
+  return {Absent{}};
 }
 
 Results geometric(const Call& call) {
@@ -52,6 +68,8 @@ Results random(const Call& call) {
   if (call.has("to")) {
     check_integer_range(call, call.has("from") ? call.size("from") : 0, call.size("to"),
                         call.self().scalar_type());
+  } else if (call.has("from") && call.integer("from") < std::numeric_limits<int64_t>::max()) {
+    check_integer_range(call, call.size("from"), call.size("from") + 1, call.self().scalar_type());
   }
   return drawn_in_place(call, kDiscrete);
 }
@@ -67,7 +85,9 @@ Results normal(const Call& call) {
   TORCH_CHECK(!c10::isComplexType(deviation.dtype),
               "normal expects standard deviation to be non-complex");
   const ScalarType given = mean.defined() ? mean.dtype : deviation.dtype;
-  Spec spec = dense(broadcast(mean.sizes, deviation.sizes),
+  // A number for `std` is first expanded to the sizes that `out=` has.
+  const bool expands = call.has_out() && !deviation.defined();
+  Spec spec = dense(broadcast(mean.sizes, expands ? call.out().sym_sizes() : deviation.sizes),
                     call.has_out() ? call.out().scalar_type() : given);
   check_drawable(call, spec.sizes, spec.dtype, continuous_dtypes());
   return spec;
@@ -136,8 +156,24 @@ Results philox_fold_in(const Call& call) {
   return dense(philox_key(call), c10::kUInt64);
 }
 
+// One key for the whole tensor, or a batch of keys with as many dimensions.
+Results philox_draw(const Call& call) {
+  const ShapeRef sizes = call.self().sym_sizes();
+  Shape batch = philox_key(call);
+  batch.pop_back();
+  TORCH_CHECK(batch.empty() || batch.size() == sizes.size(), call.name(),
+              ": batched key must have ndim == output ndim + 1");
+  check_dtype(call, call.self().scalar_type(),
+              call.name() == "_philox_randint" ? kIntegers | kWideUnsigned : kFloats);
+  Shape drawn = broadcast(sizes, batch);
+  for (const char* bound : {"low", "high"}) {
+    if (call.is_tensor(bound)) drawn = broadcast(drawn, call.tensor(bound).sym_sizes());
+  }
+  return dense(drawn, call.self().scalar_type());
+}
+
 const Rules kRules = {
-    {"cauchy_", scaled_by("sigma")},
+    {"cauchy_", cauchy},
     {"exponential_", scaled_by("lambd")},
     {"log_normal_", scaled_by("std")},
     {"geometric_", geometric},
@@ -152,6 +188,7 @@ const Rules kRules = {
     {"_dirichlet_grad", per_parameter(kTernary, kFullFloats)},
     {"_philox_key_split", philox_split},
     {"_philox_key_fold_in", philox_fold_in},
+    {"_philox_normal_ _philox_randint_ _philox_uniform_", philox_draw},
 };
 
 }  // namespace
@@ -170,11 +207,7 @@ void check_integer_range(const Call& call, const SymInt& low, const SymInt& high
   for (const SymInt& bound : {low, high - 1}) {
     const std::optional<int64_t> value = bound.maybe_as_int();
     if (!value) continue;
-    const bool signless = !c10::isSignedType(dtype);
-    TORCH_CHECK((!signless || *value >= 0) && (dtype != c10::kBool || *value <= 1), call.name(),
-                ": ", *value, " is out of bounds for ", dtype);
-    // As a double, because an integer would be allowed to wrap around.
-    if (c10::elementSize(dtype) < sizeof(int64_t)) check_fits(static_cast<double>(*value), dtype);
+    TORCH_CHECK(holds(dtype, *value), call.name(), ": ", *value, " is out of bounds for ", dtype);
   }
 }
 

@@ -53,6 +53,8 @@ Spec scalar_tensor(const Call& call) {
 
 Spec real_draws(const Call& call) {
   Spec spec = blank(call);
+  const bool uniform = !call.name().starts_with("randn");
+  if (uniform) check_dtype(call, spec.dtype, continuous_dtypes());  // even if nothing is drawn
   check_drawable(call, spec.sizes, spec.dtype, continuous_dtypes());
   return spec;
 }
@@ -63,6 +65,7 @@ Spec integer_draws(const Call& call) {
     const Tensor& high = call.tensor("high");
     TORCH_CHECK(high.dim() == 0 && high.is_cpu(), call.name(),
                 ": high must be a scalar tensor and on CPU");
+    check_integer_range(call, 0, 1, spec.dtype);
   } else {
     check_integer_range(call, call.has("low") ? call.size("low") : 0, call.size("high"),
                         spec.dtype);
@@ -218,7 +221,7 @@ const Rules kRules = {
     {"linspace logspace", evenly_spaced},
     {"eye", eye},
     {"tril_indices triu_indices", triangle_indices},
-    {"kaiser_window.beta", kaiser_window},
+    {"kaiser_window", kaiser_window},
 };
 
 }  // namespace

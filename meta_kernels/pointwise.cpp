@@ -72,6 +72,18 @@ void check_parameter_fits(const Call& call, Arg arg, ScalarType dtype) {
   }
 }
 
+void check_bounds(const Call& call, Arg lower, Arg upper, ScalarType dtype) {
+  for (const auto& [arg, direction] : {std::pair(lower, 1), std::pair(upper, -1)}) {
+    if (!call.has(arg) || call.scalar(arg).isSymbolic()) continue;
+    if (c10::isFloatingType(dtype)) {
+      check_parameter_fits(call, arg, dtype);
+    } else if (call.real(arg) * direction > 0 && c10::elementSize(dtype) < sizeof(int64_t)) {
+      // As a double, because an integer would be allowed to wrap around.
+      check_fits(std::trunc(call.real(arg)), dtype);
+    }
+  }
+}
+
 Spec preallocated(const Call& call, Spec allocated, Spec broadcast) {
   const bool resized = call.has_out() || ShapeRef(allocated.sizes) != ShapeRef(broadcast.sizes);
   return resized ? std::move(broadcast) : std::move(allocated);

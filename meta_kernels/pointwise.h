@@ -61,6 +61,10 @@ void check_fill_value(const Call& call, const c10::Scalar& value, ShapeRef sizes
 // For kernels that keep their scalars in float for half-precision tensors on CUDA only.
 void check_parameter_fits(const Call& call, Arg arg, ScalarType dtype);
 
+// For the numbers that clamp a tensor. One that lies beyond every integer of `dtype`, on the side
+// where it cuts nothing off, is ignored.
+void check_bounds(const Call& call, Arg lower, Arg upper, ScalarType dtype);
+
 // For kernels that allocate their output up front: TensorIterator then only lays out an `out=`
 // tensor, or an output that broadcasting makes larger than `allocated`.
 Spec preallocated(const Call& call, Spec allocated, Spec broadcast);

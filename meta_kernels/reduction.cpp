@@ -81,7 +81,9 @@ Rule accumulation(Support support) {
 Results nansum(const Call& call) {
   TORCH_CHECK(call.on_cuda() || !call.self().is_complex(),
               "nansum on CPU does not support complex inputs");
-  return accumulation(and_cuda_complex_half(kStandard))(call);
+  // An input that cannot hold NaN is summed as usual.
+  const Dtypes dtypes = call.self().is_floating_point() ? kFloats : kStandard;
+  return accumulation(and_cuda_complex_half(dtypes))(call);
 }
 
 Results mean(const Call& call) {
@@ -100,7 +102,7 @@ Spec extremum(const Call& call) {
 }
 
 Results max_or_min(const Call& call) {
-  if (!call.has("dim")) return extremum(call);
+  if (!call.has("dim")) return extremum(call).castable();
   return {extremum(call), reduced(call, c10::kLong)};
 }
 
@@ -151,14 +153,9 @@ Results deviation_and_mean(const Call& call) {
   return {deviation(call), reduced(call, call.self().scalar_type())};
 }
 
-Results norm(const Call& call) {
-  const ScalarType dtype = call.dtype().value_or(call.self().scalar_type());
-  check_inexact(call, dtype);
-  check_kernel(call, dtype, kInexact | c10::kComplexHalf);
-  return reduced(call, c10::toRealValueType(dtype));
-}
+constexpr int kOrder = 1;  // the position of `p` or `ord`
 
-Results vector_norm(const Call& call) {
+Spec sum_of_powers(const Call& call) {
   const ScalarType input = call.self().scalar_type();
   const ScalarType dtype = call.dtype().value_or(input);
   check_inexact(call, input);
@@ -166,16 +163,39 @@ Results vector_norm(const Call& call) {
                   c10::promoteTypes(input, dtype) == dtype,
               call.name(), ": the dtype of the input (", input,
               ") should be convertible without narrowing to the specified dtype (", dtype, ")");
-  TORCH_CHECK(!call.scalar("ord").isComplex(), call.name(),
+  TORCH_CHECK(!call.has(kOrder) || !call.scalar(kOrder).isComplex(), call.name(),
               ": Expected a non-complex scalar as the order of norm.");
-  const double order = call.real("ord");
+  check_kernel(call, dtype, kInexact | c10::kComplexHalf);
+  return reduced(call, c10::toRealValueType(dtype));
+}
+
+Results vector_norm(const Call& call) {
+  Spec spec = sum_of_powers(call);
+  const double order = call.has(kOrder) ? call.real(kOrder) : 2;
   if (order < 0 || std::isinf(order)) check_not_empty(call);
-  return norm(call);
+  return spec;
+}
+
+// The older spelling allocates an output of `dtype`, which a norm then cannot write if complex.
+Results norm(const Call& call) {
+  TORCH_CHECK(call.has_out() || !c10::isComplexType(call.dtype().value_or(c10::kFloat)),
+              "norm: Expected a real dtype, but got ", *call.dtype());
+  return vector_norm(call);
 }
 
 Results renorm(const Call& call) {
-  check_dtype(call, call.self().scalar_type(), kInexact);
-  return Results::from_libtorch();
+  const Tensor& self = call.self();
+  TORCH_CHECK(call.real("p") > 0, "renorm: non-positive-norm not supported");
+  TORCH_CHECK(call.real("maxnorm") >= 0, "renorm: expected maxnorm to be >= 0 but got ",
+              call.real("maxnorm"));
+  TORCH_CHECK(self.dim() > 1, "renorm: input needs at least 2 dimensions, got ", self.dim());
+  const int64_t kept = wrap_dim(call.integer("dim"), self.dim());
+  for (int64_t dim = 0; dim < self.dim() && std::isinf(call.real("p")); ++dim) {
+    TORCH_CHECK(dim == kept || self.sym_size(dim) != 0,
+                "renorm: cannot compute the inf norm of slices that are empty");
+  }
+  check_dtype(call, self.scalar_type(), kInexact);
+  return dense(self.sym_sizes(), self.scalar_type());
 }
 
 Results trace(const Call& call) {
@@ -223,7 +243,7 @@ const Rules kRules = {
     {"std_mean var_mean", deviation_and_mean},
     {"norm", norm},
     {"linalg_vector_norm", vector_norm},
-    {"linalg__powsum", norm},
+    {"linalg__powsum", sum_of_powers},
     {"renorm", renorm},
     {"trace", trace},
     {"cumprod cumsum", cumulative},

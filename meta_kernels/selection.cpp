@@ -16,8 +16,7 @@ Results clamp_by_numbers(const Call& call) {
   }
   const ScalarType dtype = result_type(operands);
   check_dtype(call, dtype, kOrdered);
-  check_parameter_fits(call, "min", dtype);
-  check_parameter_fits(call, "max", dtype);
+  check_bounds(call, "min", "max", dtype);
   return elementwise(call, {converted(self, dtype)}, dtype);
 }
 
