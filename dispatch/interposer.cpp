@@ -75,13 +75,23 @@ void check_emulated(const Invocation& call) {
                  "fake_tensor::Suspend or fake_tensor.suspended()."));
 }
 
+// What the operators inside a composite do for themselves.
+void finish_direct_call(const Invocation& call, Outputs& outputs) {
+  follow_values(call, outputs);
+  // Autograd leaves it to a foreach kernel to count its own writes.
+  if (!call.plan.devices_per_position || !call.plan.signature.in_place) return;
+  for (const Operand& operand : call.operands) {
+    if (operand.written) operand.tensor->unsafeGetTensorImpl()->bump_version();
+  }
+}
+
 void find_outputs(const Invocation& call, Outputs& outputs) {
   const CacheKey key(call);
-  if (key.usable() && replay(key, call, outputs)) return follow_values(call, outputs);
+  if (key.usable() && replay(key, call, outputs)) return finish_direct_call(call, outputs);
   const uint64_t questions_before = questions_asked();
   const Inferred inferred = infer(call, outputs);
   if (key.usable() && questions_asked() == questions_before) remember(key, call, outputs);
-  if (inferred == Inferred::kDirectly) follow_values(call, outputs);
+  if (inferred == Inferred::kDirectly) finish_direct_call(call, outputs);
 }
 
 void run_fake(const Invocation& call, Stack& stack) {
