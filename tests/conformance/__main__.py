@@ -72,7 +72,8 @@ def main(options):
     if options.replay or (options.replay is None and not options.entries):
         if not replay.PROGRAM.exists():
             return f"{replay.PROGRAM} is missing: build it, or pass --no-replay"
-        mode, cases_of = replay.WithoutPython(), partial(replay.traced_cases, **sampled)
+        on_cpu = {"suites": [suite for suite in options.suites if "cuda" not in suite]}
+        mode, cases_of = replay.WithoutPython(), partial(suites.cases_of, **sampled | on_cpu)
         print(f"-- {mode.name}", flush=True)
         columns[mode.name] = check(mode, chosen, cases_of, options, blame=False)
     for path in options.recordings or sorted(recording.FOLDER.glob("*.json.gz")):

@@ -5,9 +5,15 @@ from torch._subclasses import fake_tensor as pytorch
 from tests.conformance.outcome import observe
 
 
-class Ours:
+class Mode:
     knows_values = True
 
+    def parts_of(self, entry, case):
+        """The cases on which this mode is judged, in place of `case`."""
+        return [case]
+
+
+class Ours(Mode):
     def __init__(self, name="fake_tensor"):
         self.name = name
 
@@ -24,9 +30,7 @@ class Ours:
             ]
 
 
-class Peer:
-    knows_values = True  # of small literals
-
+class Peer(Mode):
     def __init__(self, name):
         self.name = name
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
+from tests.conformance.modes import Mode
 from tests.conformance.outcome import Outcome
-from tests.conformance.suites import cases_of
 from tests.conformance.trace import aten_calls
 from tests.conformance.twins import Blueprint, dtype_name, leaves
 
@@ -72,21 +72,21 @@ def _is_replayable(call):
     return not sparse and not leaves(torch.UntypedStorage, call.args)
 
 
-def traced_cases(entry, suites, cap):
-    """A case for each distinct ATen call that the entry's cases make on the real CPU."""
-    seen = set()
-    for suite, case in cases_of(entry, [name for name in suites if "cuda" not in name], cap):
-        for call in filter(_is_replayable, aten_calls(case.call)):
-            if (line := encode(call)) not in seen:
-                seen.add(line)
-                yield suite, replace(case, label=f"{case.label} {call.function}", call=call)
-
-
-class WithoutPython:
+class WithoutPython(Mode):
     """The mode in that program. Its cache is never emptied, so a key that misses something shows."""
 
     name = "replayed without Python"
     knows_values = False
+
+    def __init__(self):
+        self._seen = set()
+
+    def parts_of(self, entry, case):
+        """A case for each ATen call of the real run that this entry has not made before."""
+        for call in filter(_is_replayable, aten_calls(case.call)):
+            if (key := (entry.name, encode(call))) not in self._seen:
+                self._seen.add(key)
+                yield replace(case, label=f"{case.label} {call.function}", call=call)
 
     @cached_property
     def _process(self):

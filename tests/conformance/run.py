@@ -54,9 +54,14 @@ def run(mode, entries, cases_of, *, blamed=0):
                 result.culprit = blame(mode, case, with_values=with_values)
         return result
 
+    def judged_parts(entry, suite, case):
+        parts = mode.parts_of(entry, case)
+        return [judged(Result(entry.name, _group(entry), suite, p.label), p) for p in parts]
+
     def jobs_of(entry):
         for suite, case in cases_of(entry):
             name = (entry.name, _group(entry), suite, case.label)
-            yield Job(name, partial(judged, Result(*name), case))
+            yield Job(name, partial(judged_parts, entry, suite, case))
 
-    return run_jobs(entries, jobs_of, lambda name, signal: Result(*name, detail=signal))
+    for results in run_jobs(entries, jobs_of, lambda name, signal: [Result(*name, detail=signal)]):
+        yield from results
