@@ -103,12 +103,13 @@ def judge(mode, case, *, with_values=False):
     if case.expected:
         return _judge_against_expected(mode, case, with_values)
     call = case.call
+    # First, because a real kernel may damage the heap, and the crash would be laid at our door.
+    fake, *cached = _outcomes(mode, call, case.device, with_values)
     real = observe(call, with_values=True)
     if case.only_if_rejected and real.failed_in != "forward":
         return Judgement(Verdict.SKIPPED)
     if real.failed_in and (case.device == "cuda" or "INTERNAL ASSERT" in real.error):
         return Judgement(Verdict.SKIPPED)
-    fake, *cached = _outcomes(mode, call, case.device, with_values)
     if fake.error_type == "UnknownValueError" and not mode.knows_values:
         return Judgement(Verdict.SKIPPED)
     for again in cached:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import multiprocessing
 import signal
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -72,4 +73,6 @@ def run_jobs(groups, jobs_of, on_crash=None, start_method="fork"):
             continue
         if running and _under_test.value:
             yield on_crash(running, signal.Signals(-worker.exitcode).name)
+        elif running:
+            print(f"skipped {running}: real execution crashed", file=sys.stderr)
         start = (latest[0], latest[1] + 1)
