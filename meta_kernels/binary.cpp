@@ -1,5 +1,7 @@
 // Pointwise arithmetic, comparisons and special functions of two or three operands.
 
+#include <ATen/OpMathType.h>
+
 #include "meta_kernels/pointwise.h"
 
 namespace fake_tensor::meta {
@@ -104,7 +106,7 @@ Results make_complex(const Call& call) {
 }
 
 void check_value(const Call& call, ScalarType dtype) {
-  if (!kHalves.contains(dtype)) check_parameter_fits(call, "value", dtype);
+  check_fits(call.scalar("value"), at::toOpMathType(dtype));
 }
 
 void check_addcdiv(const Call& call, ScalarType dtype) {
@@ -117,7 +119,10 @@ void check_addcdiv(const Call& call, ScalarType dtype) {
 Results lerp(const Call& call) {
   constexpr Support kSupport = and_cuda_complex_half(kFloats | kComplex);
   check_same_dtype(call, "self", {"end"});
-  if (!call.is_tensor("weight")) return Pointwise{kBinary, kCommon, kSupport}(call);
+  if (!call.is_tensor("weight")) {
+    check_fits(call.scalar("weight"), at::toOpMathType(call.self().scalar_type()));
+    return Pointwise{kBinary, kCommon, kSupport}(call);
+  }
   return Pointwise{kTernary, call.tensor("weight").dim() == 0 ? kCommon : kNone, kSupport}(call);
 }
 

@@ -100,7 +100,8 @@ Results bernoulli(const Call& call) {
   Spec spec = dense(self.sym_sizes(), target.scalar_type());
   check_drawable(call, spec.sizes, spec.dtype, kReals | c10::kBool);
   if (probabilities.defined()) {
-    check_drawable(call, spec.sizes, probabilities.scalar_type(), kFloats);
+    if (self.sym_numel().maybe_as_int() == 0) return spec;
+    check_dtype(call, probabilities.scalar_type(), kFloats);
     return dense(broadcast(spec.sizes, probabilities.sym_sizes()), spec.dtype);
   }
   const double p = call.real("p");

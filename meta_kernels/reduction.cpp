@@ -81,8 +81,9 @@ Rule accumulation(Support support) {
 Results nansum(const Call& call) {
   TORCH_CHECK(call.on_cuda() || !call.self().is_complex(),
               "nansum on CPU does not support complex inputs");
-  // An input that cannot hold NaN is summed as usual.
-  const Dtypes dtypes = call.self().is_floating_point() ? kFloats : kStandard;
+  // It is a plain sum if the input, or the `dtype` that it is converted to, cannot hold NaN.
+  const bool plain = !call.self().is_floating_point() || call.has("dtype");
+  const Dtypes dtypes = plain ? kStandard : kFloats;
   return accumulation(and_cuda_complex_half(dtypes))(call);
 }
 
@@ -156,13 +157,7 @@ Results deviation_and_mean(const Call& call) {
 constexpr int kOrder = 1;  // the position of `p` or `ord`
 
 Spec sum_of_powers(const Call& call) {
-  const ScalarType input = call.self().scalar_type();
-  const ScalarType dtype = call.dtype().value_or(input);
-  check_inexact(call, input);
-  TORCH_CHECK(c10::isComplexType(dtype) == c10::isComplexType(input) &&
-                  c10::promoteTypes(input, dtype) == dtype,
-              call.name(), ": the dtype of the input (", input,
-              ") should be convertible without narrowing to the specified dtype (", dtype, ")");
+  const ScalarType dtype = call.dtype().value_or(call.self().scalar_type());
   TORCH_CHECK(!call.has(kOrder) || !call.scalar(kOrder).isComplex(), call.name(),
               ": Expected a non-complex scalar as the order of norm.");
   check_kernel(call, dtype, kInexact | c10::kComplexHalf);
@@ -170,6 +165,13 @@ Spec sum_of_powers(const Call& call) {
 }
 
 Results vector_norm(const Call& call) {
+  const ScalarType input = call.self().scalar_type();
+  const ScalarType dtype = call.dtype().value_or(input);
+  check_inexact(call, input);
+  TORCH_CHECK(c10::isComplexType(dtype) == c10::isComplexType(input) &&
+                  c10::promoteTypes(input, dtype) == dtype,
+              call.name(), ": the dtype of the input (", input,
+              ") should be convertible without narrowing to the specified dtype (", dtype, ")");
   Spec spec = sum_of_powers(call);
   const double order = call.has(kOrder) ? call.real(kOrder) : 2;
   if (order < 0 || std::isinf(order)) check_not_empty(call);

@@ -23,6 +23,10 @@ Results round(const Call& call) {
   return Pointwise{kUnary, kNone, dtypes}(call);
 }
 
+bool gives_real_part(const Call& call) {
+  return call.self().is_complex() && !(call.has_out() && call.out().is_complex());
+}
+
 // The kernels write complex numbers, whose real parts are then copied out.
 Spec real_part(const Call& call, Support support) {
   const ScalarType dtype = call.self().scalar_type();
@@ -34,14 +38,14 @@ Spec real_part(const Call& call, Support support) {
 Results abs(const Call& call) {
   constexpr Dtypes kSigned = kNumbers | c10::kComplexHalf;
   constexpr Support kSupport = {kSigned | kFloat8s, kSigned | c10::kBool};
-  if (!call.self().is_complex()) return Pointwise{kUnary, kNone, kSupport}(call);
+  if (!gives_real_part(call)) return Pointwise{kUnary, kNone, kSupport}(call);
   Spec real = real_part(call, kSupport);
   return call.has_out() ? real : like(call.self(), real.dtype);
 }
 
 Results angle(const Call& call) {
   constexpr Support kSupport = and_cuda_complex_half(kFloats | kComplex);
-  if (call.self().is_complex()) return real_part(call, kSupport);
+  if (gives_real_part(call)) return real_part(call, kSupport);
   return Pointwise{kUnary, kToFloat, kSupport}(call);
 }
 

@@ -17,6 +17,7 @@ test_layouts = run(
     cuda_gives(T(3, 4), aten.where, T(dtype=BOOL), EXPANDED, TRANSPOSED),
     agrees(aten.threshold_backward, T(2, 3, 4, 5), IMAGES, 0),
     agrees(aten.mul, T(3, 0, 2, order="reversed"), T(2)),
+    agrees(aten.glu_jvp, TRANSPOSED, T(3, 8), T(3, 8), 1),
     agrees(aten.glu_backward_jvp, T(2, 6), T(2, 3), T(2, 6), T(2, 3), T(2, 6), 1),
     agrees(aten.rrelu_with_noise, IMAGES, T(2, 3, 4, 5), 0.1, 0.3, True),
     cuda_gives([IMAGES, T(0)], aten.log_sigmoid_forward, IMAGES),

@@ -20,7 +20,7 @@ UNTAGGED = """
     __ilshift__ __irshift__ __lshift__ __rshift__ _aminmax _dirichlet_grad _log_softmax
     _prelu_kernel _prelu_kernel_backward _sample_dirichlet _softmax _standard_gamma
     _standard_gamma_grad bernoulli binomial cauchy complex cummax cumprod cumsum elu_backward
-    exponential fill floor_divide full_like gelu geometric glu glu_backward glu_jvp
+    exponential fill floor_divide full_like gelu geometric glu glu_backward
     hardshrink_backward hardsigmoid_backward hardswish hardswish_backward hardtanh_backward
     hash_tensor leaky_relu_backward linalg__powsum log_normal log_sigmoid_backward
     log_sigmoid_forward logcumsumexp mish_backward native_dropout ones_like poisson polar rand_like
@@ -32,6 +32,7 @@ NUMBERS = [1, 1, 2, 2, 0.5, 0.5, -1, True]
 
 # Accidents of one CPU kernel, which the rules do not copy.
 ACCIDENTS = {
+    "gelu_backward": "real forward raises",  # oneDNN neither broadcasts nor promotes
     "glu_backward": "expected grad_output to have size",  # it broadcasts, and CUDA does not
     "max": "numel",  # with `out=`, it gives the lowest number as the maximum of nothing
     "min": "numel",
