@@ -62,6 +62,8 @@ Dims signal_dims(const Call& call, Support support) {
   for (const int64_t dim : dims) {
     TORCH_CHECK_INDEX(dim >= 0 && dim < call.self().dim(), call.name(), ": dimension ", dim,
                       " is out of range for size ", call.self().sym_sizes());
+    TORCH_CHECK(call.self().sym_size(dim) != 0, call.name(),
+                ": Invalid number of data points (0) specified");
   }
   at::dim_list_to_bitset(c10::IntArrayRef(dims), call.self().dim());
   TORCH_CHECK(!dims.empty() || call.name() == "_fft_c2c", call.name(), ": dim must not be empty");
@@ -117,6 +119,9 @@ Spec complex_to_real(const Call& call) {
   const Dims dims = signal_dims(call, kComplexSignals);
   const ScalarType dtype = c10::toRealValueType(self.scalar_type());
   const Shape sizes = with_size(self, dims.back(), call.size("last_dim_size"));
+  const SymInt given = self.sym_size(dims.back());
+  TORCH_CHECK(given == sizes[dims.back()] / 2 + 1 || given == sizes[dims.back()], call.name(), ": ",
+              given, " frequencies do not make a signal of size ", sizes[dims.back()]);
   check_half_precision(call, sizes, dims);
   if (uses_pocketfft(call)) return dense(sizes, dtype);
   // cuFFT overwrites its input, so it is given a row-major copy.

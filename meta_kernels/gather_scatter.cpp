@@ -178,7 +178,7 @@ Results index_fill(const Call& call) {
   check_index_is_vector(call);
   check_value_fits(call);
   check_self_dtype(call, kStandard | c10::kComplexHalf);
-  if (!is_empty(call.self())) check_has_room(call, size_at(call.self(), dim));
+  check_has_room(call, size_at(call.self(), dim));
   return like(call.self());
 }
 
@@ -202,17 +202,35 @@ Results put(const Call& call) {
   return like(call.self());
 }
 
-Results masked_scatter(const Call& call) {
+Shape masked_sizes(const Call& call) {
   const Tensor& mask = call.tensor("mask");
-  check_source_dtype(call, "source");
   TORCH_CHECK(mask.scalar_type() == c10::kBool, call.name(),
               " only supports boolean masks, but got mask with dtype ", mask.scalar_type());
-  check_dtype_unless_empty(call, call.self(), kStandard);
   if (call.in_place()) check_expands(call, mask, call.self().sym_sizes());
-  return dense(broadcast(mask.sym_sizes(), call.self().sym_sizes()), call.self().scalar_type());
+  return broadcast(mask.sym_sizes(), call.self().sym_sizes());
+}
+
+// Reads the mask only if the source could be too short for it, and lets an unknown one pass.
+void check_source_suffices(const Call& call, const SymInt& total) {
+  const Tensor& mask = call.tensor("mask");
+  const SymInt given = call.tensor("source").sym_numel();
+  if (total.is_symbolic() || given.is_symbolic() || given >= total) return;
+  const SymInt ones = total / mask.sym_numel() * call.data().count_nonzero(mask).value_or(0);
+  TORCH_CHECK(given >= ones, call.name(),
+              ": Number of elements of source < number of ones in mask (", given, " and ", ones,
+              ")");
+}
+
+Results masked_scatter(const Call& call) {
+  check_source_dtype(call, "source");
+  check_dtype_unless_empty(call, call.self(), kStandard);
+  const Shape sizes = masked_sizes(call);
+  check_source_suffices(call, product(sizes));
+  return dense(sizes, call.self().scalar_type());
 }
 
 Results masked_scatter_backward(const Call& call) {
+  masked_sizes(call);
   return dense(call.sizes("sizes"), call.self().scalar_type());
 }
 

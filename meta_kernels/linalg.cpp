@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "meta_kernels/dims.h"
+#include "meta_kernels/elementwise.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -71,6 +72,9 @@ Results triangular_solve(const Call& call) {
 
 Results checked_libtorch(const Call& call) {
   lapack_dtype(call);
+  // On known values the CPU kernel throws if the factorization fails. It always pivots.
+  const bool pivots = !call.has("pivot") || call.flag("pivot");
+  if (call.flag("check_errors") && pivots) call.data().real_results();
   return Results::from_libtorch();
 }
 
@@ -130,7 +134,9 @@ Results matrix_exp(const Call& call) {
   const Tensor& self = call.self();
   const Matrices a = square_matrices(call, self);
   check_dtype(call, self.scalar_type(), kFloats | kComplex);
-  return a.rows <= 1 ? like(self) : dense(self.sym_sizes(), self.scalar_type());
+  if (a.rows == 0) return like(self);
+  if (a.rows == 1) return elementwise(call, {self}, self.scalar_type());
+  return dense(self.sym_sizes(), self.scalar_type());
 }
 
 Results matrix_sqrth(const Call& call) {
@@ -150,10 +156,11 @@ Spec solution(const Call& call, const Tensor& a_tensor, const Tensor& b_tensor, 
   TORCH_CHECK(a.rows == (left ? b.rows : b.columns), call.name(),
               ": Incompatible shapes of A and B for the equation ", left ? "AX = B" : "XA = B",
               " (", a.rows, "x", a.columns, " and ", b.rows, "x", b.columns, ")");
-  return column_major(broadcast(a.batch, b.batch), b.rows, b.columns, lapack_dtype(call, {1}));
+  return column_major(broadcast(a.batch, b.batch), b.rows, b.columns, lapack_dtype(call));
 }
 
 Results cholesky_solve(const Call& call) {
+  check_same_dtype(call, 0, {1});
   Spec result = solution(call, call.tensor(1), call.self(), /*left=*/true);
   return call.has_out() ? dense(result.sizes, result.dtype).castable() : std::move(result);
 }
@@ -171,7 +178,7 @@ Results solve_triangular(const Call& call) {
 
 Results geqrf(const Call& call) {
   const Matrices a = matrices(call, call.self());
-  const ScalarType dtype = lapack_dtype(call);
+  const ScalarType dtype = strict_lapack_dtype(call);
   return {or_cast(call, column_major(a, dtype)),
           dense(joined(a.batch, {a.rows.min(a.columns)}), dtype).castable()};
 }

@@ -94,10 +94,15 @@ Results added_to_self(const Call& call) {
               factors.b.scalar_type());
   check_expands(call, call.self(), result.sizes);
   // Even when the product is empty, `self` is multiplied by a number.
-  if (dtype == c10::kBool && call.flag("beta") && product(result.sizes) != 0) {
+  if (dtype == c10::kBool && product(result.sizes) != 0) {
     check_dtype(call, dtype, kBlas);
   }
   return result;
+}
+
+Results addmm_activation(const Call& call) {
+  check_dtype(call, call.self().scalar_type(), call.flag("use_gelu") ? kFloats : kReals);
+  return added_to_self<matrix_product>(call);
 }
 
 Results dot(const Call& call) {
@@ -152,7 +157,8 @@ const Rules kRules = {
     {"mm", alone<matrix_product>},
     {"bmm", alone<batched_product>},
     {"mv", alone<vector_product>},
-    {"addmm _addmm_activation", added_to_self<matrix_product>},
+    {"addmm", added_to_self<matrix_product>},
+    {"_addmm_activation", addmm_activation},
     {"baddbmm", added_to_self<batched_product>},
     {"addbmm", added_to_self<summed_product>},
     {"addmv", added_to_self<vector_product>},

@@ -219,7 +219,14 @@ Results unfold_backward(const Call& call) {
   const int64_t step = call.integer("step");
   TORCH_CHECK_VALUE(step > 0, call.name(), ": step is ", step, " but must be > 0");
   const Shape sizes = call.sizes("input_sizes");
-  wrap_dim(call.integer("dim"), std::ssize(sizes));
+  const int64_t dim = wrap_dim(call.integer("dim"), std::ssize(sizes));
+  const int64_t window = call.integer("size");
+  const SymInt length = sizes.empty() ? SymInt(1) : sizes[dim];
+  TORCH_CHECK(window >= 0 && length >= window, call.name(), ": size is ", window,
+              " but must be between 0 and ", length);
+  Shape windows = joined(sizes, {window});
+  if (!sizes.empty()) windows[dim] = (length - window) / step + 1;
+  check_sizes(call, "grad_in", windows);
   return dense(sizes, call.self().scalar_type());
 }
 

@@ -32,6 +32,8 @@ Results segment_reduce(const Call& call) {
 Results segment_reduce_backward(const Call& call) {
   TORCH_CHECK(call.has("lengths") || call.has("offsets"), call.name(),
               "(): Either lengths or offsets must be defined.");
+  check_dtype(call, call.tensor("data").scalar_type(), kFloats);
+  check_same_dtype(call, "data", {"grad", "output"});
   return dense(call.tensor("data").sym_sizes(), call.tensor("grad").scalar_type());
 }
 
@@ -54,6 +56,7 @@ Results jagged_to_padded(const Call& call) {
   TORCH_CHECK(values.dim() > 0, call.name(), ": values must have at least one dimension");
   TORCH_CHECK(lengths.size() == offsets.size(), call.name(), ": expected ", offsets.size(),
               " max_lengths, but got ", lengths.size());
+  check_dtype(call, values.scalar_type(), kReals | c10::kBool);
   const Shape front = joined({offsets[0].sym_size(0) - 1}, lengths);
   return dense(joined(front, values.sym_sizes().slice(1)), values.scalar_type());
 }

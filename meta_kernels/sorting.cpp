@@ -35,7 +35,7 @@ Results pick(const Call& call, Dtypes dtypes) {
   const int64_t dim = dim_of_self(call);
   TORCH_CHECK_INDEX(size_at(self, dim) != 0, call.name(), "(): Expected reduction dim ", dim,
                     " to have non-zero size.");
-  check_dtype_unless_empty(call, self, dtypes);
+  check_dtype(call, self.scalar_type(), dtypes);
   return values_and_indices(
       call, call.flag("keepdim") ? with_size(self, dim, 1) : without_dim(self, dim));
 }
@@ -77,7 +77,9 @@ Results positions_in(const Call& call, const Tensor& sorted) {
               "(): boundaries tensor should be 1 dimension or the first N-1 dimensions of "
               "boundaries tensor and input value tensor must match, but got ",
               sorted.sym_sizes(), " and ", sizes);
-  if (values.defined() && !is_empty(values)) {
+  if (!values.defined()) {
+    check_dtype(call, sorted.scalar_type(), kReals | c10::kBool);
+  } else if (!is_empty(values)) {
     check_dtype(call, c10::promoteTypes(values.scalar_type(), sorted.scalar_type()), kReals);
   }
   return dense(sizes, call.flag("out_int32") ? c10::kInt : c10::kLong);

@@ -39,8 +39,17 @@ KNOWN = [
     Known(
         r"linalg\.matrix_rank.*",
         "out",
-        "differs: output 0 (storage|dtype)",
+        "output 0 (storage|dtype)",
         "For a tensor subclass, libtorch returns a new tensor and leaves `out` alone.",
+    ),
+    Known("addbmm", "in_place", "broadcast shape", "The real addbmm_ grows `self`; we refuse."),
+    Known("vdot", "dtypes", "conj: real True", "The real result is a lazily conjugated view."),
+    Known("gather", "errors", "single memory location", "`out` overlaps only once it is resized."),
+    Known(
+        r"linalg\.(matrix_sqrth|lstsq)",
+        "degenerate|out",
+        r"strides: real \[(.*\b0\b|4, 1, 4)",
+        "The strides of a result that has no elements.",
     ),
 ]
 

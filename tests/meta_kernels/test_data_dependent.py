@@ -1,4 +1,4 @@
-"""Operators whose output size depends on values: exact if those are known, else an error or a bound."""
+"""Operators whose output size depends on values: exact if known, else an error or a bound."""
 
 import pytest
 import torch
@@ -19,6 +19,7 @@ test_known_values = run(
     agrees(aten.unique_dim_consecutive, LABELS, 0),
     agrees(aten.index, T(4, 5), [MASK, LABELS[0]]),
     rejects("cannot be broadcast to indexing result", aten.index_put, T(4), [MASK], T(2)),
+    rejects("number of ones in mask", aten.masked_scatter, T(4), MASK, T(2)),
     rejects("non-negative", aten.bincount, torch.tensor([-1])),
     rejects("can not be negative", aten.repeat_interleave, torch.tensor([2, -1])),
     cuda_gives(T(3, 2, dtype=torch.int64, order="reversed"), aten.nonzero_static, T(4, 4), size=3),
@@ -44,6 +45,7 @@ def put(tensor, index, values):
         (lambda: unknown(3).repeat_interleave(unknown(3, dtype=torch.int64), output_size=7), (7,)),
         (lambda: unknown(4, 5)[unknown(4, dtype=torch.bool), unknown(3, dtype=torch.int64)], (3,)),
         (lambda: put(unknown(4, 5), unknown(4, dtype=torch.bool), unknown(2, 5)), (4, 5)),
+        (lambda: unknown(4).masked_scatter(unknown(4, dtype=torch.bool), unknown(2)), (4,)),
         (lambda: torch.nn.functional.one_hot(unknown(3, dtype=torch.int64), 5), (3, 5)),
     ],
 )

@@ -18,6 +18,8 @@ test_factorizations = run(
     agrees(linalg.solve_triangular, Complex(3, 3), Complex(2, 3, 4), upper=True),
     rejects("not positive-definite", linalg.cholesky, torch.zeros(2, 2)),
     rejects("not implemented for 'Half'", linalg.lu_factor, Half(3, 3)),
+    rejects("singular", linalg.inv_ex, torch.zeros(2, 2), check_errors=True),
+    agrees(linalg.matrix_exp, T(2, 1, 1, order="reversed")),
     rejects("without pivoting", linalg.lu, T(3, 3), pivot=False),
     rejects("only supported on CUDA", linalg.svd, T(3, 3), driver="gesvd"),
     cuda_gives(T(3, 3, order="reversed"), linalg.cholesky, T(3, 3)),
