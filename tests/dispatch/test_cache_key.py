@@ -1,7 +1,7 @@
 """A cached answer must be the one that an empty cache gives.
 
-Each walk changes one thing about a call at a time, so a key that misses that thing finds the
-previous call's answer.
+From a few seeded random calls, one thing is changed at a time. A key that misses that thing finds
+the answer of a neighbouring call.
 """
 
 import contextlib
@@ -15,17 +15,18 @@ import torch.nn.functional as F
 
 from tests.conformance.outcome import Call, observe
 
-STEPS = 200
+BASES = 3
+REAL_NUMBER = torch.tensor(2.5, dtype=torch.float64)
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.bool, torch.complex64]
 
 
 def _tensor_choices(name):
     return {
-        f"{name} sizes": [(3, 3), (3, 3), (3, 1), (1, 3), (3,), (), (0, 3), (3, 3, 3, 3)],
+        f"{name} sizes": [(3, 3), (3, 1), (1, 3), (3,), (), (0, 3), (3, 3, 3, 3)],
         f"{name} layout": ["contiguous", "reversed", "channels_last", "gaps", "expanded"],
         f"{name} offset": [0, 1, 128],
-        f"{name} dtype": [torch.float32, torch.float32, *DTYPES],
-        f"{name} device": ["cpu", "cuda:0", "cuda:1", None, None, None],
+        f"{name} dtype": DTYPES,
+        f"{name} device": [None, "cpu", "cuda:0", "cuda:1"],
         f"{name} bit": [None, "conj", "neg"],
     }
 
@@ -34,21 +35,21 @@ CHOICES = {
     **_tensor_choices("x"),
     **_tensor_choices("y"),
     "device": ["cpu", "cuda:0"],
-    "y is": ["apart", "apart", "x", "on the storage of x"],
+    "y is": ["apart", "x", "on the storage of x"],
     "number": [1, 1.0, True, 1j, 0, 2, -1, 2.5, 2**40],
     "dim": [0, 1, -1, 2],
     "dims": [[0], [1], [0, 1], []],
     "flag": [False, True],
     "dtype": [None, *DTYPES],
     "format": [torch.preserve_format, torch.contiguous_format, torch.channels_last],
-    "text": [None, "floor", "trunc"],
+    "text": [None, "floor", "trunc", "round"],
     "default dtype": [torch.float32, torch.float64],
 }
 
 CALLS = {
     "add": lambda x, y, c: torch.add(x, y, alpha=c["number"]),
     "add_": lambda x, y, c: x.add_(y),
-    "wrapped number": lambda x, y, c: x * (c["number"] if c["flag"] else y),
+    "wrapped number": lambda x, y, c: x * (REAL_NUMBER if c["flag"] else 2.5),
     "div": lambda x, y, c: torch.div(x, y, rounding_mode=c["text"]),
     "pow": lambda x, y, c: x ** c["number"],
     "out": lambda x, y, c: torch.sin(x, out=y),
@@ -69,6 +70,13 @@ CALLS = {
     "layer_norm": lambda x, y, c: torch.native_layer_norm(
         x, [3], y if c["flag"] else None, None, 1
     ),
+}
+
+STARTS = {
+    "add_": {"y offset": 1},
+    "wrapped number": {"x sizes": ()},
+    "conv2d": {"x sizes": (3, 3, 3, 3), "y sizes": (3, 3, 3, 3)},
+    "layer_norm": {"y sizes": (3,)},
 }
 
 
@@ -120,28 +128,26 @@ def _outcome(function, chosen):
         return observe(Call(call, arguments, {}), with_values=False), devices
 
 
-def _walk(function, generator):
-    """Choices that each differ in one thing from the latest ones that the operator accepted."""
-    accepted = {name: values[0] for name, values in CHOICES.items()}
-    accepted |= {"x device": None, "y device": None}
-    if function is CALLS["conv2d"]:
-        accepted |= {"x sizes": (3, 3, 3, 3), "y sizes": (3, 3, 3, 3)}
-    for _ in range(STEPS):
-        name = generator.choice(list(CHOICES))
-        chosen = accepted | {name: generator.choice(CHOICES[name])}
-        warm = _outcome(function, chosen)
-        yield chosen, warm
-        if not warm[0].failed_in:
-            accepted = chosen
+def _wander(function, chosen, generator):
+    """Other choices that the operator accepts."""
+    for name in generator.choices(list(CHOICES), k=12):
+        changed = chosen | {name: generator.choice(CHOICES[name])}
+        if not _outcome(function, changed)[0].failed_in:
+            chosen = changed
+    return chosen
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_warm_cache_answers_as_an_empty_one(name):
-    function = CALLS[name]
+    function, generator = CALLS[name], random.Random(name)
+    base = {choice: values[0] for choice, values in CHOICES.items()} | STARTS.get(name, {})
     with fake_tensor.FakeTensorMode(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        walk = list(_walk(function, random.Random(name)))
-        for chosen, warm in walk:
-            fake_tensor._C.clear_cache()
-            assert warm == _outcome(function, chosen), chosen
-    assert sum(not outcome.failed_in for _, (outcome, _) in walk) > STEPS // 4
+        for _ in range(BASES):
+            assert not _outcome(function, base)[0].failed_in
+            neighbours = [base | {c: v} for c in CHOICES for v in CHOICES[c] if v is not base[c]]
+            warm = [_outcome(function, chosen) for chosen in neighbours]
+            for chosen, outcome in zip(neighbours, warm, strict=True):
+                fake_tensor._C.clear_cache()
+                assert outcome == _outcome(function, chosen), chosen
+            base = _wander(function, base, generator)
