@@ -66,6 +66,7 @@ void fit_argument(int position, const meta::Result& result, const Invocation& ca
 c10::IValue build(const meta::Result& result, const Invocation& call) {
   if (const auto* spec = std::get_if<meta::Spec>(&result)) return make(*spec, call);
   if (const auto* scalar = std::get_if<c10::Scalar>(&result)) return *scalar;
+  if (const auto* tensor = std::get_if<meta::Tensor>(&result)) return at::Tensor(*tensor);
   if (const auto* specs = std::get_if<meta::SpecList>(&result)) {
     c10::List<at::Tensor> list;
     for (const auto& item : *specs) {

@@ -14,7 +14,7 @@ namespace {
 using c10::DeviceIndex;
 using Hooks = at::CUDAHooksInterface;
 
-constexpr long kCudnnVersion = 91000;
+constexpr long kCudnnVersion = 92800;
 constexpr long kCudartVersion = 13000;
 
 // A second instance of the hooks that this build of libtorch came with.

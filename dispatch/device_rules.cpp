@@ -40,7 +40,7 @@ constexpr Exception kExceptions[] = {
     {"_foreach_addcdiv _foreach_addcmul", "scalars", Placement::kOrCpu},
     {"_fused_adam _fused_adamw _fused_sgd _fused_adagrad", "lr", Placement::kOrCpu},
     {"_pack_padded_sequence", "lengths", Placement::kOrCpu},
-    {"_ctc_loss _ctc_loss_backward _cudnn_ctc_loss _use_cudnn_ctc_loss",
+    {"_ctc_loss _ctc_loss_backward _cudnn_ctc_loss _use_cudnn_ctc_loss _use_miopen_ctc_loss",
      "targets input_lengths target_lengths", Placement::kOrCpu},
     {"_scaled_dot_product_flash_attention_backward "
      "_scaled_dot_product_efficient_attention_backward "

@@ -16,6 +16,7 @@ constexpr Exclusion kExclusions[] = {
     {"MKL-DNN tensors are not emulated", "to_mkldnn"},
     {"ROCm is not emulated", "*miopen*"},
     {"its kernel is written in Python, for a real GPU", "_triton_* _quantize_tensor*"},
+    {"only cuDNN knows the size of its result", "_cudnn_init_dropout_state"},
     {"it maps a file into memory", "from_file"},
     {"it exists only for PyTorch's own tests", "_test_* _foobar"},
 };

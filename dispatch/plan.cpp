@@ -41,7 +41,7 @@ constexpr std::string_view kWriteNothing = "record_stream";
 // Their composite kernels copy a TensorImpl, and expect PyTorch's own state beside the Fake key.
 constexpr std::string_view kNeedMetaTwins = "alias.default _unsafe_view.default";
 // Their answers depend on global flags, or on which storage a tensor has.
-constexpr std::string_view kUncacheable = "_fused_sdp_choice is_set_to _print";
+constexpr std::string_view kUncacheable = "_fused_sdp_choice mkldnn_rnn_layer is_set_to _print";
 
 constexpr std::pair<std::string_view, Special> kSpecials[] = {
     {"empty.memory_format", Special::kEmpty}, {"_to_copy.default", Special::kMove},

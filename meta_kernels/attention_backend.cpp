@@ -92,7 +92,6 @@ Objection cpu_flash_objection(const Problem& p) {
   if (!p.has_dtype_in(kFloats)) return "it takes only floating-point dtypes";
   if (p.dropout > 0) return "it has no dropout";
   if (p.key.sym_size(-3) != p.value.sym_size(-3)) return kUnequalHeads;
-  if (!p.enable_gqa && p.key.sym_size(-3) != p.query.sym_size(-3)) return "it needs enable_gqa";
   if (!mask_broadcasts(p)) return kBadMask;
   if (p.features() != p.key.sym_size(-1) || p.features() != p.value_features()) {
     return kUnequalFeatures;

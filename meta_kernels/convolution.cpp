@@ -1,6 +1,7 @@
 #include "meta_kernels/convolution.h"
 
 #include "meta_kernels/backends.h"
+#include "meta_kernels/elementwise.h"
 #include "meta_kernels/spatial.h"
 
 namespace fake_tensor::meta {
@@ -121,9 +122,9 @@ bool suggests_channels_last(const Convolution& conv) {
     return conv.input.suggest_memory_format() != MemoryFormat::Contiguous ||
            conv.weight.suggest_memory_format() != MemoryFormat::Contiguous;
   }
-  // The input is made contiguous first, which leaves the stride of a single channel as it is.
+  // The input is made contiguous first, which leaves the strides of sizes of one as they are.
   return row_is_channels_last(conv.weight.sym_sizes(), conv.weight.sym_strides()) ||
-         (conv.in_channels() == 1 && conv.input.is_contiguous() &&
+         (conv.input.is_contiguous() &&
           row_is_channels_last(conv.input.sym_sizes(), conv.input.sym_strides()));
 }
 
@@ -179,10 +180,12 @@ Results gradients(const Call& call, const Convolution& conv, LayoutChoice choice
 Results convolution(const Call& call) {
   const Convolution conv = convolution_in(call, Batch::kRequired);
   if (!has_no_work(conv)) return output(call, conv, chosen_backend_runs_channels_last);
-  const ScalarType dtype = conv.in_channels() == 0 ? c10::promoteTypes(conv.input.scalar_type(),
-                                                                       conv.weight.scalar_type())
-                                                   : conv.input.scalar_type();
-  return dense(output_sizes(call, conv), dtype);
+  // libtorch scales the empty input by a weight, and views the product with the output's sizes.
+  const Shape sizes = output_sizes(call, conv);
+  if (conv.in_channels() == 0) return dense(sizes, result_type({conv.input, conv.weight}));
+  const Spec factor = dense({}, conv.weight.scalar_type());
+  const Spec scaled = elementwise(call, {conv.input, factor}, result_type({conv.input, factor}));
+  return scaled.sizes == sizes ? scaled : dense(sizes, scaled.dtype);
 }
 
 Results convolution_backward(const Call& call) {
@@ -190,9 +193,7 @@ Results convolution_backward(const Call& call) {
   if (!has_no_work(conv)) return gradients(call, conv, chosen_backend_runs_channels_last);
   std::vector<bool> wanted = call.flags("output_mask");
   wanted.resize(3);
-  return {when(wanted[0], conv.rank() == 1 ? like(conv.input, {}, MemoryFormat::Contiguous)
-                                           : like(conv.input)),
-          when(wanted[1], like(conv.weight)),
+  return {when(wanted[0], like(conv.input)), when(wanted[1], like(conv.weight)),
           when(wanted[2], dense(call.sizes("bias_sizes"), conv.weight.scalar_type()))};
 }
 

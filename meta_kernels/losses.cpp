@@ -1,6 +1,7 @@
 #include <ATen/core/Reduction.h>
 
 #include "meta_kernels/elementwise.h"
+#include "meta_kernels/pointwise.h"
 #include "meta_kernels/rule.h"
 #include "meta_kernels/shapes.h"
 
@@ -40,7 +41,7 @@ Spec written_into(const Call& call, Spec prepared, Spec computed) {
   TORCH_CHECK(c10::canCast(computed.dtype, prepared.dtype), call.name(), ": result type ",
               computed.dtype, " can't be cast to the desired output type ", prepared.dtype);
   computed.dtype = prepared.dtype;
-  return prepared.sizes == computed.sizes ? std::move(prepared) : std::move(computed);
+  return preallocated(call, std::move(prepared), std::move(computed));
 }
 
 Results regression_loss(const Call& call) { return reduced(call, compared(call)).castable(); }
@@ -49,13 +50,8 @@ Results huber_loss(const Call& call) {
   return reduced(call, written_into(call, like(call.self()), compared(call))).castable();
 }
 
-Results smooth_l1_loss_backward(const Call& call) {
+Results regression_loss_backward(const Call& call) {
   return written_into(call, contiguous_gradient(call), compared(call));
-}
-
-Results unpromoted_loss_backward(const Call& call) {
-  check_same_dtype(call, "self", {"target", "grad_output"});
-  return smooth_l1_loss_backward(call);
 }
 
 Shape squeezed(const Tensor& tensor) {
@@ -198,17 +194,28 @@ Rule class_loss_backward(LossSizes sizes) {
   };
 }
 
+Results nll_loss2d_backward(const Call& call) {
+  Results checked = class_loss_backward(nll2d_sizes)(call);
+  if (call.has_out()) return checked;
+  Spec gradient = like(call.tensor("self"));
+  for (size_t dim = 0; dim < gradient.sizes.size(); ++dim) {
+    TORCH_CHECK(gradient.strides[dim] == std::get<Spec>(checked[0]).strides[dim] ||
+                    gradient.sizes[dim] == 1 || product(gradient.sizes) == 0,
+                call.name(), ": grad_input must be contiguous");
+  }
+  return gradient;
+}
+
 const Rules kRules = {
     {"mse_loss smooth_l1_loss", regression_loss},
     {"huber_loss", huber_loss},
-    {"smooth_l1_loss_backward", smooth_l1_loss_backward},
-    {"mse_loss_backward huber_loss_backward", unpromoted_loss_backward},
+    {"mse_loss_backward smooth_l1_loss_backward huber_loss_backward", regression_loss_backward},
     {"binary_cross_entropy", binary_cross_entropy},
     {"binary_cross_entropy_backward", cross_entropies},
     {"nll_loss_forward", nll_loss(nll_sizes)},
     {"nll_loss_backward", class_loss_backward(nll_sizes)},
     {"nll_loss2d_forward", nll_loss(nll2d_sizes)},
-    {"nll_loss2d_backward", class_loss_backward(nll2d_sizes)},
+    {"nll_loss2d_backward", nll_loss2d_backward},
     {"multi_margin_loss", multi_margin_loss},
     {"multi_margin_loss_backward", class_loss_backward(multi_margin_sizes)},
     {"multilabel_margin_loss_forward", multilabel_margin_loss},

@@ -68,7 +68,7 @@ Results row_norm_backward(const Call& call) {
 }
 
 // Checks the arguments, and gives the layout of the output and of the input's gradient.
-Spec grouped(const Call& call) {
+MemoryFormat grouped_format(const Call& call) {
   const Tensor& input = call.tensor("input");
   const int64_t groups = call.integer("group");
   const SymInt channels = call.size("C");
@@ -82,14 +82,12 @@ Spec grouped(const Call& call) {
   TORCH_CHECK(input.sym_numel() == call.size("N") * channels * call.size("HxW"), call.name(),
               ": N * C * HxW does not match the input of size ", input.sym_sizes());
   constexpr bool kCudaKeepsChannelsLast = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 16;
-  if (call.on_cuda() && !kCudaKeepsChannelsLast) return contiguous_like(input);
-  const MemoryFormat format = input.suggest_memory_format();
-  const bool used_as_is = input.sym_numel() != 0 && input.is_contiguous(format);
-  return like(input, {}, used_as_is ? MemoryFormat::Preserve : format);
+  if (call.on_cuda() && !kCudaKeepsChannelsLast) return MemoryFormat::Contiguous;
+  return input.suggest_memory_format();
 }
 
 Results group_norm(const Call& call) {
-  Spec output = grouped(call);
+  Spec output = like(call.tensor("input"), {}, grouped_format(call));
   const Spec statistic = dense({call.size("N"), call.size("group")}, affine_dtype(call));
   return {std::move(output), statistic, statistic};
 }
@@ -98,8 +96,11 @@ Results group_norm_backward(const Call& call) {
   check_same_dtype(call, "input", {"grad_out"});
   const Spec parameter = dense({call.size("C")}, affine_dtype(call));
   const std::vector<bool> wanted = call.flags("output_mask");
-  return {when(wanted.at(0), grouped(call)), when(wanted.at(1), parameter),
-          when(wanted.at(2), parameter)};
+  const Tensor& input = call.tensor("input");
+  const MemoryFormat format = grouped_format(call);
+  const bool used_as_is = input.sym_numel() != 0 && input.is_contiguous(format);
+  return {when(wanted.at(0), like(input, {}, used_as_is ? MemoryFormat::Preserve : format)),
+          when(wanted.at(1), parameter), when(wanted.at(2), parameter)};
 }
 
 void check_weight_norm(const Call& call, const char* direction, const char* magnitude) {

@@ -1,3 +1,4 @@
+#include "meta_kernels/dims.h"
 #include "meta_kernels/spatial.h"
 
 namespace fake_tensor::meta {
@@ -82,6 +83,9 @@ Spec pooled(const Call& call, const Pool& pool) {
   const int64_t rank = spatial_rank(call);
   check_image(call, "self", rank);
   check_dtype(call, self.scalar_type(), pool.dtypes);
+  TORCH_CHECK(call.on_cuda() || rank == 2 || pool.layout == ChannelsLast::kDropped ||
+                  self.suggest_memory_format() != MemoryFormat::ChannelsLast,
+              call.name(), ": Unsupported memory format. Supports only ChannelsLast3d, Contiguous");
   return dense(with_spatial_sizes(self, pool.extents(call, rank)), self.scalar_type(),
                output_format(call, self, pool.layout));
 }
@@ -118,7 +122,7 @@ Results max_unpool(const Call& call) {
   const Tensor& self = call.self();
   const int64_t rank = spatial_rank(call);
   check_image(call, "self", rank);
-  check_dtype(call, self.scalar_type(), kFloats);
+  check_dtype_unless_empty(call, self, kFloats);
   check_indices(call, self.sym_sizes());
   if (call.has("stride")) per_dimension(call, "stride", rank, 1);
   const ChannelsLast layout = rank == 2 ? ChannelsLast::kKeptOnCpu : ChannelsLast::kDropped;
@@ -133,8 +137,7 @@ constexpr Pool kAverage2d = {sliding_extents, {kFloats | c10::kLong, kFloats}, k
 constexpr Pool kAverage3d = {
     unpadded_sliding_extents, {kFullFloats | c10::kLong, kFloats}, kDropped};
 constexpr Pool kAdaptive2d = {adaptive_extents, kFloats, kKept};
-constexpr Pool kAdaptiveAverage3d = {adaptive_extents, kFloats, kKeptOnCpu};
-constexpr Pool kAdaptiveMax3d = {adaptive_extents, kFloats, kKept};
+constexpr Pool kAdaptive3d = {adaptive_extents, kFloats, kDropped};
 constexpr Pool kFractional = {fractional_extents, kFloats, kDropped};
 
 const Rules kRules = {
@@ -147,10 +150,10 @@ const Rules kRules = {
     {"_adaptive_avg_pool2d adaptive_avg_pool2d.out", average(kAdaptive2d)},
     {"adaptive_max_pool2d", maximum(kAdaptive2d)},
     {"_adaptive_avg_pool2d_backward adaptive_max_pool2d_backward", backward(kAdaptive2d)},
-    {"_adaptive_avg_pool3d adaptive_avg_pool3d.out", average(kAdaptiveAverage3d)},
-    {"_adaptive_avg_pool3d_backward adaptive_avg_pool3d_backward", backward(kAdaptiveAverage3d)},
-    {"adaptive_max_pool3d", maximum(kAdaptiveMax3d)},
-    {"adaptive_max_pool3d_backward", backward(kAdaptiveMax3d)},
+    {"_adaptive_avg_pool3d adaptive_avg_pool3d.out", average(kAdaptive3d)},
+    {"adaptive_max_pool3d", maximum(kAdaptive3d)},
+    {"_adaptive_avg_pool3d_backward adaptive_avg_pool3d_backward adaptive_max_pool3d_backward",
+     backward(kAdaptive3d)},
     {"fractional_max_pool2d fractional_max_pool3d", maximum(kFractional)},
     {"fractional_max_pool2d_backward fractional_max_pool3d_backward", backward(kFractional)},
     {"max_unpool2d max_unpool3d", max_unpool},

@@ -12,10 +12,7 @@ Rule upsample(Support dtypes) {
     const Tensor& self = call.self();
     check_dtype(call, self.scalar_type(), dtypes);
     // libtorch has further layouts for the 8-bit images that it resizes on the CPU.
-    const bool special = self.scalar_type() == c10::kByte && !call.on_cuda();
-    if (special || call.has("scale_factors") || !call.has("output_size")) {
-      return Results::from_libtorch();
-    }
+    if (self.scalar_type() == c10::kByte && !call.on_cuda()) return Results::from_libtorch();
     const int64_t rank = spatial_rank(call);
     check_rank(call, "self", rank + 2);
     check_image(call, "self", rank);
@@ -50,17 +47,21 @@ Shape padded_sizes(const Call& call) {
   return sizes;
 }
 
+// The CPU's 3D kernels take an unbatched volume for a batch of images when they choose its layout.
+MemoryFormat padded_format(const Call& call) {
+  return call.on_cuda() ? MemoryFormat::Contiguous : call.tensor("self").suggest_memory_format();
+}
+
 Results pad(const Call& call) {
   const Shape sizes = padded_sizes(call);
-  return dense(sizes, call.self().scalar_type(),
-               output_format(call, call.self(), ChannelsLast::kKeptOnCpu));
+  return dense(sizes, call.self().scalar_type(), padded_format(call));
 }
 
 Results pad_backward(const Call& call) {
   const Tensor& self = call.tensor("self");
   check_gradient(call, padded_sizes(call));
   check_dtype(call, self.scalar_type(), kFloats | kComplex);
-  return like(self, {}, output_format(call, self, ChannelsLast::kKeptOnCpu));
+  return like(self, {}, padded_format(call));
 }
 
 Results constant_pad(const Call& call) {
@@ -159,6 +160,9 @@ Results pixel_unshuffle(const Call& call) {
   TORCH_CHECK(image[1] % factor == 0 && image[2] % factor == 0, call.name(),
               " expects height and width to be divisible by downscale_factor, but got ",
               image.slice(1), " and ", factor);
+  if (!call.on_cuda() && call.self().sym_numel() == 0) return like(call.self());
+  TORCH_CHECK(call.on_cuda() || call.self().suggest_memory_format() != MemoryFormat::ChannelsLast3d,
+              call.name(), ": Unsupported memory format. Supports only ChannelsLast, Contiguous");
   return shuffled(call, {image[0] * (factor * factor), image[1] / factor, image[2] / factor});
 }
 
@@ -170,8 +174,7 @@ Results channel_shuffle(const Call& call) {
   TORCH_CHECK(groups > 0 && self.sym_size(1) % groups == 0, call.name(),
               ": Number of channels must be divisible by a positive number of groups, but got ",
               self.sym_size(1), " channels and ", groups, " groups");
-  if (self.sym_numel() == 0)
-    return strided(self.sym_sizes(), self.sym_strides(), self.scalar_type());
+  if (self.sym_numel() == 0) return {self.tensor_data()};
   return like(self, {}, self.suggest_memory_format());
 }
 

@@ -166,7 +166,9 @@ Results cudnn_rnn(const Call& call) {
   const ScalarType dtype = call.self().scalar_type();
   return {sequence(call, rnn.output_size() * rnn.directions), contiguous_like(call.tensor("hx")),
           call.has("cx") ? contiguous_like(call.tensor("cx")) : dense({0}, dtype),
-          reserve(call, rnn), dense({rnn.flat_weight_size()}, dtype)};
+          reserve(call, rnn),
+          call.has("weight_buf") ? Result(call.tensor("weight_buf"))
+                                 : Result(dense({rnn.flat_weight_size()}, dtype))};
 }
 
 Results cudnn_rnn_backward(const Call& call) {
@@ -183,12 +185,6 @@ Results cudnn_rnn_backward(const Call& call) {
   return {sequence(call, rnn.input_size), contiguous_like(call.tensor("hx")),
           call.has("cx") ? Result(contiguous_like(call.tensor("cx"))) : Result(Absent{}),
           std::move(weight_gradients)};
-}
-
-Results dropout_state(const Call& call) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, call.name(),
-                              ": only cuDNN knows the size of its random state. Pass None as "
-                              "dropout_state instead.");
 }
 
 // The layers of nn.LSTM on the CPU, which always arrive with time as the first dimension.
@@ -209,7 +205,7 @@ SymInt onednn_workspace_size(const Tensor& input, const SymInt& hidden) {
   for (const SymInt& part :
        {steps * row(kLstmGates * hidden, bytes), steps * row(hidden, bytes),
         states * row(widest, bytes), states * row(widest, bytes), states * hidden * bytes,
-        states * row(widest, 4), states * row(widest, 4), states * hidden * 4}) {
+        states * row(widest, 4), states * hidden * 4}) {
     size += round_up(part, 4096);
   }
   return size;
@@ -248,7 +244,6 @@ const Rules kRules = {
     {"_cudnn_rnn", cudnn_rnn},
     {"_cudnn_rnn_backward", cudnn_rnn_backward},
     {"_cudnn_rnn_flatten_weight", flatten_weight},
-    {"_cudnn_init_dropout_state", dropout_state},
     {"mkldnn_rnn_layer", mkldnn_rnn_layer},
     {"mkldnn_rnn_layer_backward", mkldnn_rnn_layer_backward},
 };

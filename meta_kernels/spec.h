@@ -50,7 +50,8 @@ struct Absent {};
 using SpecList = std::vector<std::variant<Absent, Spec>>;
 
 // A Scalar stands for every output that is not a tensor: int, SymInt, float, bool or Scalar.
-using Result = std::variant<Absent, Spec, SpecList, c10::Scalar>;
+// A Tensor is returned as it is: an argument, or a real tensor that libtorch will read.
+using Result = std::variant<Absent, Spec, SpecList, c10::Scalar, Tensor>;
 
 // In the order of the schema's outputs. In-place and `out=` overloads give the same results as the
 // functional one. An operator that only writes to its arguments gives none.

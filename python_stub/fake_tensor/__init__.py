@@ -5,7 +5,7 @@ with fake_tensor.FakeTensorMode():
 """
 
 from . import _build  # isort: skip  (it checks the version of torch before the extension loads)
-from . import _cuda, _streams, _tensor_methods, _tracers  # noqa: F401  (importing them adapts PyTorch)
+from . import _cuda, _cudnn, _streams, _tensor_methods, _tracers  # noqa: F401  (they adapt PyTorch)
 from ._errors import Error, RealTensorError, UnknownValueError, UnsupportedOperatorError
 from ._mode import Assumption, FakeTensorMode, suspended
 from ._modules import device_of, devices_of, is_fake, materialize, restore

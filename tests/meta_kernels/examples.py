@@ -66,7 +66,7 @@ class T:
 
 
 @dataclass
-class _Example:
+class Example:
     function: object
     args: tuple
     kwargs: dict
@@ -88,7 +88,7 @@ class _Example:
 
 def _param(check, function, args, kwargs, device):
     name = getattr(function, "__name__", "call")
-    return pytest.param(check, _Example(function, args, kwargs, device), id=f"{name}-{device}")
+    return pytest.param(check, Example(function, args, kwargs, device), id=f"{name}-{device}")
 
 
 def _assert_raised(pattern, outcome, who):
