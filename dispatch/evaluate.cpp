@@ -1,6 +1,9 @@
 #include "dispatch/evaluate.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/container/node_hash_map.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "dispatch/fake_impl.h"
 #include "dispatch/plan.h"
@@ -59,7 +62,7 @@ class Evaluation {
   }
 
   const std::vector<Bytes>& results_of(const Recipe& recipe) {
-    if (recipe.watch && recipe.watch->counter.current_version() != recipe.watch->version) {
+    if (recipe.watch && !recipe.watch->holds(recipe.results[0].storage)) {
       throw MissingBytes(c10::str("the real tensor that ",
                                   recipe.plan != nullptr ? recipe.plan->name : "a copy",
                                   " made it from was written to afterwards"));
@@ -145,6 +148,28 @@ Reading read(const at::Tensor& tensor) {
     return {view_of(bytes, Geometry(tensor)), ""};
   } catch (const MissingBytes& missing) {
     return {{}, missing.what()};
+  }
+}
+
+void release_mapped_pages(const at::Tensor& fake) {
+  const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const std::shared_ptr<Recipe> root = fake_storage(fake)->contents().recipe;
+  const std::lock_guard lock(recipes_mutex());
+  std::vector<const Recipe*> stack{root.get()};
+  absl::flat_hash_set<const Recipe*> seen{nullptr};
+  while (!stack.empty()) {
+    const Recipe* recipe = stack.back();
+    stack.pop_back();
+    if (!seen.insert(recipe).second) continue;
+    for (const auto& source : recipe->sources) stack.push_back(source.contents.recipe.get());
+    for (const Bytes& bytes : recipe->results) {
+      if (!bytes.storage || bytes.storage.resizable()) continue;
+      // Unlike MADV_DONTNEED this loses nothing, should the mapping have been written to.
+      const auto start = reinterpret_cast<uintptr_t>(bytes.storage.data());
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      madvise(reinterpret_cast<void*>(start - start % page), start % page + bytes.storage.nbytes(),
+              MADV_PAGEOUT);
+    }
   }
 }
 

@@ -33,6 +33,10 @@ struct Reading {
 // The values of a tensor, fake or real, with its own sizes and strides.
 Reading read(const at::Tensor& tensor);
 
+// Reading a weight pages in the checkpoint file that it is mapped from. This gives the pages back,
+// so that a writer's resident memory does not grow to the size of the model.
+void release_mapped_pages(const at::Tensor& fake);
+
 // Computes and keeps the results of a recipe, which frees all that it depends on.
 bool compute_now(const std::shared_ptr<Recipe>& recipe);
 

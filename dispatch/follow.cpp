@@ -73,7 +73,10 @@ std::optional<Unknown> why_unknown(const Invocation& call, const FreshTensors& f
   const Plan& plan = call.plan;
   const auto here = [&](Reason reason) { return Unknown{&plan, nullptr, reason}; };
   if (plan.uninitialized) return here(Reason::kUninitialized);
-  if (plan.kernel == Kernel::kUser) return here(Reason::kOpaque);
+  // A user's real kernel may have effects, so it is never run. The Python package's own have none.
+  if (plan.kernel == Kernel::kUser && !plan.name.starts_with("fake_tensor::")) {
+    return here(Reason::kOpaque);
+  }
   for (const Operand& operand : call.operands) {
     if (operand.storage == nullptr || !is_read(call, operand)) continue;
     const Contents contents = operand.storage->contents();

@@ -69,6 +69,8 @@ bool is_written(const c10::Argument& argument) {
 void read_arguments(Plan& plan) {
   const auto& arguments = plan.op.schema().arguments();
   const bool updates_statistics = plan.is_one_of(kUpdateStatistics);
+  const bool overwrites_self =
+      plan.is_one_of(kOverwriteSelf) || plan.name == "fake_tensor::trunc_normal_";
   plan.argument_count = arguments.size();
   for (int position = 0; position < std::ssize(arguments); ++position) {
     const c10::Argument& argument = arguments[position];
@@ -81,7 +83,7 @@ void read_arguments(Plan& plan) {
           .position = static_cast<uint16_t>(position),
           .is_list = kind == c10::TypeKind::ListType,
           .written = written,
-          .overwritten = argument.is_out() || (position == 0 && plan.is_one_of(kOverwriteSelf)),
+          .overwritten = argument.is_out() || (position == 0 && overwrites_self),
       });
       plan.writes |= written;
     }

@@ -1,5 +1,6 @@
 #include "dispatch/recipe.h"
 
+#include <absl/hash/hash.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <cstring>
@@ -7,6 +8,37 @@
 #include "dispatch/fake_impl.h"
 
 namespace fake_tensor::dispatch {
+namespace {
+
+uint32_t version_of(const c10::VariableVersion& counter) {
+  return counter.enabled() ? counter.current_version() : 0;
+}
+
+size_t fingerprint(const c10::Storage& storage) {
+  constexpr size_t kSamples = 32;
+  constexpr size_t kSampleBytes = 8;
+  const size_t size = storage.nbytes();
+  // A large storage that cannot be resized may be a mapped file, which sampling would page in.
+  const bool may_be_mapped = !storage.resizable() && size > kTinyElements;
+  if (!storage.device().is_cpu() || may_be_mapped || storage.data() == nullptr) return size;
+  const std::string_view bytes(static_cast<const char*>(storage.data()), size);
+  const size_t step = std::max(size / kSamples / kSampleBytes, size_t{1}) * kSampleBytes;
+  size_t hash = size;
+  for (size_t at = 0; at < size; at += step)
+    hash = absl::HashOf(hash, bytes.substr(at, kSampleBytes));
+  return hash;
+}
+
+}  // namespace
+
+Recipe::Watch::Watch(c10::VariableVersion counter, const c10::Storage& storage)
+    : counter_(std::move(counter)),
+      version_(version_of(counter_)),
+      fingerprint_(fingerprint(storage)) {}
+
+bool Recipe::Watch::holds(const c10::Storage& storage) const {
+  return version_of(counter_) == version_ && fingerprint(storage) == fingerprint_;
+}
 
 Geometry::Geometry(const at::Tensor& tensor)
     : sizes(tensor.sizes()),
@@ -56,7 +88,7 @@ Contents contents_of(const at::Tensor& real, const Plan* reader) {
   }
   Contents contents = contents_of(std::move(storage));
   contents.recipe->plan = reader;
-  if (counter.enabled()) contents.recipe->watch = {counter, counter.current_version()};
+  contents.recipe->watch.emplace(counter, contents.recipe->results[0].storage);
   return contents;
 }
 

@@ -57,9 +57,16 @@ struct Recipe {
     uint32_t index;  // among all the tensors returned
   };
   // A real storage that its owner may still write to.
-  struct Watch {
-    c10::VariableVersion counter;
-    uint32_t version;
+  class Watch {
+   public:
+    Watch(c10::VariableVersion counter, const c10::Storage& storage);
+    bool holds(const c10::Storage& storage) const;
+
+   private:
+    c10::VariableVersion counter_;
+    uint32_t version_;
+    // Of a few bytes. It catches most writes that the counter misses, as through `.data`.
+    size_t fingerprint_;
   };
 
   Recipe() = default;

@@ -41,6 +41,16 @@ void start_cuda_for_real(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /
   TORCH_CHECK(false, "Torch not compiled with CUDA enabled");
 }
 
+// Python refuses setattr on a type that C defined, such as torch.Generator.
+void force_attribute(const py::object& owner, const char* name, const py::object& value) {
+  auto* type = reinterpret_cast<PyTypeObject*>(owner.ptr());
+  if (PyType_Check(owner.ptr()) == 0 || PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) != 0) {
+    return py::setattr(owner, name, value);
+  }
+  py::handle(type->tp_dict)[name] = value;
+  PyType_Modified(type);
+}
+
 }  // namespace
 
 void skip_cuda_startup() {
@@ -69,6 +79,7 @@ void bind_host(py::module_& module) {
       torch::translate_exception_to_python(std::current_exception());
     }
   });
+  module.def("force_attribute", &force_attribute);
   module.def("set_host", [](py::object unknown_value, py::object unsupported_operator,
                             py::object real_tensor, py::object user_location) {
     exception_types = {unknown_value.release().ptr(), unsupported_operator.release().ptr(),

@@ -7,6 +7,7 @@
 #include "dispatch/evaluate.h"
 #include "dispatch/recipe.h"
 #include "dispatch/special.h"
+#include "dispatch/virtual_device.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -46,6 +47,25 @@ at::Tensor without_our_keys(const at::Tensor& tensor) {
   return at::Tensor(c10::make_intrusive<c10::TensorImpl>(backend, tensor.dtype(), tensor.device()));
 }
 
+// All the bytes of a fake storage, as a tensor.
+at::Tensor as_bytes(const c10::Storage& storage) {
+  at::Tensor bytes = dispatch::fake_over(storage, caffe2::TypeMeta::Make<uint8_t>());
+  bytes.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(storage.nbytes())});
+  return bytes;
+}
+
+c10::Storage mirror(const c10::Storage& storage, c10::Device device) {
+  dispatch::Mode& mode = *dispatch::current_mode();
+  if (device.is_cuda()) device = dispatch::resolve_cuda_device(device.index(), mode);
+  if (!storage.device().is_meta()) return dispatch::mirror(storage, device, mode);
+  c10::Storage fake = dispatch::new_fake_storage(storage.sym_nbytes(), device, mode);
+  FakeStorage* source = FakeStorage::of(storage);
+  const dispatch::Unknown placeholder{.reason = dispatch::Unknown::Reason::kPlaceholder};
+  FakeStorage::of(fake)->set_contents(source != nullptr ? source->contents()
+                                                        : dispatch::Contents{{}, 0, placeholder});
+  return fake;
+}
+
 }  // namespace
 
 void bind_tensors(py::module_& module) {
@@ -64,6 +84,9 @@ void bind_tensors(py::module_& module) {
              [](const at::Tensor& fake) { return dispatch::fake_storage(fake)->mode(); });
   module.def("without_our_keys", &without_our_keys);
   module.def("clone_storage", &clone_storage);
+  module.def("as_bytes", &as_bytes);
+  module.def("mirror", &mirror);
+  module.def("release_mapped_pages", &dispatch::release_mapped_pages, WithoutGil());
   module.def("storage_device", [](const c10::Storage& storage) {
     const FakeStorage* fake = FakeStorage::of(storage);
     return fake != nullptr ? std::optional(fake->logical_device()) : std::nullopt;

@@ -5,7 +5,18 @@ with fake_tensor.FakeTensorMode():
 """
 
 from . import _build  # isort: skip  (it checks the version of torch before the extension loads)
-from . import _cuda, _cudnn, _streams, _tensor_methods, _tracers  # noqa: F401  (they adapt PyTorch)
+from . import (  # noqa: F401  (importing them adapts PyTorch)
+    _cuda,
+    _cudnn,
+    _generators,
+    _loading,
+    _saving,
+    _storages,
+    _streams,
+    _tensor_methods,
+    _tracers,
+)
+from ._archive import load_on_cpu
 from ._errors import Error, RealTensorError, UnknownValueError, UnsupportedOperatorError
 from ._mode import Assumption, FakeTensorMode, suspended
 from ._modules import device_of, devices_of, is_fake, materialize, restore
@@ -23,6 +34,7 @@ __all__ = [
     "device_of",
     "devices_of",
     "is_fake",
+    "load_on_cpu",
     "materialize",
     "restore",
     "suspended",

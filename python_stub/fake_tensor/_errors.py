@@ -7,9 +7,7 @@ import torch
 
 from . import _C
 
-_LIBRARIES = tuple(
-    os.path.dirname(path) + os.sep for path in (torch.__file__, __file__)
-)
+_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, __file__))
 
 
 class Error(RuntimeError):

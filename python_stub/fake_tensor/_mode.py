@@ -109,9 +109,7 @@ class FakeTensorMode:
     def __exit__(self, *_exception: object) -> None:
         own = [entry for entry in _entered.entries if entry.mode is self]
         if not own:
-            raise RuntimeError(
-                "FakeTensorMode: this thread has not entered the mode it is leaving"
-            )
+            raise RuntimeError("FakeTensorMode: this thread has not entered the mode it is leaving")
         _entered.entries.remove(own[-1])
         own[-1].block.close()
         _C.forget_orphans()
@@ -122,6 +120,11 @@ def suspended() -> Iterator[None]:
     """Inside it, this thread behaves as it does outside any mode."""
     with _within(_C.suspend(), faking=False):
         yield
+
+
+def for_real() -> contextlib.AbstractContextManager[None]:
+    """Like `suspended`, and cheap where there is no mode to suspend."""
+    return suspended() if _C.is_faking() else contextlib.nullcontext()
 
 
 def borrowing(*tensors: object) -> contextlib.AbstractContextManager[None]:
@@ -142,7 +145,5 @@ def ask_callback(row: tuple[Any, ...]) -> Number | None:
     callback = _entered.entries[-1].mode._callback
     answer = callback(Assumption(*row)) if callback is not None else None
     if answer is not None and not isinstance(answer, numbers.Number):
-        raise TypeError(
-            f"the unknown_values callback must return a number or None, not {answer!r}"
-        )
+        raise TypeError(f"the unknown_values callback must return a number or None, not {answer!r}")
     return answer

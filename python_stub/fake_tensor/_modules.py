@@ -66,9 +66,7 @@ def materialize(tensor_or_module: _T) -> _T:
 
 
 @around(nn.Module, "_apply")
-def _apply(
-    original: Callable[..., nn.Module], self: nn.Module, *args: Any, **kwargs: Any
-) -> Any:
+def _apply(original: Callable[..., nn.Module], self: nn.Module, *args: Any, **kwargs: Any) -> Any:
     if _C.in_mode():
         real = {
             (store, name): tensor
@@ -83,9 +81,7 @@ def _apply(
 
 def _leave_the_device(module: nn.Module) -> None:
     """Outside a mode the CPU is real. This way a failure names the tensors and moves none."""
-    if not _C.is_faking() and any(
-        _C.is_fake(tensor) for _, tensor in named_tensors(module)
-    ):
+    if not _C.is_faking() and any(_C.is_fake(tensor) for _, tensor in named_tensors(module)):
         materialize(module)
 
 
@@ -96,9 +92,7 @@ def _cpu(original: Callable[..., nn.Module], self: nn.Module) -> nn.Module:
 
 
 @around(nn.Module, "to")
-def _to(
-    original: Callable[..., nn.Module], self: nn.Module, *args: Any, **kwargs: Any
-) -> Any:
+def _to(original: Callable[..., nn.Module], self: nn.Module, *args: Any, **kwargs: Any) -> Any:
     device = torch._C._nn._parse_to(*args, **kwargs)[0]
     if device is not None and device.type == "cpu":
         _leave_the_device(self)

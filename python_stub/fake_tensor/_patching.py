@@ -1,8 +1,11 @@
-"""The one way in which this package changes PyTorch's Python. docs/process-effects.md lists where."""
+"""The ways in which this package changes PyTorch's Python. docs/process-effects.md lists where."""
 
 import functools
+import importlib.util
+import sys
 import types
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 from . import _C
@@ -21,7 +24,7 @@ def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], Callable[...
         def replacement(*args: Any, **kwargs: Any) -> Any:
             return function(original, *args, **kwargs)
 
-        setattr(owner, name, replacement)
+        _C.force_attribute(owner, name, replacement)
         return replacement
 
     return install
@@ -72,3 +75,46 @@ def in_place(target: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return function
 
     return install
+
+
+class _ImportWatcher:
+    """Lets us adapt modules that are too slow to import before somebody needs them."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[Callable[[types.ModuleType], None]]] = {}
+
+    def find_spec(self, name: str, *_where: object) -> ModuleSpec | None:
+        # Taken out first, so that the search below passes us by.
+        adapters = self.waiting.pop(name, None)
+        if adapters is None:
+            return None
+        spec = importlib.util.find_spec(name)
+        # The caller may only be asking whether the module exists.
+        self.waiting[name] = adapters
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_adapt(module: types.ModuleType) -> None:
+            execute(module)
+            for adapt in self.waiting.pop(name, []):
+                adapt(module)
+
+        spec.loader.exec_module = execute_and_adapt  # type: ignore[method-assign]
+        return spec
+
+
+_watcher = _ImportWatcher()
+sys.meta_path.insert(0, _watcher)
+
+
+def when_imported(name: str) -> Callable[[Callable[[Any], None]], None]:
+    """Calls the decorated function with that module, now or as soon as it is imported."""
+
+    def register(adapt: Callable[[Any], None]) -> None:
+        if name in sys.modules:
+            adapt(sys.modules[name])
+        else:
+            _watcher.waiting.setdefault(name, []).append(adapt)
+
+    return register

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from . import _C
 from ._errors import UnknownValueError
-from ._mode import borrowing, suspended
+from ._mode import borrowing, for_real, suspended
 from ._patching import around
 
 
@@ -30,9 +30,7 @@ def _tolist(original: Callable[..., Any], self: Tensor) -> Any:
 @around(Tensor, "numpy")
 def _numpy(original: Callable[..., Any], self: Tensor, *, force: bool = False) -> Any:
     if not _C.is_fake(self):
-        if not _C.is_faking():
-            return original(self, force=force)
-        with suspended():
+        with for_real():
             return original(self, force=force)
     if not force and (self.is_cuda or (self.requires_grad and torch.is_grad_enabled())):
         return original(self)  # raises, as for a real tensor
@@ -45,9 +43,7 @@ def _numpy(original: Callable[..., Any], self: Tensor, *, force: bool = False) -
 
 
 @around(Tensor, "__dlpack__")
-def _dlpack(
-    original: Callable[..., Any], self: Tensor, *args: Any, **kwargs: Any
-) -> Any:
+def _dlpack(original: Callable[..., Any], self: Tensor, *args: Any, **kwargs: Any) -> Any:
     if _C.is_fake(self):
         raise UnknownValueError(
             "__dlpack__: a fake tensor has no memory to share. "
@@ -59,17 +55,11 @@ def _dlpack(
 @around(torch._tensor_str, "_str")
 def _str(original: Callable[..., str], self: Tensor, **kwargs: Any) -> str:
     if not _C.is_fake(self):
-        if not _C.is_faking():
-            return original(self, **kwargs)
-        with suspended():
+        with for_real():
             return original(self, **kwargs)
     values, _ = _C.read(self)
     with suspended(), torch.utils._python_dispatch._disable_current_modes():
-        shown = (
-            "..."
-            if values is None
-            else torch._tensor_str._tensor_str(values, len("tensor("))
-        )
+        shown = "..." if values is None else torch._tensor_str._tensor_str(values, len("tensor("))
     facts = [
         f"size={tuple(self.shape)}",
         f"dtype={self.dtype}",
@@ -89,9 +79,7 @@ def _format(original: Callable[..., str], self: Tensor, spec: str) -> str:
     return original(self, spec)
 
 
-def _new(
-    original: Callable[..., Tensor], self: Tensor, *args: Any, **kwargs: Any
-) -> Tensor:
+def _new(original: Callable[..., Tensor], self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """The old constructors take a tensor's highest dispatch key for its backend."""
     if not _C.is_fake(self):
         return original(self, *args, **kwargs)
@@ -103,26 +91,6 @@ around(Tensor, "new")(_new)
 around(Tensor, "new_tensor")(_new)
 
 
-def _address(storage: torch.UntypedStorage) -> int:
-    """Distinct for each storage, so that ties can be told. Like CUDA's, the host cannot read it."""
-    return (1 << 62) | (storage._cdata << 12)
-
-
-@around(torch.UntypedStorage, "data_ptr")
-def _storage_data_ptr(original: Callable[..., int], self: torch.UntypedStorage) -> int:
-    return original(self) if _C.storage_device(self) is None else _address(self)
-
-
-@around(Tensor, "data_ptr")
-def _data_ptr(original: Callable[..., int], self: Tensor) -> int:
-    if not _C.is_fake(self) or self.is_cpu:
-        return original(self)
-    return (
-        _address(self.untyped_storage())
-        + int(self.storage_offset()) * self.element_size()
-    )
-
-
 def _copies_as_fake(tensor: Tensor) -> bool:
     plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
     return _C.is_fake(tensor) or (
@@ -131,9 +99,7 @@ def _copies_as_fake(tensor: Tensor) -> bool:
 
 
 @around(Tensor, "__deepcopy__")
-def _deepcopy(
-    original: Callable[..., Tensor], self: Tensor, memo: dict[Any, Any]
-) -> Tensor:
+def _deepcopy(original: Callable[..., Tensor], self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not _copies_as_fake(self):
         return original(self, memo)
     with borrowing(self):

@@ -41,3 +41,18 @@ def _keep_our_device_guard(original: Callable[[], None]) -> None:
     """PyTorch's fake mode installs a guard without streams or events, which dies with its thread."""
     if not _C.is_installed():
         original()
+
+
+class _KernelContext:
+    """What `torch.library.get_ctx()` gives a user's fake kernel that runs on our tensors."""
+
+    def new_dynamic_size(self, *, min: int = 0, max: int | None = None) -> int:
+        return _C.assume_dynamic_size(max)
+
+    create_unbacked_symint = new_dynamic_size
+
+
+@around(torch._library.fake_impl, "set_ctx_getter")
+def _set_ctx_getter(original: Callable[..., Any], getter: Callable[[], Any]) -> Any:
+    """On the Meta key, PyTorch refuses data-dependent sizes. We have a policy for them."""
+    return original(_KernelContext if _C.in_user_kernel() else getter)

@@ -1,0 +1,79 @@
+"""Makes `torch.load` give fake tensors inside a mode, which refer to the bytes that it read."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import UntypedStorage, serialization
+
+from . import _C
+from ._files import placeholders_in
+from ._patching import around
+from ._saving import location_of
+from ._storages import is_fake_storage, real_bytes
+
+
+def _restore(storage: UntypedStorage, location: str) -> UntypedStorage | None:
+    # A real CPU storage needs nothing: the fake tensor that is set to it will refer to it.
+    needs_mirror = location.startswith("cuda") or (
+        location == "cpu" and storage.device.type == "meta"
+    )
+    return _C.mirror(storage, torch.device(location)) if needs_mirror and _C.is_faking() else None
+
+
+serialization.register_package(1, location_of, _restore)
+
+
+@around(UntypedStorage, "cuda")
+def _storage_cuda(
+    original: Callable[..., Any],
+    self: UntypedStorage,
+    device: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """As in `map_location=lambda storage, _: storage.cuda(1)`."""
+    if not _C.is_faking():
+        return original(self, device, *args, **kwargs)
+    return _C.mirror(self, torch.device("cuda" if device is None else device))
+
+
+@around(UntypedStorage, "_set_from_file")
+def _set_from_file(original: Callable[..., Any], self: UntypedStorage, *args: Any) -> Any:
+    """The format from before zip files fills its storages last."""
+    original(real_bytes(self, "torch.load") if is_fake_storage(self) else self, *args)
+    return self
+
+
+class _ReaderWithPlaceholders:
+    """Stands in for PyTorch's reader and for its mapping of the file, and fills in the gaps."""
+
+    def __init__(self, reader: Any, mapped: UntypedStorage | None, missing: dict[str, int]) -> None:
+        self._reader = reader
+        self._mapped = mapped
+        self._missing = missing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reader, name)
+
+    def get_storage_from_record(self, record: str, size: int, *args: Any) -> torch.Tensor:
+        if record in self._missing:
+            return torch.empty(size, dtype=torch.uint8, device="meta")
+        return self._reader.get_storage_from_record(record, size, *args)
+
+    def get_record_offset(self, record: str) -> int:
+        return -1 if record in self._missing else self._reader.get_record_offset(record)
+
+    def __getitem__(self, span: slice) -> UntypedStorage:
+        if self._mapped is None or span.start < 0:
+            return UntypedStorage(span.stop - span.start, device="meta")
+        return self._mapped[span]
+
+
+@around(serialization, "_load")
+def _load(original: Callable[..., Any], reader: Any, *args: Any, **kwargs: Any) -> Any:
+    if missing := placeholders_in(reader, "torch.load"):
+        mapped = kwargs.get("overall_storage")
+        reader = _ReaderWithPlaceholders(reader, mapped, missing)
+        kwargs["overall_storage"] = None if mapped is None else reader
+    return original(reader, *args, **kwargs)

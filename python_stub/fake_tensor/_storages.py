@@ -1,0 +1,85 @@
+"""Storage methods and raw pointers. A fake storage says meta, on which they would do nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from . import _C
+from ._errors import UnknownValueError
+from ._mode import for_real, suspended
+from ._patching import around
+
+
+def is_fake_storage(storage: object) -> bool:
+    return isinstance(storage, UntypedStorage) and _C.storage_device(storage) is not None
+
+
+def real_bytes(storage: UntypedStorage, op: str) -> UntypedStorage:
+    """The bytes that a fake storage stands for. They may be a weight's own memory."""
+    values, problem = _C.read(_C.as_bytes(storage))
+    if values is None:
+        raise UnknownValueError(
+            f"{op} needs the values of a fake tensor, and they are unknown: {problem}. "
+            "Copy real values into it first."
+        )
+    return values.untyped_storage()
+
+
+def _address(storage: UntypedStorage) -> int:
+    """Distinct for each storage, so that ties can be told. Like CUDA's, the host cannot read it."""
+    return (1 << 62) | (storage._cdata << 12)
+
+
+@around(UntypedStorage, "data_ptr")
+def _storage_data_ptr(original: Callable[..., int], self: UntypedStorage) -> int:
+    return _address(self) if is_fake_storage(self) else original(self)
+
+
+@around(Tensor, "data_ptr")
+def _data_ptr(original: Callable[..., int], self: Tensor) -> int:
+    if not _C.is_fake(self):
+        return original(self)
+    if self.numel() == 0:
+        return 0
+    # Code that asks a CPU tensor goes on to read or write there.
+    if self.is_cpu:
+        raise UnknownValueError(
+            "data_ptr: a fake CPU tensor has no memory to point to. Take the pointer of "
+            "fake_tensor.materialize(tensor), or compare untyped_storage().data_ptr() to find ties."
+        )
+    return _address(self.untyped_storage()) + int(self.storage_offset()) * self.element_size()
+
+
+@around(UntypedStorage, "copy_")
+def _copy(
+    original: Callable[..., Any], self: UntypedStorage, source: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if not (is_fake_storage(self) or is_fake_storage(source)):
+        with for_real():
+            return original(self, source, *args, **kwargs)
+    if self.nbytes() != source.nbytes():
+        raise RuntimeError(
+            f"size does not match, self was {self.nbytes()} bytes but src was {source.nbytes()} bytes"
+        )
+    _as_tensor(self).copy_(_as_tensor(source))
+    return self
+
+
+@around(UntypedStorage, "fill_")
+def _fill(original: Callable[..., Any], self: UntypedStorage, value: int) -> Any:
+    _as_tensor(self).fill_(value) if is_fake_storage(self) else original(self, value)
+    return self
+
+
+@around(UntypedStorage, "clone")
+def _clone(original: Callable[..., UntypedStorage], self: UntypedStorage) -> UntypedStorage:
+    return _C.as_bytes(self).clone().untyped_storage() if is_fake_storage(self) else original(self)
+
+
+def _as_tensor(storage: UntypedStorage) -> Tensor:
+    if is_fake_storage(storage):
+        return _C.as_bytes(storage)
+    with suspended():
+        return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)

@@ -1,0 +1,187 @@
+"""Known values, and the policy for unknown ones."""
+
+import inspect
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from fake_tensor import FakeTensorMode, UnknownValueError, materialize, suspended
+
+REAL = torch.tensor([3.0, -1.0, 2.0])
+
+
+def writes_through_views(device):
+    x = torch.zeros(3, 4, device=device)
+    before = x + 1
+    x[1].add_(2)
+    x.t()[0] = torch.arange(3, device=device)
+    x[x > 1] *= 10
+    return torch.stack([x, before]).tolist()
+
+
+def long_loop(device):
+    total = torch.zeros(2, device=device)
+    for step in range(3000):
+        total += step
+    return total.tolist()
+
+
+def causal_mask(device):
+    positions = torch.arange(2048, device=device)
+    return int((positions[:, None] >= positions).expand(2, 1, -1, -1).sum())
+
+
+def out_arguments(device):
+    values, indices = torch.empty(0, device=device), torch.empty(0, dtype=torch.long, device=device)
+    torch.sort(REAL.to(device), out=(values, indices))
+    return values.tolist(), indices.tolist()
+
+
+PROGRAMS = [
+    lambda device: torch.linspace(0, 1, 5, device=device).tolist(),
+    lambda device: (torch.tensor([[1, 2]], device=device) * 0.5).sum().item(),
+    lambda device: bool(torch.ones(2, 12, device=device).eq(0).any()),
+    lambda device: torch.equal(REAL.to(device).half().float().cpu(), REAL),
+    lambda device: (REAL.to(device) > 0).nonzero().tolist(),
+    lambda device: torch.empty(3, 5, device=device)[REAL > 0].shape,
+    lambda device: torch.full((2,), 1 + 2j, device=device).conj().tolist(),
+    lambda device: torch.eye(2, device=device).cpu().numpy().tolist(),
+    lambda device: torch.tensor([torch.ones((), device=device), REAL[0] * 2]).tolist(),
+    lambda device: torch.zeros_like(torch.randn(2, device=device)).tolist(),
+    lambda device: f"{torch.arange(4.0, device=device).mean():.2f}",
+    writes_through_views,
+    long_loop,
+    causal_mask,
+    out_arguments,
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_known_values_are_the_real_ones(program, device):
+    expected = program("cpu")
+    with FakeTensorMode():
+        assert [program(device) for _ in ("cold", "cached")] == [expected, expected]
+
+
+def test_cpu_draws_follow_the_seed_and_leave_the_real_generator_alone():
+    def draws():
+        torch.manual_seed(7)
+        layer, order = nn.Linear(3, 3), torch.randperm(5)
+        own = torch.rand(2, generator=torch.Generator().manual_seed(1))
+        with torch.random.fork_rng(devices=[]):
+            forked = torch.randn(2)
+        return [x.tolist() for x in (torch.randint(9, (4,)), order, layer.weight, own, forked)]
+
+    expected = draws()
+    with FakeTensorMode():
+        assert draws() == draws() == expected
+    assert torch.equal(torch.get_rng_state(), torch.Generator().manual_seed(7).get_state())
+
+
+def test_a_shuffled_data_loader_gives_the_real_order():
+    data = torch.arange(10)
+
+    def epoch():
+        torch.manual_seed(3)
+        return [batch.tolist() for batch in DataLoader(data, batch_size=4, shuffle=True)]
+
+    expected = epoch()
+    with FakeTensorMode():
+        assert epoch() == expected
+
+
+def test_the_size_limit_is_an_option():
+    with FakeTensorMode(known_value_limit=10):
+        assert torch.arange(10).sum().item() == 45
+        with pytest.raises(UnknownValueError, match="aten::arange.*known_value_limit"):
+            torch.arange(11).sum().item()
+
+
+def test_a_long_costly_chain_becomes_unknown_instead_of_being_computed():
+    with FakeTensorMode():
+        x = torch.ones(2000, 2000, device="cuda")
+        for _ in range(200):
+            x = x @ x
+        with pytest.raises(UnknownValueError, match="too long"):
+            x[0, 0].item()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x[0].item(),
+        lambda x: bool(x.sum() > 0),
+        lambda x: x.tolist(),
+        lambda x: x.cpu().numpy(),
+        lambda x: x.nonzero(),
+        lambda x: x[x > 0],
+        lambda x: torch.equal(x, x + 1),
+        materialize,
+    ],
+)
+def test_reading_an_unknown_value_says_where_it_became_unknown(read):
+    with FakeTensorMode(), pytest.raises(UnknownValueError, match="aten::normal_"):
+        read(torch.ones(3, device="cuda").normal_() * 2)
+
+
+def test_assumptions_are_answered_and_listed():
+    with FakeTensorMode(unknown_values="assume") as mode:
+        x = torch.randn(2, 3, device="cuda")
+        line = inspect.currentframe().f_lineno + 1
+        assert [x.sum().item() for _ in range(3)] == [0.0] * 3
+        assert x.any().item() is False and x.nonzero().shape == (6, 2)
+        assert x.long().tolist() == [[0] * 3] * 2
+        with pytest.raises(UnknownValueError):
+            materialize(x)
+        with suspended(), pytest.raises(UnknownValueError):
+            x.sum().item()
+    first = mode.assumptions[0]
+    assert (first.location, first.times, first.answer) == (f"{__file__}:{line}", 3, 0.0)
+    assert "aten::randn" in first.cause
+    assert [(one.op, one.answer) for one in mode.assumptions if one.is_size] == [
+        ("aten::nonzero", 6)
+    ]
+
+
+def test_a_callback_gives_other_answers():
+    with FakeTensorMode(unknown_values=lambda question: 2 if question.is_size else 1) as mode:
+        x = torch.randn(5, device="cuda")
+        assert x[x > 0].shape == (2,) and x.all().item() is True and x[0].item() == 1.0
+        with pytest.raises(ValueError, match="the most it can be is 1"):
+            x[:1].nonzero()
+    assert mode.assumptions[0].answer == 2
+
+
+INITIALIZERS = {
+    "constant_": (0.5,),
+    "sparse_": (0.5,),
+    **dict.fromkeys(
+        "uniform_ normal_ trunc_normal_ ones_ zeros_ eye_ dirac_ xavier_uniform_ xavier_normal_ "
+        "kaiming_uniform_ kaiming_normal_ orthogonal_".split(),
+        (),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INITIALIZERS)
+@pytest.mark.parametrize("device, rows", [("cuda", 6), ("cpu", 6), ("cpu", 2**22)])
+def test_every_initializer_works_under_the_default_policy(name, device, rows):
+    sizes = (6, rows, 3) if name == "dirac_" else (rows, 6)
+    with FakeTensorMode():
+        weight = nn.Parameter(torch.empty(sizes, device=device))
+        assert getattr(nn.init, name)(weight, *INITIALIZERS[name]) is weight
+
+
+def test_trunc_normal_gives_the_real_draw_on_the_cpu_and_nothing_stale_on_cuda():
+    def draw(device):
+        torch.manual_seed(0)
+        return nn.init.trunc_normal_(torch.zeros(20, device=device), a=-0.5, b=0.5)
+
+    expected = draw("cpu").tolist()
+    with FakeTensorMode():
+        assert draw("cpu").tolist() == expected
+        with pytest.raises(UnknownValueError):
+            draw("cuda").tolist()
