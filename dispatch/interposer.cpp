@@ -66,7 +66,9 @@ void check_emulated(const Invocation& call) {
   const bool strided = call.plan.layout == Plan::kAbsent ||
                        call.arguments[call.plan.layout].isNone() ||
                        call.arguments[call.plan.layout].toLayout() == c10::kStrided;
-  if (strided && !call.has(Kind::kForeign) && (call.device.is_cuda() || call.device.is_cpu()))
+  // Meta comes this far only when it is set to a fake storage.
+  const bool emulated = call.device.is_cuda() || call.device.is_cpu() || call.device.is_meta();
+  if (strided && !call.has(Kind::kForeign) && emulated)
     return;
   raise(Failure::kUnsupportedOperator,
         c10::str(call.plan.name,

@@ -67,6 +67,7 @@ std::shared_ptr<Original> Original::keep(const at::Tensor& real) {
   std::shared_ptr<Entry> replaced;
   const std::lock_guard lock(table().mutex);
   replaced = std::exchange(table().entries[real.unsafeGetTensorImpl()], entry);
+  if (replaced != nullptr) replaced->owner.reset();
   return std::make_shared<Original>(std::move(entry));
 }
 
@@ -74,8 +75,8 @@ Original::Original(std::shared_ptr<Entry> entry)
     : entry_(std::move(entry)), sharing_owner_(entry_->owner._unsafe_get_target()) {}
 
 Original::~Original() {
-  if (is_needed(*entry_)) return;
   const std::lock_guard lock(table().mutex);
+  if (is_needed(*entry_)) return;
   const auto found = table().entries.find(entry_->owner._unsafe_get_target());
   if (found != table().entries.end() && found->second == entry_) table().entries.erase(found);
 }
@@ -97,6 +98,15 @@ bool restore_original(const at::Tensor& tensor) {
   if (own == nullptr && !moved_whole) return false;
   put_back(tensor, own != nullptr ? *own : handle->entry());
   return true;
+}
+
+void disown(const at::Tensor& tensor) {
+  const std::shared_ptr<Entry> own = take_entry(tensor.unsafeGetTensorImpl());
+  if (own == nullptr) return;
+  const std::lock_guard lock(table().mutex);
+  own->owner.reset();
+  // A parameter's gradient is swapped next, and must have no other owner either.
+  if (own->gradient.defined()) own->gradient = alias_of(own->gradient);
 }
 
 void forget_orphans() {

@@ -41,6 +41,10 @@ class Original {
 // Makes a fake tensor real again, in place, with the gradient it had. False if it has no original.
 bool restore_original(const at::Tensor& tensor);
 
+// Drops our weak reference to a tensor, as torch.utils.swap_tensors demands. The storages that were
+// moved from it still know their original.
+void disown(const at::Tensor& tensor);
+
 // Frees the originals whose owners are gone.
 void forget_orphans();
 

@@ -1,10 +1,12 @@
 // Fake tensors and their storages.
 #include "fake_tensor/tensors.h"
 
+#include <c10/core/CPUAllocator.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "dispatch/evaluate.h"
+#include "dispatch/originals.h"
 #include "dispatch/recipe.h"
 #include "dispatch/special.h"
 #include "dispatch/virtual_device.h"
@@ -66,6 +68,19 @@ c10::Storage mirror(const c10::Storage& storage, c10::Device device) {
   return fake;
 }
 
+// Gives real memory to a storage that nothing has written yet, for the caller to fill.
+std::optional<uintptr_t> memory_to_fill(const at::Tensor& tensor) {
+  FakeStorage& storage = *dispatch::fake_storage(tensor);
+  const dispatch::Contents contents = storage.contents();
+  const bool blank = contents.recipe == nullptr && contents.unknown.origin != nullptr &&
+                     contents.unknown.origin->special == dispatch::Special::kEmpty &&
+                     storage.pinned && contents.unknown.writer == nullptr;
+  if (!blank) return std::nullopt;
+  const c10::Storage bytes(c10::Storage::use_byte_size_t{}, storage.sym_nbytes(), c10::GetCPUAllocator());
+  storage.set_contents(dispatch::contents_of(bytes));
+  return reinterpret_cast<uintptr_t>(bytes.data()) + tensor.storage_offset() * tensor.itemsize();
+}
+
 }  // namespace
 
 void bind_tensors(py::module_& module) {
@@ -84,6 +99,8 @@ void bind_tensors(py::module_& module) {
              [](const at::Tensor& fake) { return dispatch::fake_storage(fake)->mode(); });
   module.def("without_our_keys", &without_our_keys);
   module.def("clone_storage", &clone_storage);
+  module.def("memory_to_fill", &memory_to_fill);
+  module.def("disown", &dispatch::disown);
   module.def("as_bytes", &as_bytes);
   module.def("mirror", &mirror);
   module.def("release_mapped_pages", &dispatch::release_mapped_pages, WithoutGil());

@@ -97,3 +97,10 @@ def _to(original: Callable[..., nn.Module], self: nn.Module, *args: Any, **kwarg
     if device is not None and device.type == "cpu":
         _leave_the_device(self)
     return original(self, *args, **kwargs)
+
+
+@around(torch.utils, "swap_tensors")
+def _swap_tensors(original: Callable[..., None], t1: torch.Tensor, t2: torch.Tensor) -> None:
+    _C.disown(t1)
+    _C.disown(t2)
+    original(t1, t2)

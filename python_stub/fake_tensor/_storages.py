@@ -45,6 +45,8 @@ def _data_ptr(original: Callable[..., int], self: Tensor) -> int:
         return 0
     # Code that asks a CPU tensor goes on to read or write there.
     if self.is_cpu:
+        if (address := _C.memory_to_fill(self)) is not None:
+            return address  # a staging buffer, such as safetensors reads into
         raise UnknownValueError(
             "data_ptr: a fake CPU tensor has no memory to point to. Take the pointer of "
             "fake_tensor.materialize(tensor), or compare untyped_storage().data_ptr() to find ties."

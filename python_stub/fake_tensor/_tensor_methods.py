@@ -24,7 +24,11 @@ def _values(tensor: Tensor, op: str) -> Tensor:
 
 @around(Tensor, "tolist")
 def _tolist(original: Callable[..., Any], self: Tensor) -> Any:
-    return original(_values(self, "tolist") if _C.is_fake(self) else self)
+    values = _values(self, "tolist") if _C.is_fake(self) else self
+    if not (values.is_conj() or values.is_neg()):
+        return original(values)
+    with for_real():
+        return original(values)
 
 
 @around(Tensor, "numpy")

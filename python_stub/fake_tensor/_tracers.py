@@ -27,13 +27,16 @@ if hasattr(torch._C, "_is_fake_tensor"):
         return original(tensor) and not _C.is_fake(tensor)
 
 
-@around(torch._C._DisableTorchDispatch, "__enter__")
-def _enter_no_dispatch(original: Callable[..., None], self: object) -> None:
+def _no_dispatch(original: Callable[..., None], self: object) -> None:
     """From torch 2.16 this also switches the Fake key off, and real kernels would get no data."""
     was_off = _C.is_fake_key_off()
     original(self)
     if not was_off and _C.is_installed():
         _C.let_fake_key_through()
+
+
+around(torch._C._DisableTorchDispatch, "__init__")(_no_dispatch)
+around(torch._C._DisableTorchDispatch, "__enter__")(_no_dispatch)
 
 
 @around(torch._C, "_ensureCUDADeviceGuardSet")

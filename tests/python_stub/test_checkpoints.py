@@ -38,13 +38,13 @@ def test_a_saved_state_dict_says_cuda_and_holds_the_real_bytes(tmp_path, zipped)
     with FakeTensorMode():
         model.to("cuda:1", torch.half)
     torch.save(model.state_dict(), path, _use_new_zipfile_serialization=zipped)
-    loaded = torch.load(path, map_location=lambda storage, where: locations.add(where) or storage)
+    loaded = torch.load(path, map_location=lambda storage, where: locations.add(where) or storage, weights_only=zipped)
     assert_same(loaded, expected)
     assert (
         locations == {"cuda:1"} and loaded["0.weight"].data_ptr() == loaded["2.weight"].data_ptr()
     )
     with FakeTensorMode():
-        again = torch.load(path)
+        again = torch.load(path, weights_only=zipped)
     assert_same(again, expected)
     assert {str(tensor.device) for tensor in again.values()} == {"cuda:1"}
     assert [entry.name for entry in tmp_path.iterdir()] == [path.name]

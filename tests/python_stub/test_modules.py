@@ -118,19 +118,15 @@ def test_originals_are_freed_with_their_module():
 def test_a_module_comes_back_as_the_same_steps_give_for_real(back, device):
     def steps(model, device):
         model.to(device, torch.bfloat16).to(memory_format=torch.channels_last).float()
-        model.load_state_dict({"scale": torch.arange(8.0)[::2]}, strict=False)
+        model.second.load_state_dict({"bias": torch.arange(8.0)[::2]}, strict=False)
         with torch.no_grad():
             model.first.weight[1:3].copy_(model.conv.weight.flatten(1)[:2, :4])
         return model
 
     model = Tied()
     expected = steps(copy.deepcopy(model), "cpu")
-    with FakeTensorMode(known_value_limit=0 if device == "cpu" else 2**24):
-        if device == "cpu":
-            model.to(torch.bfloat16).to(memory_format=torch.channels_last).float()
-            model.load_state_dict(tensors_of(expected), strict=False)
-        else:
-            steps(model, device)
+    with FakeTensorMode(known_value_limit=8):
+        steps(model, device)
     assert back(model) is model
     assert_same_bits(model, expected)
     assert model.second.weight is model.first.weight
