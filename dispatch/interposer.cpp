@@ -68,8 +68,7 @@ void check_emulated(const Invocation& call) {
                        call.arguments[call.plan.layout].toLayout() == c10::kStrided;
   // Meta comes this far only when it is set to a fake storage.
   const bool emulated = call.device.is_cuda() || call.device.is_cpu() || call.device.is_meta();
-  if (strided && !call.has(Kind::kForeign) && emulated)
-    return;
+  if (strided && !call.has(Kind::kForeign) && emulated) return;
   raise(Failure::kUnsupportedOperator,
         c10::str(call.plan.name,
                  ": only dense tensors on cpu and cuda are emulated, and not sparse, quantized, "

@@ -1,6 +1,7 @@
 // What the C++ library needs from Python: its exceptions, its stack, and its start-up of CUDA.
 #include "dispatch/host.h"
 
+#include <c10/core/impl/FakeTensorModeTLS.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 #include <torch/library.h>
@@ -79,6 +80,13 @@ void bind_host(py::module_& module) {
       torch::translate_exception_to_python(std::current_exception());
     }
   });
+  constexpr auto kFake = c10::DispatchKey::Fake;
+  module.def("is_fake_key_off", [] { return c10::impl::tls_is_dispatch_key_excluded(kFake); });
+  module.def("let_fake_key_through", [] {
+    const bool in_pytorchs_mode = c10::impl::FakeTensorModeTLS::get_state() != nullptr;
+    if (!in_pytorchs_mode) c10::impl::tls_set_dispatch_key_excluded(kFake, false);
+  });
+  module.def("include_fake_key", [] { c10::impl::tls_set_dispatch_key_included(kFake, true); });
   module.def("force_attribute", &force_attribute);
   module.def("set_host", [](py::object unknown_value, py::object unsupported_operator,
                             py::object real_tensor, py::object user_location) {

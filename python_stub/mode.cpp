@@ -126,10 +126,6 @@ void bind_mode(py::module_& module) {
   module.def("clear_cache", &dispatch::clear_cache);
   module.def("forget_orphans", &dispatch::forget_orphans);
   module.def("is_installed", &dispatch::is_installed);
-  module.def("is_fake_key_off",
-             [] { return c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Fake); });
-  module.def("let_fake_key_through",
-             [] { c10::impl::tls_set_dispatch_key_excluded(c10::DispatchKey::Fake, false); });
 
   module.def("assume_values", [](std::string op, std::string cause) {
     return to_number(dispatch::assume({std::move(op), std::move(cause), false, 0.0}));

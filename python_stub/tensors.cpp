@@ -1,7 +1,6 @@
 // Fake tensors and their storages.
 #include "fake_tensor/tensors.h"
 
-#include <c10/core/CPUAllocator.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
@@ -68,17 +67,15 @@ c10::Storage mirror(const c10::Storage& storage, c10::Device device) {
   return fake;
 }
 
-// Gives real memory to a storage that nothing has written yet, for the caller to fill.
-std::optional<uintptr_t> memory_to_fill(const at::Tensor& tensor) {
+bool is_blank_and_pinned(const at::Tensor& tensor) {
   FakeStorage& storage = *dispatch::fake_storage(tensor);
   const dispatch::Contents contents = storage.contents();
-  const bool blank = contents.recipe == nullptr && contents.unknown.origin != nullptr &&
-                     contents.unknown.origin->special == dispatch::Special::kEmpty &&
-                     storage.pinned && contents.unknown.writer == nullptr;
-  if (!blank) return std::nullopt;
-  const c10::Storage bytes(c10::Storage::use_byte_size_t{}, storage.sym_nbytes(), c10::GetCPUAllocator());
-  storage.set_contents(dispatch::contents_of(bytes));
-  return reinterpret_cast<uintptr_t>(bytes.data()) + tensor.storage_offset() * tensor.itemsize();
+  return storage.pinned && contents.recipe == nullptr &&
+         contents.unknown.reason == dispatch::Unknown::Reason::kUninitialized;
+}
+
+void refer_to(const at::Tensor& fake, c10::Storage real) {
+  dispatch::fake_storage(fake)->set_contents(dispatch::contents_of(std::move(real)));
 }
 
 }  // namespace
@@ -99,7 +96,8 @@ void bind_tensors(py::module_& module) {
              [](const at::Tensor& fake) { return dispatch::fake_storage(fake)->mode(); });
   module.def("without_our_keys", &without_our_keys);
   module.def("clone_storage", &clone_storage);
-  module.def("memory_to_fill", &memory_to_fill);
+  module.def("is_blank_and_pinned", &is_blank_and_pinned);
+  module.def("refer_to", &refer_to);
   module.def("disown", &dispatch::disown);
   module.def("as_bytes", &as_bytes);
   module.def("mirror", &mirror);

@@ -32,6 +32,23 @@ def _address(storage: UntypedStorage) -> int:
     return (1 << 62) | (storage._cdata << 12)
 
 
+def _host_memory(tensor: Tensor) -> UntypedStorage:
+    """Code that asks a CPU tensor for its pointer goes on to read or write there, so it is real.
+
+    The tensor refers to this memory until an operator next writes to it.
+    """
+    storage = tensor.untyped_storage()
+    kept = vars(storage).get("_host_memory")
+    if _C.is_blank_and_pinned(tensor):  # a staging buffer, such as safetensors reads into
+        memory = UntypedStorage(storage.nbytes())
+    else:
+        known = real_bytes(storage, "data_ptr")
+        memory = known if known is kept else known.clone()
+    _C.refer_to(tensor, memory)
+    vars(storage)["_host_memory"] = memory
+    return memory
+
+
 @around(UntypedStorage, "data_ptr")
 def _storage_data_ptr(original: Callable[..., int], self: UntypedStorage) -> int:
     return _address(self) if is_fake_storage(self) else original(self)
@@ -43,15 +60,8 @@ def _data_ptr(original: Callable[..., int], self: Tensor) -> int:
         return original(self)
     if self.numel() == 0:
         return 0
-    # Code that asks a CPU tensor goes on to read or write there.
-    if self.is_cpu:
-        if (address := _C.memory_to_fill(self)) is not None:
-            return address  # a staging buffer, such as safetensors reads into
-        raise UnknownValueError(
-            "data_ptr: a fake CPU tensor has no memory to point to. Take the pointer of "
-            "fake_tensor.materialize(tensor), or compare untyped_storage().data_ptr() to find ties."
-        )
-    return _address(self.untyped_storage()) + int(self.storage_offset()) * self.element_size()
+    start = _host_memory(self).data_ptr() if self.is_cpu else _address(self.untyped_storage())
+    return start + int(self.storage_offset()) * self.element_size()
 
 
 @around(UntypedStorage, "copy_")

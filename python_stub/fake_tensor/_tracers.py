@@ -39,6 +39,15 @@ around(torch._C._DisableTorchDispatch, "__init__")(_no_dispatch)
 around(torch._C._DisableTorchDispatch, "__enter__")(_no_dispatch)
 
 
+@around(torch._C, "_unset_dispatch_mode")
+def _unset_dispatch_mode(original: Callable[..., Any], key: Any) -> Any:
+    """PyTorch's C++ fake mode switches the Fake key off when it ends, for us too."""
+    ended = original(key)
+    if _C.is_faking():
+        _C.include_fake_key()
+    return ended
+
+
 @around(torch._C, "_ensureCUDADeviceGuardSet")
 def _keep_our_device_guard(original: Callable[[], None]) -> None:
     """PyTorch's fake mode installs a guard without streams or events, which dies with its thread."""

@@ -38,7 +38,11 @@ def test_a_saved_state_dict_says_cuda_and_holds_the_real_bytes(tmp_path, zipped)
     with FakeTensorMode():
         model.to("cuda:1", torch.half)
     torch.save(model.state_dict(), path, _use_new_zipfile_serialization=zipped)
-    loaded = torch.load(path, map_location=lambda storage, where: locations.add(where) or storage, weights_only=zipped)
+    loaded = torch.load(
+        path,
+        map_location=lambda storage, where: locations.add(where) or storage,
+        weights_only=zipped,
+    )
     assert_same(loaded, expected)
     assert (
         locations == {"cuda:1"} and loaded["0.weight"].data_ptr() == loaded["2.weight"].data_ptr()

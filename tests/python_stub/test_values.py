@@ -1,5 +1,6 @@
 """Known values, and the policy for unknown ones."""
 
+import ctypes
 import inspect
 
 import pytest
@@ -91,6 +92,18 @@ def test_a_shuffled_data_loader_gives_the_real_order():
     expected = epoch()
     with FakeTensorMode():
         assert epoch() == expected
+
+
+def test_the_pointer_of_a_known_cpu_tensor_can_be_read_and_written():
+    real = torch.tensor([1.0, 2.0])
+    with FakeTensorMode():
+        fake = real.clone()
+        second = ctypes.c_float.from_address(fake[1].data_ptr())
+        assert second.value == 2 and fake.data_ptr() + 4 == fake[1].data_ptr()
+        second.value = 5
+        assert (fake.tolist(), real.tolist()) == ([1, 5], [1, 2])
+        with pytest.raises(UnknownValueError, match="data_ptr"):
+            torch.randn(2, device="cuda").cpu().data_ptr()
 
 
 def test_the_size_limit_is_an_option():
