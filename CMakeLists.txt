@@ -26,10 +26,6 @@ target_link_libraries(fake_tensor_dependencies INTERFACE
 # Compiles the sources in `folder` as one target, with the given heavy headers precompiled.
 function(fake_tensor_objects target folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/*.cpp")
-  if(NOT sources)
-    set(sources "${PROJECT_BINARY_DIR}/empty.cpp")
-    file(CONFIGURE OUTPUT "${sources}" CONTENT "")
-  endif()
   add_library(${target} OBJECT ${sources})
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${target} PRIVATE FakeTensor::libtorch fake_tensor_dependencies)
