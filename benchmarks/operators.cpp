@@ -21,8 +21,8 @@ struct Operator {
 
 // Only operators that have a meta kernel in C++.
 constexpr Operator kOperators[] = {
-    {"add", [](const Inputs& in) { return in.x + in.y; }},
-    {"mul_scalar", [](const Inputs& in) { return in.x * 2.0; }},
+    {"add", [](const Inputs& in) { return in.x.add(in.y); }},
+    {"mul_scalar", [](const Inputs& in) { return in.x.mul(2.0); }},
     {"gelu", [](const Inputs& in) { return at::gelu(in.x); }},
     {"add_", [](const Inputs& in) { return in.x.add_(in.y); }},
     {"view", [](const Inputs& in) { return in.x.view(-1); }},
