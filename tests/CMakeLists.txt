@@ -10,7 +10,4 @@ target_compile_options(fake_tensor_tests PRIVATE -Wall -Wextra -O0)
 target_precompile_headers(fake_tensor_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h> <torch/torch.h>)
 gtest_discover_tests(fake_tensor_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 
-file(GLOB conformance CONFIGURE_DEPENDS conformance/CMakeLists.txt)
-if(conformance)
-  add_subdirectory(conformance)
-endif()
+add_subdirectory(conformance)
