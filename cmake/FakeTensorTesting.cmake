@@ -4,7 +4,7 @@ if(TARGET FakeTensor::testing)
 endif()
 
 add_library(FakeTensor::testing INTERFACE IMPORTED GLOBAL)
-target_link_libraries(FakeTensor::testing INTERFACE FakeTensor::fake_tensor GTest::gmock)
+target_link_libraries(FakeTensor::testing INTERFACE FakeTensor::fake_tensor)
 
 # A project may bring a GoogleTest of its own further down, which one found now would clash with.
 # Without any, only a use of the target fails.
@@ -12,5 +12,7 @@ macro(fake_tensor_find_gmock)
   if(NOT TARGET GTest::gmock)
     find_package(GTest CONFIG QUIET)
   endif()
+  # Linking from here makes CMake look the name up in the top directory, where it was found.
+  target_link_libraries(FakeTensor::testing INTERFACE GTest::gmock)
 endmacro()
 cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL fake_tensor_find_gmock)
