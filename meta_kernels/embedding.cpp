@@ -13,13 +13,16 @@ ScalarType index_dtype(const Call& call, const char* argument) {
   return dtype;
 }
 
+void check_has_rows(const Call& call) {
+  TORCH_CHECK_INDEX(call.tensor("weight").sym_size(0) > 0 || call.tensor("indices").sym_numel() == 0, call.name(), ": index out of range in self, which has no rows");
+}
+
 Results embedding(const Call& call) {
   const Tensor& weight = call.tensor("weight");
   const Tensor& indices = call.tensor("indices");
   TORCH_CHECK(weight.dim() == 2, call.name(), ": 'weight' must be 2-D");
   index_dtype(call, "indices");
-  TORCH_CHECK_INDEX(weight.sym_size(0) > 0 || indices.sym_numel() == 0, call.name(),
-                    ": index out of range in self, which has no rows");
+  check_has_rows(call);
   Shape sizes = shape_of(indices);
   sizes.push_back(weight.sym_size(1));
   return dense(sizes, weight.scalar_type());
@@ -52,6 +55,7 @@ void check_bags(const Call& call) {
   check_rank(call, "weight", 2);
   check_rank(call, "indices", 1, 2);
   check_rank(call, "offsets", 1);
+  check_has_rows(call);
   check_dtype(call, call.tensor("weight").scalar_type(), kFloats);
   TORCH_CHECK(!call.flag("include_last_offset") || call.tensor("offsets").sym_size(0) > 0,
               call.name(), ": include_last_offset: number of offset should be at least 1");

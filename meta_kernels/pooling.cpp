@@ -11,6 +11,7 @@ struct Pool {
   Extents extents;
   Support dtypes;
   ChannelsLast layout;
+  void (*check_input)(const Call&, const char* argument, int64_t rank) = check_image;
 };
 
 Shape sliding_extents(const Call& call, int64_t rank) {
@@ -50,9 +51,17 @@ Shape unpadded_sliding_extents(const Call& call, int64_t rank) {
   return sliding_extents(call, rank);
 }
 
+// Adaptive kernels let the first dimension be empty, even where it holds the channels.
+void check_adaptive_image(const Call& call, const char* argument, int64_t rank) {
+  check_rank(call, argument, rank + 1, rank + 2);
+  const Tensor& image = call.tensor(argument);
+  const int64_t checked = call.name().ends_with("avg_pool2d") ? rank : image.dim() - 1;
+  TORCH_CHECK(product(spatial_sizes(image, checked)) > 0, call.name(), ": expected ", argument, " to have non-zero size for non-batch dimensions, but got size ", image.sym_sizes());
+}
+
 Shape adaptive_extents(const Call& call, int64_t rank) {
   if (call.has("output_size")) return per_dimension(call, "output_size", rank, 0);
-  check_image(call, "grad_output", rank);
+  check_adaptive_image(call, "grad_output", rank);
   return shape_of(spatial_sizes(call.tensor("grad_output"), rank));
 }
 
@@ -81,7 +90,7 @@ Shape fractional_extents(const Call& call, int64_t rank) {
 Spec pooled(const Call& call, const Pool& pool) {
   const Tensor& self = call.tensor("self");
   const int64_t rank = spatial_rank(call);
-  check_image(call, "self", rank);
+  pool.check_input(call, "self", rank);
   check_dtype(call, self.scalar_type(), pool.dtypes);
   TORCH_CHECK(call.on_cuda() || rank == 2 || pool.layout == ChannelsLast::kDropped ||
                   self.suggest_memory_format() != MemoryFormat::ChannelsLast,
@@ -113,7 +122,10 @@ Rule backward(Pool pool) {
   return [pool](const Call& call) -> Results {
     const Spec output = pooled(call, pool);
     check_gradient(call, output.sizes);
-    if (call.has("indices")) check_indices(call, output.sizes);
+    if (call.has("indices")) {
+ check_indices(call, output.sizes);
+ check_dtype(call, output.dtype, kFloats);
+}
     return like(call.tensor("self"), {}, output_format(call, call.tensor("self"), pool.layout));
   };
 }
@@ -136,8 +148,8 @@ constexpr Pool kMax = {sliding_extents, {kReals, kFloats}, kKept};
 constexpr Pool kAverage2d = {sliding_extents, {kFloats | c10::kLong, kFloats}, kKept};
 constexpr Pool kAverage3d = {
     unpadded_sliding_extents, {kFullFloats | c10::kLong, kFloats}, kDropped};
-constexpr Pool kAdaptive2d = {adaptive_extents, kFloats, kKept};
-constexpr Pool kAdaptive3d = {adaptive_extents, kFloats, kDropped};
+constexpr Pool kAdaptive2d = {adaptive_extents, kFloats, kKept, check_adaptive_image};
+constexpr Pool kAdaptive3d = {adaptive_extents, kFloats, kDropped, check_adaptive_image};
 constexpr Pool kFractional = {fractional_extents, kFloats, kDropped};
 
 const Rules kRules = {
