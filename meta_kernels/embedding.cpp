@@ -14,7 +14,9 @@ ScalarType index_dtype(const Call& call, const char* argument) {
 }
 
 void check_has_rows(const Call& call) {
-  TORCH_CHECK_INDEX(call.tensor("weight").sym_size(0) > 0 || call.tensor("indices").sym_numel() == 0, call.name(), ": index out of range in self, which has no rows");
+  TORCH_CHECK_INDEX(
+      call.tensor("weight").sym_size(0) > 0 || call.tensor("indices").sym_numel() == 0, call.name(),
+      ": index out of range in self, which has no rows");
 }
 
 Results embedding(const Call& call) {

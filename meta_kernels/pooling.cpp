@@ -56,7 +56,8 @@ void check_adaptive_image(const Call& call, const char* argument, int64_t rank) 
   check_rank(call, argument, rank + 1, rank + 2);
   const Tensor& image = call.tensor(argument);
   const int64_t checked = call.name().ends_with("avg_pool2d") ? rank : image.dim() - 1;
-  TORCH_CHECK(product(spatial_sizes(image, checked)) > 0, call.name(), ": expected ", argument, " to have non-zero size for non-batch dimensions, but got size ", image.sym_sizes());
+  TORCH_CHECK(product(spatial_sizes(image, checked)) > 0, call.name(), ": expected ", argument,
+              " to have non-zero size for non-batch dimensions, but got size ", image.sym_sizes());
 }
 
 Shape adaptive_extents(const Call& call, int64_t rank) {
@@ -123,9 +124,9 @@ Rule backward(Pool pool) {
     const Spec output = pooled(call, pool);
     check_gradient(call, output.sizes);
     if (call.has("indices")) {
- check_indices(call, output.sizes);
- check_dtype(call, output.dtype, kFloats);
-}
+      check_indices(call, output.sizes);
+      check_dtype(call, output.dtype, kFloats);
+    }
     return like(call.tensor("self"), {}, output_format(call, call.tensor("self"), pool.layout));
   };
 }

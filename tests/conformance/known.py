@@ -23,6 +23,31 @@ class Known:
 
 
 KNOWN = [
+    Known(
+        "native_batch_norm|_native_batch_norm_legit",
+        "cuda",
+        r"output 1 sizes: real \[0\]",
+        "In evaluation, CUDA still returns statistics.",
+    ),
+    Known(".*flash_attention_for_cpu", "cuda", "not implemented", "It has only a CPU kernel."),
+    Known(
+        r"nn\.functional\.conv_transpose\dd",
+        "dtypes",
+        "real accepts.*bias type",
+        "One of the CPU's backends converts a bias of another dtype; the mode refuses it.",
+    ),
+    Known(
+        r"nn\.functional\.nll_loss",
+        "degenerate",
+        r"Target \d+ is out of bounds",
+        "The values of targets are not checked.",
+    ),
+    Known(
+        r"nn\.LinearCrossEntropyLoss",
+        "dtypes",
+        "accepts bad input.*same dtype",
+        "PyTorch's own fake kernel for this custom operator does not compare dtypes.",
+    ),
     Known("to_sparse", ".*", "UnsupportedOperatorError", "Sparse tensors are not supported."),
     Known(
         "index_put|index_fill",
