@@ -34,6 +34,7 @@ struct Frame {
   std::shared_ptr<Mode> mode;
   Active active;
   Switches before{};
+  Frame* outer = nullptr;
   std::atomic<bool> ended = false;
 };
 
@@ -48,14 +49,18 @@ struct Stack {
 };
 thread_local Stack stack;
 
-// A frame that ended out of order, or on another thread, stays until it is on top.
+void pop() {
+  const std::shared_ptr<Frame> frame = std::move(stack.frames.back());
+  stack.frames.pop_back();
+  innermost = frame->outer;
+  frame->before.apply();
+}
+
+// A frame that ended out of order, or on another thread, is skipped until a user's guard next
+// begins or ends here. Popping it in the middle of an operator would be undone by libtorch's own
+// guards.
 void pop_ended() {
-  while (innermost != nullptr && innermost->ended.load(std::memory_order_relaxed)) {
-    const std::shared_ptr<Frame> frame = std::move(stack.frames.back());
-    stack.frames.pop_back();
-    innermost = stack.frames.empty() ? nullptr : stack.frames.back().get();
-    frame->before.apply();
-  }
+  while (innermost != nullptr && innermost->ended.load(std::memory_order_relaxed)) pop();
 }
 
 }  // namespace
@@ -72,7 +77,8 @@ Mode::Mode(Options chosen) : options(std::move(chosen)) {
 Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Frame>()) {
   const bool faking = kind != Kind::kSuspended;
   if (faking) install();
-  pop_ended();
+  if (kind == Kind::kEntered) pop_ended();
+  frame_->outer = innermost;
   frame_->active = {mode.get(), kind == Kind::kEntered};
   frame_->mode = std::move(mode);
   frame_->before = Switches::current();
@@ -83,12 +89,14 @@ Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Fr
 
 Scope::~Scope() {
   frame_->ended.store(true, std::memory_order_relaxed);
-  pop_ended();
+  if (innermost == frame_.get()) pop();
+  if (frame_->active.entered) pop_ended();
 }
 
 Active active() {
-  pop_ended();
-  return innermost != nullptr ? innermost->active : Active{};
+  const Frame* frame = innermost;
+  while (frame != nullptr && frame->ended.load(std::memory_order_relaxed)) frame = frame->outer;
+  return frame != nullptr ? frame->active : Active{};
 }
 
 const std::shared_ptr<Mode>& default_mode() {
