@@ -46,7 +46,35 @@ FreshTensors fresh_tensors(const Invocation& call, const Outputs& outputs) {
   return fresh;
 }
 
-bool is_read(const Invocation& call, const Operand& operand) {
+// `x & False` and `x | True` are known whatever x is. A loop that stops at a maximum length or at
+// an unknown end token ends by this. Returns the operand that does not matter, if there is one.
+const Operand* absorbed_operand(const Invocation& call) {
+  if (call.operands.size() != 2 || call.symbolic || call.operands[0].tensor->is_floating_point()) {
+    return nullptr;
+  }
+  const std::string& name = call.plan.signature.name;
+  const bool is_and = name == "bitwise_and" || name == "logical_and";
+  if (!is_and && name != "bitwise_or" && name != "logical_or") return nullptr;
+  const auto recipe_of = [](const Operand& operand) {
+    return operand.storage != nullptr ? operand.storage->contents().recipe : nullptr;
+  };
+  const auto is_unknown = [&](const Operand& one) { return one.storage && !recipe_of(one); };
+  const bool first_unknown = is_unknown(call.operands[0]);
+  const Operand& absorbed = call.operands[first_unknown ? 0 : 1];
+  const Operand& other = call.operands[first_unknown ? 1 : 0];
+  if (!is_unknown(absorbed) || is_unknown(other)) return nullptr;
+  if (!is_and && absorbed.tensor->scalar_type() != c10::kBool) return nullptr;
+  const std::shared_ptr<Recipe> recipe = recipe_of(other);
+  if ((recipe != nullptr ? recipe->largest.load() : 0) > kTinyElements) return nullptr;
+  if (other.tensor->numel() > kTinyElements) return nullptr;
+  const Reading reading = read(*other.tensor);
+  if (!reading || (!is_and && other.tensor->scalar_type() != c10::kBool)) return nullptr;
+  const ComputingForReal for_real;
+  return reading.tensor.ne(0).eq(!is_and).all().item<bool>() ? &absorbed : nullptr;
+}
+
+bool is_read(const Invocation& call, const Operand& operand, const Operand* absorbed) {
+  if (&operand == absorbed) return false;
   if (call.plan.ignores_input_data && operand.argument->position == 0) return false;
   return !operand.argument->overwritten && (call.symbolic || operand.tensor->numel() > 0);
 }
@@ -69,7 +97,8 @@ bool is_symbolic(const Invocation& call, const FreshTensors& fresh) {
          std::any_of(call.arguments.begin(), call.arguments.end(), symbolic_number);
 }
 
-std::optional<Unknown> why_unknown(const Invocation& call, const FreshTensors& fresh) {
+std::optional<Unknown> why_unknown(const Invocation& call, const FreshTensors& fresh,
+                                   const Operand* absorbed) {
   const Plan& plan = call.plan;
   const auto here = [&](Reason reason) { return Unknown{&plan, nullptr, reason}; };
   if (plan.uninitialized) return here(Reason::kUninitialized);
@@ -78,7 +107,7 @@ std::optional<Unknown> why_unknown(const Invocation& call, const FreshTensors& f
     return here(Reason::kOpaque);
   }
   for (const Operand& operand : call.operands) {
-    if (operand.storage == nullptr || !is_read(call, operand)) continue;
+    if (operand.storage == nullptr || !is_read(call, operand, absorbed)) continue;
     const Contents contents = operand.storage->contents();
     if (contents.recipe == nullptr) return contents.unknown;
   }
@@ -111,7 +140,8 @@ bool covers_storage(const at::Tensor& tensor) {
 }
 
 // Returns the storage behind each of the recipe's sources, null for a real one.
-absl::InlinedVector<FakeStorage*, 4> record_inputs(const Invocation& call, Recipe& recipe) {
+absl::InlinedVector<FakeStorage*, 4> record_inputs(const Invocation& call, const Operand* absorbed,
+                                                   Recipe& recipe) {
   absl::InlinedVector<FakeStorage*, 4> storages;
   recipe.arguments = call.arguments.vec();
   recipe.inputs.reserve(call.operands.size());
@@ -119,7 +149,7 @@ absl::InlinedVector<FakeStorage*, 4> record_inputs(const Invocation& call, Recip
   for (const Operand& operand : call.operands) {
     const at::Tensor& tensor = *operand.tensor;
     const TensorArgument& argument = *operand.argument;
-    const bool read = is_read(call, operand);
+    const bool read = is_read(call, operand, absorbed);
     const auto source = static_cast<uint32_t>(
         operand.storage == nullptr
             ? std::ssize(storages)
@@ -180,12 +210,14 @@ void follow_values(const Invocation& call, const Outputs& outputs) {
   if (plan.is_view || plan.changes_metadata) return;
   const FreshTensors fresh = fresh_tensors(call, outputs);
   if (fresh.empty() && !plan.writes) return;
-  if (const auto unknown = why_unknown(call, fresh)) return mark_unknown(call, fresh, *unknown);
+  const Operand* absorbed = absorbed_operand(call);
+  if (const auto unknown = why_unknown(call, fresh, absorbed))
+    return mark_unknown(call, fresh, *unknown);
 
   const auto recipe = std::make_shared<Recipe>();
   recipe->plan = &plan;
   recipe->own_largest = largest_tensor(call, fresh);
-  const auto storages = record_inputs(call, *recipe);
+  const auto storages = record_inputs(call, absorbed, *recipe);
   for (const Fresh& output : fresh) {
     recipe->outputs.push_back({Geometry(*output.tensor), output.index});
   }

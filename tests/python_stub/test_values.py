@@ -106,6 +106,17 @@ def test_the_pointer_of_a_known_cpu_tensor_can_be_read_and_written():
             torch.randn(2, device="cuda").cpu().data_ptr()
 
 
+def test_and_with_false_and_or_with_true_are_known():
+    with FakeTensorMode():
+        unknown = torch.randn(2, device="cuda") > 0
+        true, mixed = torch.ones_like(unknown), torch.tensor([True, False], device="cuda")
+        assert (unknown | true).tolist() == [True, True]
+        assert (unknown.long() & ~true).tolist() == [0, 0]
+        for still_unknown in (unknown & true, unknown | mixed, unknown.long() | true):
+            with pytest.raises(UnknownValueError):
+                still_unknown.tolist()
+
+
 def test_the_size_limit_is_an_option():
     with FakeTensorMode(known_value_limit=10):
         assert torch.arange(10).sum().item() == 45
