@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from benchmarks import llama, native, operators, start_up
+from benchmarks import llama, memory, native, operators, start_up
 from benchmarks.report import Figure, summary
 
 BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
@@ -15,6 +15,8 @@ BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
     "llama_405b": native.llama_405b,
     "real_tensors": native.real_tensors,
     "threads": native.threads,
+    "saving": memory.saving,
+    "long_run": memory.long_run,
     "import": start_up.import_time,
 }
 

@@ -203,6 +203,20 @@ bool bound_chain(const std::shared_ptr<Recipe>& recipe, const Options& options) 
   return (tiny || cheap) && compute_now(recipe);
 }
 
+// Threads may write to different parts of one storage, and neither write may get lost.
+std::unique_lock<std::mutex> lock_for_writing(const Invocation& call) {
+  struct alignas(64) Stripe {
+    std::mutex mutex;
+  };
+  static std::array<Stripe, 251> stripes;
+  for (const Operand& operand : call.operands) {
+    if (!operand.written) continue;
+    return std::unique_lock(
+        stripes[reinterpret_cast<uintptr_t>(operand.storage) % stripes.size()].mutex);
+  }
+  return {};
+}
+
 }  // namespace
 
 void follow_values(const Invocation& call, const Outputs& outputs) {
@@ -210,6 +224,7 @@ void follow_values(const Invocation& call, const Outputs& outputs) {
   if (plan.is_view || plan.changes_metadata) return;
   const FreshTensors fresh = fresh_tensors(call, outputs);
   if (fresh.empty() && !plan.writes) return;
+  const auto lock = lock_for_writing(call);
   const Operand* absorbed = absorbed_operand(call);
   if (const auto unknown = why_unknown(call, fresh, absorbed))
     return mark_unknown(call, fresh, *unknown);
