@@ -45,7 +45,7 @@ KNOWN = [
     Known(
         r"nn\.LinearCrossEntropyLoss",
         "dtypes",
-        "accepts bad input.*same dtype",
+        "real forward raises.*same dtype",
         "PyTorch's own fake kernel for this custom operator does not compare dtypes.",
     ),
     Known("to_sparse", ".*", "UnsupportedOperatorError", "Sparse tensors are not supported."),
