@@ -19,7 +19,7 @@ find_package(nlohmann_json REQUIRED)
 
 add_library(fake_tensor_dependencies INTERFACE)
 target_link_libraries(fake_tensor_dependencies INTERFACE
-  absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::hash absl::inlined_vector
+  absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::hash absl::inlined_vector
   absl::node_hash_map absl::str_format absl::strings absl::synchronization
   nlohmann_json::nlohmann_json)
 

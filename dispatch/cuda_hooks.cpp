@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "dispatch/machine.h"
 #include "dispatch/mode.h"
 #include "dispatch/virtual_device.h"
 #include "dispatch/virtual_generator.h"
@@ -84,7 +85,7 @@ struct VirtualHooks final : Hooks {
   }
   const at::Generator& getDefaultGenerator(DeviceIndex index) const override {
     if (!faking()) return before().getDefaultGenerator(index);
-    return default_virtual_generator(resolve_cuda_device(index, *current_mode()));
+    return current_mode()->machine->generator(resolve_cuda_device(index, *current_mode()));
   }
   at::Generator getNewGenerator(DeviceIndex index) const override {
     return faking() ? new_virtual_generator({c10::kCUDA, index}) : before().getNewGenerator(index);

@@ -1,6 +1,8 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/version.h>
 
-#include <array>
+#include <bit>
+#include <chrono>
 
 #include "dispatch/mode.h"
 #include "dispatch/virtual_device.h"
@@ -12,8 +14,10 @@ using c10::Device;
 using c10::DeviceIndex;
 using c10::Stream;
 
-thread_local DeviceIndex current_device = 0;
-thread_local std::array<c10::StreamId, kMaxDevices> current_streams{};
+thread_local Selection current;
+
+// As in CUDA's own stream ids, the low bits hold the priority, which is from 0 to -3.
+constexpr int kPriorities = 4;
 
 void check_ordinal(DeviceIndex index, int count) {
   if (index >= 0 && index < count) return;
@@ -26,7 +30,7 @@ void check_ordinal(DeviceIndex index, int count) {
 
 // Outside a mode the guard still serves fake tensors that outlived theirs, on whichever device.
 DeviceIndex index_of(Device device) {
-  const DeviceIndex index = device.has_index() ? device.index() : current_device;
+  const DeviceIndex index = device.has_index() ? device.index() : current.device;
   const Active scope = active();
   check_ordinal(index, scope.entered ? scope.mode->options.devices : kMaxDevices);
   return index;
@@ -42,52 +46,62 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
     return static_cast<DeviceIndex>(mode != nullptr ? mode->options.devices : 0);
   }
 
-  Device getDevice() const override { return {c10::kCUDA, current_device}; }
-  void setDevice(Device device) const override { current_device = index_of(device); }
+  Device getDevice() const override { return {c10::kCUDA, current.device}; }
+  void setDevice(Device device) const override { current.device = index_of(device); }
   Device exchangeDevice(Device device) const override {
-    return {c10::kCUDA, std::exchange(current_device, index_of(device))};
+    return {c10::kCUDA, std::exchange(current.device, index_of(device))};
   }
   void uncheckedSetDevice(Device device) const noexcept override {
-    if (device.has_index() && device.index() < kMaxDevices) current_device = device.index();
+    if (device.has_index() && device.index() < kMaxDevices) current.device = device.index();
   }
 
   Stream getStream(Device device) const override {
     const DeviceIndex index = index_of(device);
-    return Stream(Stream::UNSAFE, {c10::kCUDA, index}, current_streams[index]);
+    return Stream(Stream::UNSAFE, {c10::kCUDA, index}, current.streams[index]);
   }
   Stream getDefaultStream(Device device) const override {
     return Stream(Stream::DEFAULT, {c10::kCUDA, index_of(device)});
   }
-  Stream getNewStream(Device device, int /*priority*/) const override {
-    static std::atomic<c10::StreamId> last_id = 0;
-    return Stream(Stream::UNSAFE, {c10::kCUDA, index_of(device)}, ++last_id);
+  Stream getNewStream(Device device, int priority) const override {
+    TORCH_CHECK(current_mode() != nullptr, "no CUDA GPUs are available outside a FakeTensorMode");
+    static std::atomic<c10::StreamId> made = 0;
+    return Stream(Stream::UNSAFE, {c10::kCUDA, index_of(device)},
+                  ++made * kPriorities - std::clamp(priority, 1 - kPriorities, 0));
   }
-  Stream getStreamFromGlobalPool(Device device, bool /*high_priority*/) const override {
-    return getNewStream(device, 0);
+  Stream getStreamFromGlobalPool(Device device, bool high_priority) const override {
+    return getNewStream(device, high_priority ? -1 : 0);
   }
   Stream exchangeStream(Stream stream) const override {
     const DeviceIndex index = index_of(stream.device());
     return Stream(Stream::UNSAFE, stream.device(),
-                  std::exchange(current_streams[index], stream.id()));
+                  std::exchange(current.streams[index], stream.id()));
   }
   bool queryStream(const Stream& /*stream*/) const override { return true; }
   void synchronizeStream(const Stream& /*stream*/) const override {}
   void synchronizeDevice(DeviceIndex /*index*/) const override {}
 
+#if TORCH_VERSION_MINOR >= 16
+  void waitStream(const Stream& /*waiter*/, const Stream& /*source*/) const override {}
+#endif
+
+  // An event's handle is the time at which it was recorded.
   void record(void** event, const Stream& /*stream*/, DeviceIndex /*index*/,
               c10::EventFlag /*flag*/) const override {
-    static char recorded = 0;
-    *event = &recorded;
+    *event = std::bit_cast<void*>(std::chrono::steady_clock::now());
   }
   void block(void* /*event*/, const Stream& /*stream*/) const override {}
   bool queryEvent(void* /*event*/) const override { return true; }
   void synchronizeEvent(void* /*event*/) const override {}
-  double elapsedTime(void* /*start*/, void* /*end*/, DeviceIndex /*index*/) const override {
-    return 0;
+  double elapsedTime(void* start, void* end, DeviceIndex /*index*/) const override {
+    using Time = std::chrono::steady_clock::time_point;
+    const auto elapsed = std::bit_cast<Time>(end) - std::bit_cast<Time>(start);
+    return std::chrono::duration<double, std::milli>(elapsed).count();
   }
 };
 
 }  // namespace
+
+Selection& selection() { return current; }
 
 void install_device_guard() {
   if (has_working_gpu()) return;

@@ -107,6 +107,7 @@ void FakeStorage::release_resources() {
   StorageImpl::release_resources();
   contents_ = {};
   original.reset();
+  charge_ = {};
   mode_.reset();
 }
 

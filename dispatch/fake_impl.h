@@ -11,6 +11,7 @@
 #include <atomic>
 
 #include "dispatch/contents.h"
+#include "dispatch/observer.h"
 
 namespace fake_tensor::dispatch {
 
@@ -38,6 +39,7 @@ class FakeStorage final : public c10::StorageImpl {
 
   c10::Device logical_device() const { return logical_device_; }
   const std::shared_ptr<Mode>& mode() const { return mode_; }
+  Charge& charge() { return charge_; }
 
   Contents contents();
   void set_contents(Contents contents);
@@ -62,6 +64,7 @@ class FakeStorage final : public c10::StorageImpl {
   std::atomic_flag contents_lock_;
   Contents contents_;
   std::shared_ptr<Mode> mode_;
+  Charge charge_;  // goes before the mode, which has the ledger
 };
 
 inline FakeStorage* fake_storage(const at::TensorBase& tensor) {

@@ -14,6 +14,7 @@
 #include "dispatch/follow.h"
 #include "dispatch/host.h"
 #include "dispatch/infer.h"
+#include "dispatch/observer.h"
 #include "dispatch/questions.h"
 #include "dispatch/real_data.h"
 #include "dispatch/special.h"
@@ -101,6 +102,7 @@ void run_fake(const Invocation& call, Stack& stack) {
   // The operators that a composite calls check their own devices.
   if (plan.rule != nullptr || plan.kernel != Kernel::kComposite) check_devices(call);
   protect_real_data(call);
+  const Observation observation;
   Outputs outputs;
   if (plan.special == Special::kNone || !run_special(call, outputs)) {
     find_outputs(call, outputs);
@@ -108,6 +110,7 @@ void run_fake(const Invocation& call, Stack& stack) {
       finish_special(call, outputs);
     }
   }
+  observation.finish(call, outputs);
   torch::jit::drop(stack, plan.argument_count);
   for (c10::IValue& output : outputs) stack.push_back(std::move(output));
 }

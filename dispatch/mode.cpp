@@ -7,6 +7,8 @@
 
 #include "dispatch/fake_impl.h"
 #include "dispatch/interposer.h"
+#include "dispatch/machine.h"
+#include "dispatch/virtual_device.h"
 
 namespace fake_tensor::dispatch {
 
@@ -35,6 +37,7 @@ struct Frame {
   Active active;
   Switches before{};
   Frame* outer = nullptr;
+  std::unique_ptr<Selection> selection_before;
   std::atomic<bool> ended = false;
 };
 
@@ -54,6 +57,7 @@ void pop() {
   stack.frames.pop_back();
   innermost = frame->outer;
   frame->before.apply();
+  if (frame->selection_before != nullptr) selection() = *frame->selection_before;
 }
 
 // A frame that ended out of order, or on another thread, is skipped until a user's guard next
@@ -72,7 +76,13 @@ Mode::Mode(Options chosen) : options(std::move(chosen)) {
   TORCH_CHECK_VALUE(options.known_value_limit >= 0,
                     "FakeTensorMode: known_value_limit must not be negative, but is ",
                     options.known_value_limit);
+  TORCH_CHECK_VALUE(options.memory_limit.value_or(0) >= 0,
+                    "FakeTensorMode: memory_limit must not be negative, but is ",
+                    options.memory_limit.value_or(0));
+  machine = std::make_unique<Machine>(options);
 }
+
+Mode::~Mode() = default;
 
 Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Frame>()) {
   const bool faking = kind != Kind::kSuspended;
@@ -80,6 +90,10 @@ Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Fr
   if (kind == Kind::kEntered) pop_ended();
   frame_->outer = innermost;
   frame_->active = {mode.get(), kind == Kind::kEntered};
+  if (kind == Kind::kEntered) {
+    frame_->selection_before = std::make_unique<Selection>(selection());
+    if (selection().device >= mode->options.devices) selection().device = 0;
+  }
   frame_->mode = std::move(mode);
   frame_->before = Switches::current();
   stack.frames.push_back(frame_);

@@ -12,20 +12,21 @@
 
 namespace fake_tensor::dispatch {
 
+class Machine;
 struct Recipe;
 
 inline constexpr int kMaxDevices = 64;
 
-struct Gpu {
-  int capability = 80;
-};
-
 // Shared by the guard and by every tensor made under it, so it outlives the guard.
 struct Mode : std::enable_shared_from_this<Mode> {
   explicit Mode(Options chosen);
+  ~Mode();
+  Mode(const Mode&) = delete;
+  Mode& operator=(const Mode&) = delete;
 
   Options options;
-  Gpu gpu;
+  const Gpu& gpu = options.gpu;
+  std::unique_ptr<Machine> machine;
 
   std::mutex mutex;  // guards the members below
   std::vector<Assumption> assumptions;

@@ -6,6 +6,7 @@
 #include "dispatch/device_rules.h"
 #include "dispatch/exclusions.h"
 #include "dispatch/libtorch_kernels.h"
+#include "dispatch/traffic.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -195,6 +196,7 @@ Plan::Plan(const c10::OperatorHandle& handle)
   choose_server(*this);
   read_traits(*this);
   assign_placements(*this);
+  traffic = traffic_of(*this);
 }
 
 bool Plan::is_one_of(std::string_view names) const {

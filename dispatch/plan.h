@@ -33,6 +33,9 @@ enum class Kernel : uint8_t {
 // Operators that concern the representation itself, and so are more than a shape.
 enum class Special : uint8_t { kNone, kEmpty, kMove, kLift, kSet, kPin, kIsPinned };
 
+// What the ledger of transfers looks for in a call.
+enum class Traffic : uint8_t { kNone, kCopy, kRead, kIndex, kWait };
+
 struct Plan {
   static constexpr int kAbsent = -1;
 
@@ -57,6 +60,7 @@ struct Plan {
   Kernel kernel = Kernel::kNone;
   const c10::KernelFunction* function = nullptr;
   Special special = Special::kNone;
+  Traffic traffic = Traffic::kNone;
 
   bool returns_tensors = false;
   bool writes = false;

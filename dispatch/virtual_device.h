@@ -2,11 +2,20 @@
 // guard and hooks stay in place.
 #pragma once
 
-#include <c10/core/Device.h>
+#include <c10/core/Stream.h>
+
+#include <array>
+
+#include "dispatch/mode.h"
 
 namespace fake_tensor::dispatch {
 
-struct Mode;
+// A thread's current device and streams. When a mode ends, they are as it found them.
+struct Selection {
+  c10::DeviceIndex device = 0;
+  std::array<c10::StreamId, kMaxDevices> streams{};
+};
+Selection& selection();
 
 // Makes libtorch's queries about CUDA answer for the mode, and outside one as they did before.
 void install_cuda_hooks();

@@ -12,8 +12,9 @@ namespace {
 
 class VirtualGenerator final : public c10::GeneratorImpl {
  public:
-  VirtualGenerator(c10::Device device, bool is_default)
+  VirtualGenerator(c10::Device device, bool is_default, uint64_t seed = c10::default_rng_seed_val)
       : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::CUDA)),
+        state_{seed, 0},
         is_default_(is_default) {}
 
   uint64_t current_seed() const override { return state_.seed; }
@@ -48,8 +49,8 @@ class VirtualGenerator final : public c10::GeneratorImpl {
  private:
   // Laid out as the state of a real CUDA generator is.
   struct State {
-    uint64_t seed = c10::default_rng_seed_val;
-    uint64_t offset = 0;
+    uint64_t seed;
+    uint64_t offset;
   };
 
   VirtualGenerator* clone_impl() const override {
@@ -68,15 +69,16 @@ at::Generator new_virtual_generator(c10::Device device) {
   return at::make_generator<VirtualGenerator>(device, false);
 }
 
-const at::Generator& default_virtual_generator(c10::Device device) {
-  static const auto* const generators = [] {
-    auto* all = new std::vector<at::Generator>();
-    for (c10::DeviceIndex index = 0; index < kMaxDevices; ++index) {
-      all->push_back(at::make_generator<VirtualGenerator>(c10::Device(c10::kCUDA, index), true));
-    }
-    return all;
-  }();
-  return generators->at(device.index());
+at::Generator new_default_generator(c10::Device device, uint64_t seed) {
+  return at::make_generator<VirtualGenerator>(device, true, seed);
+}
+
+void advance_virtual_generator(const at::Generator& generator) {
+  constexpr uint64_t kSmallestStep = 4;
+  auto* ours = dynamic_cast<VirtualGenerator*>(generator.unsafeGetGeneratorImpl());
+  if (ours == nullptr) return;
+  const std::lock_guard lock(ours->mutex_);
+  ours->set_offset(ours->get_offset() + kSmallestStep);
 }
 
 }  // namespace fake_tensor::dispatch

@@ -6,6 +6,8 @@
 #pragma once
 
 #include "fake_tensor/errors.h"   // IWYU pragma: export
+#include "fake_tensor/gpu.h"      // IWYU pragma: export
+#include "fake_tensor/ledgers.h"  // IWYU pragma: export
 #include "fake_tensor/mode.h"     // IWYU pragma: export
 #include "fake_tensor/options.h"  // IWYU pragma: export
 #include "fake_tensor/tensors.h"  // IWYU pragma: export

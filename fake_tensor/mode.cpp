@@ -1,5 +1,6 @@
 #include "fake_tensor/mode.h"
 
+#include "dispatch/machine.h"
 #include "dispatch/mode.h"
 #include "dispatch/originals.h"
 
@@ -22,6 +23,10 @@ std::vector<Assumption> FakeTensorMode::assumptions() const {
   const std::lock_guard lock(mode_->mutex);
   return mode_->assumptions;
 }
+
+std::vector<Transfer> FakeTensorMode::transfers() const { return mode_->machine->transfers.rows(); }
+
+MemoryUsage FakeTensorMode::memory(int device) const { return mode_->machine->memory(device); }
 
 Suspend::Suspend() : scope_(std::make_unique<Scope>(Scope::Kind::kSuspended, nullptr)) {}
 

@@ -14,6 +14,7 @@
 #include <memory>
 #include <vector>
 
+#include "fake_tensor/ledgers.h"
 #include "fake_tensor/options.h"
 
 namespace fake_tensor {
@@ -35,6 +36,12 @@ class FakeTensorMode {
 
   // Every answer given so far in place of an unknown value.
   std::vector<Assumption> assumptions() const;
+
+  // Every copy between devices and every implicit synchronization so far.
+  std::vector<Transfer> transfers() const;
+
+  // The memory of the GPU with this index.
+  MemoryUsage memory(int device = 0) const;
 
  private:
   std::shared_ptr<dispatch::Mode> mode_;

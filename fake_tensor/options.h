@@ -1,14 +1,18 @@
 // How a FakeTensorMode behaves.
 //
-//   fake_tensor::FakeTensorMode mode({.devices = 2, .allow_non_fake_inputs = false});
+//   fake_tensor::FakeTensorMode mode({.gpu = "H100", .devices = 2, .allow_non_fake_inputs =
+//   false});
 #pragma once
 
 #include <c10/core/Scalar.h>
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
+
+#include "fake_tensor/gpu.h"
 
 namespace fake_tensor {
 
@@ -27,9 +31,17 @@ enum class UnknownValues : uint8_t {
   kAssume,  // zero or false for a value, the upper bound for a size
 };
 
+// As a memory_limit, it stands for the memory that the GPU has.
+inline constexpr int64_t kGpuMemory = std::numeric_limits<int64_t>::max();
+
 struct Options {
+  Gpu gpu = "A100-80GB";
+
   // How many GPUs the virtual machine has, from 1 to 64.
   int devices = 8;
+
+  // The bytes that may be reserved on each device. Going over throws c10::OutOfMemoryError.
+  std::optional<int64_t> memory_limit = std::nullopt;
 
   // When false, a real tensor is accepted only as the source of a move or a copy.
   bool allow_non_fake_inputs = true;

@@ -18,6 +18,8 @@ list(REMOVE_ITEM package_files __pycache__)
 foreach(name IN LISTS package_files)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/fake_tensor/${name}" "${staged}/${name}" SYMBOLIC)
 endforeach()
+file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/pytest_fake_tensor" "${staged}/../pytest_fake_tensor"
+     SYMBOLIC)
 
 if(SKBUILD)
   set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")

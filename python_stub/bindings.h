@@ -3,12 +3,20 @@
 
 #include <torch/csrc/utils/pybind.h>
 
+namespace fake_tensor::dispatch {
+struct Mode;
+}  // namespace fake_tensor::dispatch
+
 namespace fake_tensor::python {
 
 void bind_cuda(pybind11::module_& module);
 void bind_host(pybind11::module_& module);
+void bind_machine(pybind11::module_& module);
 void bind_mode(pybind11::module_& module);
 void bind_tensors(pybind11::module_& module);
+
+// The calling thread's mode. Throws if it is in none.
+dispatch::Mode& required_mode();
 
 // A device of the calling thread's mode, with a negative index for the current one.
 c10::Device cuda_device(int64_t index);

@@ -1,9 +1,9 @@
 // The virtual machine's current device, streams and generators, for torch.cuda.
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "dispatch/machine.h"
 #include "dispatch/mode.h"
 #include "dispatch/virtual_device.h"
-#include "dispatch/virtual_generator.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -28,10 +28,8 @@ py::object construct_as(const py::type& base, const py::type& subclass, const py
 }  // namespace
 
 c10::Device cuda_device(int64_t index) {
-  const dispatch::Mode* mode = dispatch::current_mode();
-  TORCH_CHECK(mode != nullptr, "this needs a FakeTensorMode");
   const int64_t narrowed = std::clamp<int64_t>(index, -1, std::numeric_limits<int8_t>::max());
-  return dispatch::resolve_cuda_device(static_cast<c10::DeviceIndex>(narrowed), *mode);
+  return dispatch::resolve_cuda_device(static_cast<c10::DeviceIndex>(narrowed), required_mode());
 }
 
 void bind_cuda(py::module_& module) {
@@ -48,7 +46,7 @@ void bind_cuda(py::module_& module) {
     guard().exchangeStream(c10::Stream(c10::Stream::UNSAFE, cuda_device(index), id));
   });
   module.def("default_generator",
-             [](int64_t index) { return dispatch::default_virtual_generator(cuda_device(index)); });
+             [](int64_t index) { return required_mode().machine->generator(cuda_device(index)); });
 }
 
 }  // namespace fake_tensor::python

@@ -7,6 +7,7 @@
 #include "dispatch/cache.h"
 #include "dispatch/draws.h"
 #include "dispatch/interposer.h"
+#include "dispatch/machine.h"
 #include "dispatch/originals.h"
 #include "dispatch/questions.h"
 #include "dispatch/virtual_device.h"
@@ -52,10 +53,13 @@ std::optional<c10::Scalar> ask_python(const Assumption& proposed) {
   return to_scalar(answer.cast<Number>());
 }
 
-std::shared_ptr<Mode> new_mode(int devices, bool allow_non_fake_inputs, bool assume, bool ask,
+std::shared_ptr<Mode> new_mode(Gpu gpu, int devices, std::optional<int64_t> memory_limit,
+                               bool allow_non_fake_inputs, bool assume, bool ask,
                                int64_t known_value_limit, bool save_unknown) {
   return std::make_shared<Mode>(Options{
+      .gpu = std::move(gpu),
       .devices = devices,
+      .memory_limit = memory_limit,
       .allow_non_fake_inputs = allow_non_fake_inputs,
       .unknown_values = assume ? UnknownValues::kAssume : UnknownValues::kError,
       .assume = ask ? &ask_python : nullptr,
@@ -78,11 +82,6 @@ std::unique_ptr<OpenScope> open(std::shared_ptr<Mode> mode) {
   return std::make_unique<OpenScope>(kKind, std::move(mode));
 }
 
-Mode& required_mode() {
-  TORCH_CHECK(dispatch::current_mode() != nullptr, "this needs a FakeTensorMode");
-  return *dispatch::current_mode();
-}
-
 // The size that a user's fake kernel asks for with `ctx.new_dynamic_size`.
 int64_t assume_dynamic_size(std::optional<int64_t> upper_bound) {
   const dispatch::Invocation& call = *dispatch::AskingOnBehalfOf::current();
@@ -96,14 +95,22 @@ int64_t assume_dynamic_size(std::optional<int64_t> upper_bound) {
 
 }  // namespace
 
+Mode& required_mode() {
+  TORCH_CHECK(dispatch::current_mode() != nullptr, "this needs a FakeTensorMode");
+  return *dispatch::current_mode();
+}
+
 void bind_mode(py::module_& module) {
   py::class_<OpenScope>(module, "Scope").def("end", [](OpenScope& open) { open.scope.reset(); });
 
   py::class_<Mode, std::shared_ptr<Mode>>(module, "Mode")
-      .def(py::init(&new_mode), py::kw_only(), py::arg("devices"), py::arg("allow_non_fake_inputs"),
-           py::arg("assume"), py::arg("ask"), py::arg("known_value_limit"), py::arg("save_unknown"))
+      .def(py::init(&new_mode), py::kw_only(), py::arg("gpu"), py::arg("devices"),
+           py::arg("memory_limit"), py::arg("allow_non_fake_inputs"), py::arg("assume"),
+           py::arg("ask"), py::arg("known_value_limit"), py::arg("save_unknown"))
       .def("enter", &open<Scope::Kind::kEntered>)
       .def("borrow", &open<Scope::Kind::kBorrowed>)
+      .def_property_readonly("gpu", [](const Mode& mode) { return mode.gpu; })
+      .def_property_readonly("machine", [](const Mode& mode) { return mode.machine.get(); })
       .def_property_readonly("devices", [](const Mode& mode) { return mode.options.devices; })
       .def_property_readonly("save_unknown",
                              [](const Mode& mode) { return mode.options.save_unknown; })

@@ -3,6 +3,7 @@
 PYBIND11_MODULE(_C, module) {
   fake_tensor::python::bind_cuda(module);
   fake_tensor::python::bind_host(module);
+  fake_tensor::python::bind_machine(module);
   fake_tensor::python::bind_mode(module);
   fake_tensor::python::bind_tensors(module);
 }

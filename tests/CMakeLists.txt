@@ -1,7 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp ../examples/*_test.cpp)
 add_executable(fake_tensor_tests ${sources})
 target_link_libraries(fake_tensor_tests PRIVATE FakeTensor::testing GTest::gmock_main
                       fake_tensor_dependencies)

@@ -7,17 +7,23 @@ with fake_tensor.FakeTensorMode():
 from . import _build  # isort: skip  (it checks the version of torch before the extension loads)
 from . import (  # noqa: F401  (importing them adapts PyTorch)
     _cuda,
+    _cuda_memory,
     _cudnn,
+    _data_parallel,
     _generators,
     _loading,
     _saving,
     _storages,
     _streams,
     _tensor_methods,
+    _threads,
     _tracers,
+    _unemulated,
+    _workers,
 )
 from ._archive import load_on_cpu
 from ._errors import Error, RealTensorError, UnknownValueError, UnsupportedOperatorError
+from ._machine import Gpu, MemoryUsage, Transfer
 from ._mode import Assumption, FakeTensorMode, suspended
 from ._modules import device_of, devices_of, is_fake, materialize, restore
 
@@ -27,7 +33,10 @@ __all__ = [
     "Assumption",
     "Error",
     "FakeTensorMode",
+    "Gpu",
+    "MemoryUsage",
     "RealTensorError",
+    "Transfer",
     "UnknownValueError",
     "UnsupportedOperatorError",
     "cmake_prefix_path",

@@ -3,20 +3,14 @@
 Most of the answers go beneath the public functions, where PyTorch would ask the driver.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from . import _C
 from ._patching import around, in_place, when_faking
-
-
-def current_mode() -> _C.Mode:
-    mode = _C.current_mode()
-    assert mode is not None
-    return mode
 
 
 # With this, PyTorch neither starts CUDA nor puts calls off until it has.
@@ -32,7 +26,7 @@ def _is_available(original: Callable[[], bool]) -> bool:
 
 @in_place(torch.cuda.device_count)
 def _device_count(original: Callable[[], int]) -> int:
-    return current_mode().devices if _C.is_faking() else original()
+    return _C.current_mode().devices if _C.is_faking() else original()
 
 
 def _exchange_device(index: int) -> int:
@@ -43,10 +37,11 @@ when_faking(torch._C, "_cuda_getDevice")(_C.current_device)
 when_faking(torch._C, "_cuda_setDevice")(_exchange_device)
 when_faking(torch.cuda, "_exchange_device")(_exchange_device)
 when_faking(torch.cuda, "_maybe_exchange_device")(_exchange_device)
+when_faking(torch._C, "_cuda_hasPrimaryContext")(lambda index: index == _C.current_device())
 when_faking(torch._C, "_cuda_canDeviceAccessPeer")(lambda device, peer: device != peer)
 when_faking(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing")(lambda: False)
 
-for _name in ("synchronize", "sleep", "ipc_collect"):
+for _name in ("synchronize", "sleep", "ipc_collect", "clearCublasWorkspaces"):
     when_faking(torch._C, f"_cuda_{_name}")(lambda *_: None)
 
 
@@ -56,7 +51,7 @@ class _DefaultGenerators(tuple[torch.Generator, ...]):
     def _current(self) -> tuple[torch.Generator, ...]:
         if not _C.is_faking():
             return tuple(super().__iter__())
-        return tuple(map(_C.default_generator, range(current_mode().devices)))
+        return tuple(map(_C.default_generator, range(_C.current_mode().devices)))
 
     def __getitem__(self, index: Any) -> Any:
         return self._current()[index]
@@ -82,12 +77,82 @@ if hasattr(torch._C, "_cuda_init"):
         _cover_default_generators()
 
 
+@dataclasses.dataclass(frozen=True)
+class _Properties:
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+    max_threads_per_multi_processor: int
+    shared_memory_per_multiprocessor: int
+    shared_memory_per_block_optin: int
+    uuid: str
+    shared_memory_per_block: int = 48 * 1024
+    max_threads_per_block: int = 1024
+    regs_per_multiprocessor: int = 65536
+    warp_size: int = 32
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+
+    @property
+    def gcnArchName(self) -> str:
+        return self.name
+
+
+# From this capability on: the threads and the KiB of shared memory of a multiprocessor.
+_MULTIPROCESSORS = {
+    50: (2048, 96),
+    75: (1024, 64),
+    80: (2048, 164),
+    86: (1536, 100),
+    90: (2048, 228),
+    120: (1536, 100),
+}
+
+
 @when_faking(torch.cuda, "_get_device_properties")
-def _properties(index: int) -> SimpleNamespace:
-    return SimpleNamespace(
-        name="NVIDIA A100-SXM4-80GB",
-        major=8,
-        minor=0,
-        total_memory=81154 << 20,
-        multi_processor_count=108,
+def _properties(index: int) -> _Properties:
+    gpu = _C.current_mode().gpu
+    threads, shared = _MULTIPROCESSORS[max(c for c in _MULTIPROCESSORS if c <= gpu.capability)]
+    return _Properties(
+        name=gpu.name,
+        major=gpu.capability // 10,
+        minor=gpu.capability % 10,
+        total_memory=gpu.memory,
+        multi_processor_count=gpu.multiprocessors,
+        max_threads_per_multi_processor=threads,
+        shared_memory_per_multiprocessor=shared * 1024,
+        shared_memory_per_block_optin=(shared - (gpu.capability >= 80)) * 1024,
+        uuid=f"00000000-0000-0000-0000-{index:012x}",
     )
+
+
+@when_faking(torch._C, "_cuda_set_sync_debug_mode")
+def _set_sync_debug_mode(level: int) -> None:
+    if level not in (0, 1, 2):
+        raise RuntimeError("invalid value of debug_mode, expected one of 0,1,2")
+    _C.current_mode().machine.sync_debug_mode = level
+
+
+@when_faking(torch._C, "_cuda_get_sync_debug_mode")
+def _get_sync_debug_mode() -> int:
+    return _C.current_mode().machine.sync_debug_mode
+
+
+def _start_cuda_first(original: Callable[..., Any], *args: Any) -> Any:
+    """The first mode switched PyTorch's own check for a driver off. Outside, it fails as before."""
+    if _C.is_installed() and not _C.is_faking() and torch.backends.cuda.is_built():
+        torch.cuda._lazy_init()
+    return original(*args)
+
+
+for _name in (
+    "getDeviceIndex setDeviceIndex exchangeDevice maybeExchangeDevice getStream setStream "
+    "getMemoryInfo"
+).split():
+    around(torch._C, f"_accelerator_{_name}")(_start_cuda_first)
+
+if not torch.backends.cuda.is_built():
+    for _name in ("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA"):
+        when_faking(torch.cuda.nvtx._nvtx, _name)(lambda *_: 0)

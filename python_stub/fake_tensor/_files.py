@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -46,6 +47,9 @@ def whole_or_not_at_all(target: Any) -> Iterator[str]:
 class RecordWriter:
     """Writes fake storages to one of PyTorch's zip files, converting one at a time."""
 
+    largest_written = sys.maxsize
+    """The bytes above which even a known storage becomes a placeholder. The command lowers it."""
+
     def __init__(self, zip_file: Any) -> None:
         self._zip_file = zip_file
         self._placeholders: dict[str, int] = {}
@@ -53,6 +57,9 @@ class RecordWriter:
         """Why each storage that may not be left out is unknown, by its `_cdata`."""
 
     def write(self, record: str, storage: torch.UntypedStorage) -> None:
+        if storage.nbytes() > self.largest_written:
+            self._placeholders[record] = storage.nbytes()
+            return
         fake = _C.as_bytes(storage)
         values, problem = _C.read(fake)
         if values is not None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from . import _C
+from ._machine import Gpu, MemoryUsage, Transfer, native_gpu
 
 Number = bool | int | float | complex
 
@@ -60,7 +62,10 @@ class FakeTensorMode:
     Modes nest, and one may be entered again. Fake tensors stay usable after it ends.
 
     Args:
+        gpu: A profile such as "H100", in any letter case, or a `Gpu`.
         devices: How many GPUs the virtual machine has.
+        memory_limit: The bytes that may be reserved on each device, or "gpu" for all that it has.
+            Going over raises `torch.OutOfMemoryError`.
         allow_non_fake_inputs: When false, a real tensor is accepted only by a move or a copy.
         unknown_values: What happens when code asks for a value that is unknown. "error" raises.
             "assume" answers zero or false for a value, and the upper bound for a size. A callable
@@ -73,7 +78,9 @@ class FakeTensorMode:
     def __init__(
         self,
         *,
+        gpu: str | Gpu = "A100-80GB",
         devices: int = 8,
+        memory_limit: int | Literal["gpu"] | None = None,
         allow_non_fake_inputs: bool = True,
         unknown_values: Literal["error", "assume"]
         | Callable[[Assumption], Number | None] = "error",
@@ -85,15 +92,48 @@ class FakeTensorMode:
                 'FakeTensorMode: unknown_values must be "error", "assume" or a callable, '
                 f"but is {unknown_values!r}"
             )
+        native = native_gpu(gpu)
+        limit = native.memory if memory_limit == "gpu" else memory_limit
+        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, int)):
+            raise TypeError(
+                'FakeTensorMode: memory_limit must be a whole number of bytes, "gpu" or None, '
+                f"but is {memory_limit!r}"
+            )
         self._callback = unknown_values if callable(unknown_values) else None
         self._mode = _C.Mode(
+            gpu=native,
             devices=devices,
+            memory_limit=limit,
             allow_non_fake_inputs=allow_non_fake_inputs,
             assume=unknown_values != "error",
             ask=self._callback is not None,
             known_value_limit=known_value_limit,
             save_unknown=save_unknown,
         )
+
+    @property
+    def gpu(self) -> Gpu:
+        """The kind of GPU that the virtual machine has."""
+        native = self._mode.gpu
+        return Gpu(divmod(native.capability, 10), native.memory, native.name)
+
+    @property
+    def devices(self) -> int:
+        """How many GPUs the virtual machine has."""
+        return self._mode.devices
+
+    @property
+    def transfers(self) -> list[Transfer]:
+        """Every copy between devices and every implicit synchronization so far."""
+        return [Transfer(*row) for row in self._mode.machine.transfers()]
+
+    def memory(self, device: torch.device | str | int = 0) -> MemoryUsage:
+        """The memory of one GPU. With no index, "cuda" stands for the first."""
+        if not isinstance(device, int):
+            if torch.device(device).type != "cuda":
+                raise ValueError(f"memory: only GPUs have a ledger, and {device} is none")
+            device = torch.device(device).index or 0
+        return MemoryUsage(*self._mode.machine.memory(device))
 
     @property
     def assumptions(self) -> list[Assumption]:
@@ -104,6 +144,9 @@ class FakeTensorMode:
         block = contextlib.ExitStack()
         block.enter_context(_within(self._mode.enter(), faking=True))
         _entered.entries.append(_Entry(self, block))
+        # On a build without CUDA, it would remember an answer from the other side.
+        torch.get_device_module.cache_clear()
+        block.callback(torch.get_device_module.cache_clear)
         return self
 
     def __exit__(self, *_exception: object) -> None:
@@ -113,6 +156,20 @@ class FakeTensorMode:
         _entered.entries.remove(own[-1])
         own[-1].block.close()
         _C.forget_orphans()
+
+
+def entered_mode() -> FakeTensorMode | None:
+    """The innermost mode of this thread, unless it is suspended."""
+    return _entered.entries[-1].mode if _entered.entries and _C.in_mode() else None
+
+
+def _after_fork() -> None:
+    """The library has taken the child out of its modes."""
+    if _entered.entries:
+        torch._C._set_only_lift_cpu_tensors(False)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ def when_faking(owner: Any, name: str) -> Callable[[Callable[..., Any]], Callabl
     """
 
     def missing(*_args: Any, **_kwargs: Any) -> None:
-        raise AttributeError(f"module '{owner.__name__}' has no attribute '{name}'")
+        raise AttributeError(f"this build of PyTorch has no attribute '{name}'")
 
     def install(function: Callable[..., Any]) -> Callable[..., Any]:
         if not hasattr(owner, name):

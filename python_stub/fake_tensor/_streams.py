@@ -18,15 +18,11 @@ _CUDA = int(torch._C._autograd.DeviceType.CUDA.value)
 
 
 class Stream(torch.cuda.Stream, torch.Stream):
-    priority = 0
-
     def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> "Stream":
         if "stream_id" in identity:
             return _C.construct_as(torch.Stream, cls, **identity)
         device = torch.device("cuda", _get_device_index(device, optional=True))
-        stream = _C.construct_as(torch.Stream, cls, device)
-        stream.priority = max(-3, min(priority, 0))
-        return stream
+        return _C.construct_as(torch.Stream, cls, device, priority=priority)
 
     def __init__(self, *_args: Any, **_kwargs: Any) -> None:
         pass
@@ -38,6 +34,10 @@ class Stream(torch.cuda.Stream, torch.Stream):
     @property
     def cuda_stream(self) -> int:  # type: ignore[override]
         return self.stream_id
+
+    @property
+    def priority(self) -> int:  # type: ignore[override]
+        return -(self.stream_id % 4)  # the device guard puts it there
 
     @staticmethod
     def priority_range() -> tuple[int, int]:  # type: ignore[override]

@@ -14,6 +14,7 @@ from ._patching import around
 
 def _values(tensor: Tensor, op: str) -> Tensor:
     """Real values by the mode's policy. They may be a weight's own memory."""
+    _C.note_download(tensor, op)
     values, problem = _C.read(tensor)
     if values is not None:
         return values
@@ -42,7 +43,8 @@ def _numpy(original: Callable[..., Any], self: Tensor, *, force: bool = False) -
     with suspended():
         array = original(values.clone(), force=True)
     # A write to the array could not reach the tensor.
-    array.flags.writeable = force and self.is_cuda
+    if not self.is_cuda:
+        array.flags.writeable = False
     return array
 
 
@@ -61,6 +63,7 @@ def _str(original: Callable[..., str], self: Tensor, **kwargs: Any) -> str:
     if not _C.is_fake(self):
         with for_real():
             return original(self, **kwargs)
+    _C.note_download(self, "repr")
     values, _ = _C.read(self)
     with suspended(), torch.utils._python_dispatch._disable_current_modes():
         shown = "..." if values is None else torch._tensor_str._tensor_str(values, len("tensor("))

@@ -1,0 +1,71 @@
+#include "dispatch/timeline.h"
+
+#include <algorithm>
+#include <span>
+
+namespace fake_tensor::dispatch {
+namespace {
+
+using Sample = Timeline::Sample;
+
+constexpr size_t kMaxSamples = size_t{1} << 15;
+constexpr size_t kMaxEvents = 100'000;
+
+// Replaces each `stride` samples from `first` on with their lowest and their highest.
+void thin(std::vector<Sample>& samples, size_t first, size_t stride) {
+  size_t kept = first;
+  for (size_t start = first; start < samples.size(); start += stride) {
+    const auto group = std::span(samples).subspan(start, stride);
+    const auto [low, high] = std::ranges::minmax_element(group, {}, &Sample::allocated);
+    const Sample earlier = *std::min(low, high);
+    const Sample later = *std::max(low, high);
+    samples[kept++] = earlier;
+    samples[kept++] = later;
+  }
+  samples.resize(kept);
+}
+
+}  // namespace
+
+void Timeline::start() {
+  const std::lock_guard lock(mutex_);
+  start_ = std::chrono::steady_clock::now();
+  on_ = true;
+}
+
+double Timeline::now() const {
+  const auto elapsed = std::chrono::steady_clock::now() - start_;
+  return std::chrono::duration<double, std::micro>(elapsed).count();
+}
+
+void Timeline::add(c10::DeviceIndex device, int64_t allocated, int64_t reserved) {
+  const std::lock_guard lock(mutex_);
+  Series& series = series_[device];
+  series.samples.push_back({now(), allocated, reserved});
+  if (series.samples.size() - series.settled < series.stride) return;
+  thin(series.samples, series.settled, series.stride);
+  if (series.samples.size() == kMaxSamples) {
+    thin(series.samples, 0, 4);
+    series.stride = std::min(2 * series.stride, kMaxSamples);
+  }
+  series.settled = series.samples.size();
+}
+
+void Timeline::add_transfer(size_t row, int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (events_.size() < kMaxEvents) events_.push_back({now(), row, bytes});
+}
+
+std::map<int, std::vector<Sample>> Timeline::samples() {
+  const std::lock_guard lock(mutex_);
+  std::map<int, std::vector<Sample>> all;
+  for (const auto& [device, series] : series_) all[device] = series.samples;
+  return all;
+}
+
+std::vector<Timeline::Event> Timeline::events() {
+  const std::lock_guard lock(mutex_);
+  return events_;
+}
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,54 @@
+// Memory and transfers over time, for a trace. It records nothing until it is started.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "fake_tensor/ledgers.h"
+
+namespace fake_tensor::dispatch {
+
+class Timeline {
+ public:
+  struct Sample {
+    double microseconds;
+    int64_t allocated;
+    int64_t reserved;
+  };
+  struct Event {
+    double microseconds;
+    size_t row;  // in the ledger of transfers
+    int64_t bytes;
+  };
+
+  void start();
+  bool is_on() const { return on_.load(std::memory_order_relaxed); }
+
+  void add(c10::DeviceIndex device, int64_t allocated, int64_t reserved);
+  void add_transfer(size_t row, int64_t bytes);
+
+  // A long run is thinned out, keeping the highs and the lows.
+  std::map<int, std::vector<Sample>> samples();
+  // The first 100,000.
+  std::vector<Event> events();
+
+ private:
+  struct Series {
+    std::vector<Sample> samples;
+    size_t settled = 0;  // those before this are thinned already
+    size_t stride = 2;   // this many changes become two samples
+  };
+
+  double now() const;
+
+  std::atomic<bool> on_ = false;
+  std::mutex mutex_;  // guards the members below
+  std::chrono::steady_clock::time_point start_;
+  std::map<int, Series> series_;
+  std::vector<Event> events_;
+};
+
+}  // namespace fake_tensor::dispatch

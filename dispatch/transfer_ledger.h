@@ -1,0 +1,48 @@
+// The ledger of transfers. Those that differ only in size share a row, so a loop adds none.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <atomic>
+#include <mutex>
+#include <tuple>
+#include <vector>
+
+#include "fake_tensor/ledgers.h"
+
+namespace fake_tensor::dispatch {
+
+class Timeline;
+
+class TransferLedger {
+ public:
+  // The levels of torch.cuda.set_sync_debug_mode.
+  enum OnBlocking : uint8_t { kAllow, kWarn, kThrow };
+
+  explicit TransferLedger(Timeline& timeline) : timeline_(timeline) {}
+
+  // These fill in the user's line.
+  void add_copy(std::string op, c10::Device source, c10::Device destination, int64_t bytes,
+                bool non_blocking);
+  void add_wait(std::string op, c10::Device device, int64_t bytes);
+
+  // In the order of their first occurrence.
+  std::vector<Transfer> rows();
+  // What was added since `rows` gave `earlier`.
+  std::vector<Transfer> rows_since(const std::vector<Transfer>& earlier);
+
+  std::atomic<int> on_blocking = kAllow;
+
+ private:
+  using Key = std::tuple<std::string, std::string, Transfer::Kind, int, int, bool>;
+
+  static Key key_of(const Transfer& transfer);
+  void add(Transfer transfer);
+
+  Timeline& timeline_;
+  std::mutex mutex_;  // guards the members below
+  std::vector<Transfer> rows_;
+  absl::flat_hash_map<Key, size_t> positions_;
+};
+
+}  // namespace fake_tensor::dispatch

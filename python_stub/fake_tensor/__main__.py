@@ -1,0 +1,7 @@
+"""`python -m fake_tensor`."""
+
+import sys
+
+from ._command import main
+
+sys.exit(main())

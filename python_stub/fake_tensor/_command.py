@@ -1,0 +1,160 @@
+"""Runs an unmodified script on a virtual machine, and reports what it did there."""
+
+import argparse
+import atexit
+import contextlib
+import inspect
+import json
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import _C, _report, _threads
+from ._checkpoints import protect_checkpoints
+from ._mode import FakeTensorMode
+from ._patching import around
+
+_INTERRUPTED = 130
+
+
+def _script(text: str) -> str:
+    if not os.path.isfile(text):
+        raise argparse.ArgumentTypeError(f"there is no file {text}")
+    return text
+
+
+def _output(text: str) -> Path:
+    path = Path(text).absolute()  # the script may change directory
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write to {text}")
+    return path
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fake-tensor", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("--gpu", default="A100-80GB", help="the GPU profile (default: %(default)s)")
+    add("--devices", type=int, default=8, metavar="N", help="how many (default: %(default)s)")
+    add("--enforce-memory", action="store_true", help="raise OutOfMemoryError on a full device")
+    add("--json", type=_output, metavar="FILE", help="write the whole report as JSON")
+    add("--trace", type=_output, metavar="FILE", help="write a trace that Perfetto opens")
+    add("script", type=_script, help="a Python file")
+    # argparse would otherwise list these among the missing arguments.
+    add("arguments", nargs=argparse.REMAINDER, help="passed on to the script").required = False
+    return parser
+
+
+def _hide_real_gpus() -> None:
+    """The driver reads the variable once, so the script sees its own value again."""
+    name = "CUDA_VISIBLE_DEVICES"
+    before = os.environ.pop(name, None)
+    os.environ[name] = ""
+    _C.has_working_gpu()
+    del os.environ[name]
+    if before is not None:
+        os.environ[name] = before
+
+
+def _skip_inductor(notes: set[str]) -> None:
+    @around(torch, "compile")
+    def compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("backend") in (None, "inductor") and not kwargs.get("disable"):
+            notes.add("torch.compile ran eagerly, since Inductor's Triton kernels are not emulated")
+            kwargs |= {"backend": "eager", "mode": None, "options": None}
+            torch.compiler.set_stance("force_eager")
+        return original(*args, **kwargs)
+
+
+def _stand_in_for_other_ranks(notes: set[str]) -> None:
+    """Makes the script one rank of PyTorch's "fake" process group, whatever backend it names."""
+    dist = torch.distributed
+
+    @around(dist, "init_process_group")
+    def init(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        rank, size = given.get("rank", -1), given.get("world_size", -1)
+        rank = rank if rank >= 0 else int(os.environ.get("RANK", 0))
+        size = size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))
+        notes.add(f"the script ran as rank {rank} of {size}, and collectives exchanged no data")
+        original("fake", rank=rank, world_size=size, store=FakeStore())
+
+    dist.distributed_c10d.init_process_group = dist.init_process_group
+
+    @around(dist.distributed_c10d, "_new_group_with_tag")
+    def new_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(original).bind(*args, **kwargs)
+        bound.arguments.update(backend=None, backend_options=None)
+        return original(*bound.args, **bound.kwargs)
+
+
+def _run(script: str, arguments: list[str]) -> int:
+    """As `python script arguments` would, giving its exit status."""
+    sys.argv = [script, *arguments]
+    sys.path[0] = os.path.dirname(os.path.realpath(script))
+    path = os.path.abspath(script)
+    try:
+        runpy.run_path(path, run_name="__main__")
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return int(stop.code or 0)
+        print(stop.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        trace = error.__traceback__
+        while trace is not None and trace.tb_frame.f_code.co_filename != path:
+            trace = trace.tb_next
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def _publish(options: argparse.Namespace, run: _report.Run) -> None:
+    with contextlib.suppress(OSError, ValueError):  # the script may have closed it
+        sys.stdout.flush()
+    print(_report.as_text(run), file=sys.__stderr__)
+    for path, content in ((options.json, _report.as_json), (options.trace, _report.as_trace)):
+        if path is not None:
+            path.write_text(json.dumps(content(run), allow_nan=False) + "\n")
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_args()
+    try:
+        mode = FakeTensorMode(
+            gpu=options.gpu,
+            devices=options.devices,
+            memory_limit="gpu" if options.enforce_memory else None,
+            unknown_values="assume",
+            save_unknown=True,
+        )
+    except ValueError as error:
+        parser.error(str(error))
+    run = _report.Run(mode, options.script, skipped=protect_checkpoints())
+    _hide_real_gpus()
+    _skip_inductor(run.notes)
+    if torch.distributed.is_available():
+        _stand_in_for_other_ranks(run.notes)
+    _threads.follow_every_thread = True
+    if options.trace:
+        mode._mode.machine.start_timeline()
+
+    # The script's threads and exit handlers outlast its last line, and belong to the run.
+    process = os.getpid()
+    mode.__enter__()
+
+    @atexit.register
+    def finish() -> None:
+        if os.getpid() == process:
+            mode.__exit__()
+            _publish(options, run)
+
+    run.status = _run(options.script, options.arguments)
+    return run.status

@@ -1,0 +1,48 @@
+"""The copies between GPUs beneath `nn.DataParallel`, which only a CUDA build has in C++."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.cuda.nccl
+from torch import Tensor
+
+from . import _C
+from ._patching import in_place, when_faking
+
+
+def _to(tensor: Tensor, index: int) -> Tensor:
+    return tensor.to("cpu") if index < 0 else tensor.to(f"cuda:{index}", non_blocking=True)
+
+
+@when_faking(torch._C, "_broadcast")
+def _broadcast(tensor: Tensor, devices: Sequence[int]) -> list[Tensor]:
+    return [_to(tensor, index) for index in devices]
+
+
+@when_faking(torch._C, "_broadcast_coalesced")
+def _broadcast_coalesced(
+    tensors: Sequence[Tensor], devices: Sequence[int], _buffer_size: int
+) -> list[list[Tensor]]:
+    if any(tensor.get_device() != devices[0] for tensor in tensors):
+        raise RuntimeError(f"All tensors must be on devices[0]: {devices[0]}")
+    return [[_to(tensor, index) for tensor in tensors] for index in devices]
+
+
+@when_faking(torch._C, "_scatter")
+def _scatter(
+    tensor: Tensor, devices: Sequence[int], sizes: Sequence[int] | None, dim: int, _streams: Any
+) -> list[Tensor]:
+    chunks = tensor.chunk(len(devices), dim) if sizes is None else tensor.split(list(sizes), dim)
+    return [_to(chunk, index) for chunk, index in zip(chunks, devices, strict=False)]
+
+
+@when_faking(torch._C, "_gather")
+def _gather(tensors: Sequence[Tensor], dim: int, destination: int) -> Tensor:
+    return torch.cat([_to(tensor, destination) for tensor in tensors], dim)
+
+
+@in_place(torch.cuda.nccl.is_available)
+def _has_nccl(original: Callable[..., bool], tensors: Sequence[Tensor]) -> bool:
+    """Without it, PyTorch adds gradients up with ordinary operators."""
+    return not _C.is_faking() and original(tensors)

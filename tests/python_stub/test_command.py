@@ -1,0 +1,139 @@
+"""`python -m fake_tensor`. Each run imports torch anew, so one script serves several tests."""
+
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from fake_tensor import _command
+
+TRAINING = """\
+import os, sys, threading, torch, torch.distributed as dist
+import sibling
+assert sys.argv[1:] == ["--gpu", "mine"] and __name__ == "__main__"
+assert torch.cuda.device_count() == 2
+model = torch.nn.Linear(1024, 1024).cuda()
+for step in range(3):
+    print(model(torch.randn(8, 1024, device="cuda")).sum().item())
+torch.cuda.reset_peak_memory_stats()
+threading.Thread(target=lambda: torch.empty(2**33, device="cuda:1")).start()
+if dist.is_available():
+    dist.init_process_group("nccl")
+    dist.all_reduce(torch.ones(1, device="cuda"), group=dist.new_group(backend="nccl"))
+os.chdir("..")
+sys.exit(3)
+"""
+
+SAVING = """\
+import os, pathlib, shutil, safetensors.torch, torch
+state = {"weight": torch.randn(4, device="cuda"), "step": torch.tensor(7)}
+torch.save(state, "plain.pt")
+assert os.path.exists("plain.pt") and torch.load("plain.pt")["step"].item() == 7
+with open("opened", "wb") as file:
+    torch.save(state, file)
+with pathlib.Path("pathlib.bin").open("wb") as file:
+    file.write(b"new")
+torch.save(state, "draft")
+os.replace("draft", "renamed.pt")
+assert not os.path.exists("draft") and torch.load("renamed.pt")["weight"].is_cuda
+shutil.copy("plain.pt", "copied.pth.tar")
+os.rename("rotated.pt", "older.pt")
+os.remove("removed.ckpt")
+shutil.rmtree("folder")
+safetensors.torch.save_file(state, "model.safetensors")
+assert safetensors.torch.load_file("model.safetensors", "cuda")["weight"].shape == (4,)
+torch.save(state, "new.pt")
+pathlib.Path("log.txt").write_text("done")
+torch.save(state, "no/such/folder.pt")
+"""
+
+CHECKPOINTS = (
+    "plain.pt opened pathlib.bin renamed.pt copied.pth.tar rotated.pt removed.ckpt folder/a.pt "
+    "model.safetensors"
+).split()
+
+
+def run(folder, source, *options, arguments=()):
+    (folder / "script.py").write_text(source)
+    command = [sys.executable, "-m", "fake_tensor", "--json", "report.json", *options, "script.py"]
+    done = subprocess.run([*command, *arguments], cwd=folder, capture_output=True, text=True)
+    assert (folder / "report.json").exists(), done.stderr
+    report = json.loads((folder / "report.json").read_text())
+    return SimpleNamespace(**vars(done), report=report, folder=folder)
+
+
+@pytest.fixture(scope="module")
+def training(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("training")
+    (folder / "sibling.py").touch()
+    options = ["--gpu", "t4", "--devices", "2", "--trace", "trace.json"]
+    return run(folder, TRAINING, *options, arguments=["--gpu", "mine"])
+
+
+def test_output_and_status_are_the_scripts(training):
+    assert (training.returncode, training.stdout) == (3, "0.0\n" * 3), training.stderr
+    assert training.report["exit_status"] == 3
+
+
+def test_the_report_tells_what_fits_and_where_the_host_waits(training):
+    first, second = training.report["memory"]
+    assert first["fits"] and first["peak_allocated"] >= 4 * 1024 * 1025
+    assert not second["fits"] and second["peak_allocated"] == 2**35
+    for line in (
+        "cuda:1: 32.00 GiB allocated, 32.00 GiB reserved, of 14.56 GiB: DOES NOT FIT",
+        "script.py:5: aten::_to_copy copies 4.00 MiB from cpu to cuda:0 (2 calls)",
+        "script.py:7: aten::_local_scalar_dense waits for cuda:0 (3 calls)",
+        "script.py:7: aten::_local_scalar_dense gave 0.0 (3 calls)",
+    ):
+        assert line in training.stderr
+
+
+def test_the_trace_has_the_peak_and_each_transfer(training):
+    events = json.loads((training.folder / "trace.json").read_text())["traceEvents"]
+    peak = max(e["args"]["allocated"] for e in events if e["ph"] == "C" and e["pid"] == 1)
+    assert peak == training.report["memory"][0]["peak_allocated"]
+    instants = [event["name"] for event in events if event["ph"] == "i"]
+    assert instants == ["host_to_device"] * 2 + ["synchronization"] * 3
+
+
+def test_no_checkpoint_is_harmed_and_a_traceback_starts_in_the_script(tmp_path):
+    pytest.importorskip("safetensors")
+    (tmp_path / "folder").mkdir()
+    for name in CHECKPOINTS:
+        (tmp_path / name).write_text("precious")
+    done = run(tmp_path, SAVING)
+
+    first_frame = done.stderr.split("Traceback (most recent call last):\n")[1].partition("\n")[0]
+    assert first_frame.endswith('script.py", line 20, in <module>'), done.stderr
+    assert done.returncode == 1 and "FileNotFoundError" in done.stderr
+    files = {str(p.relative_to(tmp_path)): p for p in tmp_path.rglob("*") if p.is_file()}
+    assert set(files) == {*CHECKPOINTS, "script.py", "report.json", "log.txt"}
+    assert {files[name].read_text() for name in CHECKPOINTS} == {"precious"}
+    listed = {row["path"].rpartition("/")[2] for row in done.report["skipped_writes"]}
+    assert {"plain.pt", "opened", "renamed.pt", "new.pt", "folder", "removed.ckpt"} <= listed
+
+
+def test_memory_is_enforced_on_request(tmp_path):
+    source = "import torch; torch.empty(2**40, device='cuda')"
+    done = run(tmp_path, source, "--enforce-memory")
+    assert done.returncode == 1 and torch.OutOfMemoryError.__name__ in done.stderr
+    assert [device["fits"] for device in done.report["memory"]] == [False]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.py"], "no file missing.py"),
+        (["--gpu", "H1", __file__], "The choices are"),
+        (["--devices", "0", __file__], "between 1 and 64"),
+        (["--json", "no/such/folder.json", __file__], "cannot write"),
+    ],
+)
+def test_bad_arguments_stop_it_before_the_script_runs(arguments, message, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["fake-tensor", *arguments])
+    with pytest.raises(SystemExit, match="2"):
+        _command.main()
+    assert message in capsys.readouterr().err

@@ -1,0 +1,195 @@
+"""What torch.cuda and torch.accelerator answer, inside a mode and outside."""
+
+import subprocess
+import sys
+import threading
+
+import pytest
+import torch
+from torch.cuda import device_count, is_available
+
+from fake_tensor import FakeTensorMode, Gpu, UnsupportedOperatorError, suspended
+
+pytestmark = pytest.mark.skipif(is_available(), reason="a working GPU keeps its own device guard")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "name", "capability", "gibibytes", "bfloat16"),
+    [
+        ("A100-80GB", "A100", (8, 0), 79, True),
+        ("h100", "H100", (9, 0), 79, True),
+        ("l4", "L4", (8, 9), 22, True),
+        ("T4", "T4", (7, 5), 14, False),
+        (Gpu(capability=(8, 6), memory=3 * 2**30, name="Mine"), "Mine", (8, 6), 3, True),
+    ],
+)
+def test_properties_follow_the_profile(gpu, name, capability, gibibytes, bfloat16):
+    with FakeTensorMode(gpu=gpu, devices=2) as mode:
+        assert name in torch.cuda.get_device_name(1)
+        assert torch.cuda.get_device_capability() == capability
+        assert torch.cuda.get_device_properties("cuda:1").total_memory >> 30 == gibibytes
+        assert torch.cuda.is_bf16_supported(including_emulation=False) == bfloat16
+        with pytest.raises(AssertionError, match="Invalid device id"):
+            torch.cuda.get_device_properties(2)
+    assert (mode.gpu.capability, mode.devices) == (capability, 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"gpu": "H1000"}, ValueError, "'H1000'.*A100-80GB.*H100.*L4.*T4"),
+        ({"gpu": 90}, TypeError, "gpu must be"),
+        ({"gpu": Gpu(8.6, 2**30)}, TypeError, "gpu must be"),
+        ({"gpu": Gpu((8, 12), 2**30)}, ValueError, "capability"),
+        ({"gpu": Gpu((8, 6), 0)}, ValueError, "memory"),
+        ({"devices": 0}, ValueError, "devices"),
+        ({"memory_limit": -1}, ValueError, "negative"),
+        ({"memory_limit": "80GB"}, TypeError, "memory_limit"),
+        ({"memory_limit": True}, TypeError, "memory_limit"),
+    ],
+)
+def test_bad_options_are_refused(options, error, message):
+    with pytest.raises(error, match=message):
+        FakeTensorMode(**options)
+
+
+def discovery():
+    return is_available(), device_count(), torch.accelerator.device_count()
+
+
+def test_only_the_modes_thread_sees_the_machine():
+    seen = []
+    with FakeTensorMode(devices=3):
+        assert discovery() == (True, 3, 3)
+        assert torch.accelerator.current_accelerator(check_available=True).type == "cuda"
+        thread = threading.Thread(target=lambda: seen.append(discovery()))
+        thread.start()
+        thread.join()
+        with suspended():
+            seen.append(discovery())
+    assert [*seen, discovery()] == [(False, 0, 0)] * 3
+
+
+BEFORE_AND_AFTER = """
+import torch
+calls = '''cuda.is_available() cuda.device_count() cuda.is_initialized() cuda.current_device()
+cuda.set_device(0) cuda.Stream() cuda.current_stream() cuda.synchronize() cuda.memory_allocated()
+cuda.get_device_name() cuda.mem_get_info() cuda.is_bf16_supported() cuda.get_rng_state()
+cuda.empty_cache() cuda.reset_peak_memory_stats() cuda.default_generators cuda.device(0).__enter__()
+accelerator.is_available() accelerator.current_accelerator() accelerator.current_device_index()
+accelerator.current_stream() accelerator.set_device_index(0) accelerator.synchronize()
+get_device_module().__name__ Generator("cuda").device.type Stream("cuda") ones(1).cuda()
+ones(1).pin_memory()'''.split()
+def answer(call):
+    try:
+        return repr(eval("torch." + call))
+    except Exception:
+        return "fails"
+before = {call: answer(call) for call in calls}
+import fake_tensor
+with fake_tensor.FakeTensorMode():
+    failed = [call for call in calls if answer(call) == "fails"]
+assert not failed, failed
+changed = {call: (then, answer(call)) for call, then in before.items() if answer(call) != then}
+assert not changed, changed
+"""
+
+
+def test_outside_a_mode_the_answers_are_those_from_before_the_import():
+    done = subprocess.run([sys.executable, "-c", BEFORE_AND_AFTER], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_current_device_decides_what_cuda_means():
+    with FakeTensorMode(devices=4):
+        with torch.cuda.device(1), torch.accelerator.device_index(2):
+            assert torch.ones(1, device="cuda").device.index == torch.cuda.current_device() == 2
+        assert torch.accelerator.current_device_index() == 0
+        torch.cuda.set_device("cuda:3")
+        assert torch.ones(1).cuda().device.index == 3
+        for index in (4, 300):
+            with pytest.raises(RuntimeError, match="invalid device ordinal"):
+                torch.cuda.set_device(index)
+        with FakeTensorMode(devices=2):
+            assert torch.cuda.current_device() == 0
+        assert torch.cuda.current_device() == 3
+    with FakeTensorMode():
+        assert torch.cuda.current_device() == 0
+
+
+def test_streams_are_per_device_and_come_back():
+    with FakeTensorMode():
+        side = torch.cuda.Stream(device=1, priority=-1)
+        assert isinstance(side, torch.cuda.Stream) and side != torch.cuda.Stream(device=1)
+        for context in (torch.cuda.stream(side), side):
+            with context:
+                now = torch.cuda.current_stream()
+                assert (now, now.priority, now.device.index) == (side, -1, 1)
+                assert torch.accelerator.current_stream().stream_id == side.stream_id
+                assert torch.cuda.current_stream(0) == torch.cuda.default_stream(0)
+                torch.ones(1, device="cuda").record_stream(side)
+            assert torch.cuda.current_stream(1) == torch.cuda.default_stream(1)
+        torch.cuda.current_stream().wait_stream(side)
+        torch.accelerator.current_stream().wait_stream(side)
+        assert side.query() and len({side, now}) == 1
+
+
+def test_events_measure_time_only_when_asked_to():
+    with FakeTensorMode():
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        with pytest.raises((RuntimeError, ValueError), match="recorded"):
+            start.elapsed_time(end)
+        end.record()
+        assert start.elapsed_time(end) > 0
+        plain = torch.cuda.current_stream().record_event()
+        assert isinstance(plain, torch.cuda.Event) and plain.query()
+        with pytest.raises((RuntimeError, ValueError), match="enable_timing"):
+            start.elapsed_time(plain)
+
+
+def test_seeds_and_generator_states():
+    torch.manual_seed(11)
+    with FakeTensorMode(devices=2):
+        assert torch.cuda.initial_seed() == 11
+        torch.manual_seed(5)
+        torch.cuda.manual_seed(6)
+        assert [each.initial_seed() for each in torch.cuda.default_generators] == [6, 5]
+        state = torch.cuda.get_rng_state()
+        with torch.random.fork_rng(devices=[0]):
+            torch.randn(3, device="cuda")
+            assert not torch.equal(torch.cuda.get_rng_state(), state)
+        assert torch.equal(torch.cuda.get_rng_state(), state)
+        own = torch.Generator("cuda").manual_seed(1)
+        assert torch.randn(3, device="cuda", generator=own).is_cuda and own.get_offset() > 0
+        assert torch.equal(torch.cuda.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda: torch.cuda.CUDAGraph(), "CUDA graphs"),
+        (
+            lambda: torch.cuda.make_graphed_callables(torch.sin, (torch.ones(1).cuda(),)),
+            "CUDA graphs",
+        ),
+        (lambda: torch.cuda.MemPool(), "MemPool"),
+        (lambda: torch.cuda.memory_snapshot(), "snapshots"),
+        (lambda: torch.cuda.cudart().cudaHostRegister(0, 0, 0), "cudaHostRegister"),
+        (lambda: torch.cuda.utilization(), "NVML"),
+    ],
+)
+def test_what_is_not_emulated_says_so(call, name):
+    with FakeTensorMode(), pytest.raises(UnsupportedOperatorError, match=name):
+        call()
+
+
+def test_a_triton_kernel_is_refused_by_name():
+    triton = pytest.importorskip("triton")
+
+    @triton.jit
+    def my_kernel(pointer):
+        pass
+
+    with FakeTensorMode(), pytest.raises(UnsupportedOperatorError, match="my_kernel: Triton"):
+        my_kernel[(1,)](torch.ones(1, device="cuda"))
