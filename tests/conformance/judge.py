@@ -62,7 +62,7 @@ def _wrong_device(call, fake):
     placed = leaves(Blueprint, (call.args, call.kwargs)) or "device" in call.kwargs
     if placed and not leaves((str, torch.device), call.args[1:2]).count("cpu"):
         for name, facts in fake.facts.items():
-            if facts.get("device", "cuda") != "cuda":
+            if not name.startswith("input") and facts.get("device", "cuda") != "cuda":
                 return f"{name} is on {facts['device']}"
     return None
 

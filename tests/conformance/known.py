@@ -7,11 +7,13 @@ from dataclasses import dataclass
 # They are counted apart, and a case of theirs that asks for values runs again with them known.
 READS_DATA = re.compile(
     r"""item|equal|allclose|nonzero|argwhere|masked_select|unique|unique_consecutive|bincount
-    |repeat_interleave|combinations|__getitem__|index_put|tensor_split|narrow|cov|corrcoef|istft
-    |linalg\.lstsq.*|nn\.functional\.(one_hot|ctc_loss|gaussian_nll_loss)
+    |repeat_interleave|combinations|__getitem__|index_put|index_fill|tensor_split|narrow
+    |cov|corrcoef|istft|linalg\.lstsq.*|nn\.functional\.(one_hot|ctc_loss|gaussian_nll_loss)
     |nn\.(CTCLoss|GaussianNLLLoss)""",
     re.VERBOSE,
 )
+# It reads through a pointer. A twin is uninitialized, so that gives zeros, and no error.
+NEEDS_VALUES = {"tensor_split"}
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,6 @@ KNOWN = [
         "PyTorch's own fake kernel for this custom operator does not compare dtypes.",
     ),
     Known("to_sparse", ".*", "UnsupportedOperatorError", "Sparse tensors are not supported."),
-    Known(
-        "index_put|index_fill",
-        ".*",
-        "backward raises UnknownValueError",
-        "The gradient of the values written has a size that depends on the mask or the indices.",
-    ),
     Known(
         r"linalg\.lstsq.*",
         "cuda",
