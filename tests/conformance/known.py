@@ -7,9 +7,13 @@ from dataclasses import dataclass
 # They are counted apart, and a case of theirs that asks for values runs again with them known.
 READS_DATA = re.compile(
     r"""item|equal|allclose|nonzero|argwhere|masked_select|unique|unique_consecutive|bincount
-    |repeat_interleave|combinations|__getitem__|index_put|index_fill|tensor_split|narrow
+    |repeat_interleave|combinations|__getitem__|tensor_split|narrow|to_sparse
     |cov|corrcoef|istft|linalg\.lstsq.*|nn\.functional\.(one_hot|ctc_loss|gaussian_nll_loss)
-    |nn\.(CTCLoss|GaussianNLLLoss)""",
+    |nn\.(CTCLoss|GaussianNLLLoss)
+    |index_put|index_fill          # in backward, for the gradient of the values written
+    |_foreach_add                  # when a tensor is added to lists of integers
+    |nn\.BatchNorm\dd              # with momentum=None, the count of batches
+    |nn\.Transformer(Encoder)?     # to see whether a mask is causal""",
     re.VERBOSE,
 )
 # It reads through a pointer. A twin is uninitialized, so that gives zeros, and no error.
@@ -49,6 +53,12 @@ KNOWN = [
         "dtypes",
         "real forward raises.*same dtype",
         "PyTorch's own fake kernel for this custom operator does not compare dtypes.",
+    ),
+    Known(
+        r"nn\.Transformer(Encoder)?",
+        ".*",
+        "nested tensors are not emulated",
+        "In inference with a padding mask, the encoder's fast path makes nested tensors.",
     ),
     Known("to_sparse", ".*", "UnsupportedOperatorError", "Sparse tensors are not supported."),
     Known(
