@@ -60,6 +60,18 @@ KNOWN = [
         "nested tensors are not emulated",
         "In inference with a padding mask, the encoder's fast path makes nested tensors.",
     ),
+    Known(
+        "tensor_split",
+        ".*",
+        "data is not allocated",
+        "libtorch reads a 1-D tensor of indices through a pointer, which raises. Pass a list.",
+    ),
+    Known(
+        r"nn\.LSTM",
+        ".*",
+        "output 3 sizes",
+        "The size of oneDNN's private workspace is an estimate.",
+    ),
     Known("to_sparse", ".*", "UnsupportedOperatorError", "Sparse tensors are not supported."),
     Known(
         r"linalg\.lstsq.*",
