@@ -26,6 +26,8 @@ struct Unknown {
   // The operator that wrote this over a known value, if one did.
   const Plan* writer = nullptr;
   Reason reason = Reason::kUninitialized;
+  // The verdict of one of PyTorch's validity checks, which is best assumed to be true.
+  bool is_verdict = false;
 
   std::string explain() const;
 };

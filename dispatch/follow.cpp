@@ -109,7 +109,10 @@ std::optional<Unknown> why_unknown(const Invocation& call, const FreshTensors& f
   for (const Operand& operand : call.operands) {
     if (operand.storage == nullptr || !is_read(call, operand, absorbed)) continue;
     const Contents contents = operand.storage->contents();
-    if (contents.recipe == nullptr) return contents.unknown;
+    if (contents.recipe != nullptr) continue;
+    Unknown unknown = contents.unknown;
+    unknown.is_verdict = plan.special == Special::kVerdict;
+    return unknown;
   }
   const bool draws = draws_random_numbers(call);
   if (draws && !call.device.is_cpu()) return here(Reason::kRandom);
@@ -191,9 +194,24 @@ void estimate_cost(Recipe& recipe) {
   recipe.largest.store(largest, std::memory_order_relaxed);
 }
 
+// As when integers are divided.
+bool may_use_default_dtype(const Recipe& recipe) {
+  const auto same_dtype = [&](const Recipe::Input& input) {
+    return !input.geometry.wrapped_number &&
+           input.geometry.dtype == recipe.outputs[0].geometry.dtype;
+  };
+  return recipe.plan->device == Plan::kAbsent && !recipe.outputs.empty() &&
+         recipe.outputs[0].geometry.dtype == recipe.default_dtype &&
+         std::none_of(recipe.inputs.begin(), recipe.inputs.end(), same_dtype);
+}
+
 // False when the chain is too long to keep.
 bool bound_chain(const std::shared_ptr<Recipe>& recipe, const Options& options) {
   const bool tiny = recipe->largest <= kTinyElements;
+  // A default dtype other than float32 is usually set for a moment, while a model is built.
+  if (tiny && recipe->default_dtype != c10::kFloat && may_use_default_dtype(*recipe)) {
+    return compute_now(recipe);
+  }
   const int64_t allowance = std::max(options.known_value_limit, kTinyElements);
   if (recipe->depth <= (tiny ? kMaxTinyDepth : kMaxDepth) &&
       recipe->work / kMaxWorkInLimits <= allowance) {

@@ -48,6 +48,7 @@ constexpr std::pair<std::string_view, Special> kSpecials[] = {
     {"empty.memory_format", Special::kEmpty}, {"_to_copy.default", Special::kMove},
     {"lift_fresh lift", Special::kLift},      {"set_", Special::kSet},
     {"_pin_memory", Special::kPin},           {"is_pinned", Special::kIsPinned},
+    {"_is_all_true", Special::kVerdict},
 };
 
 bool holds_tensors(const c10::TypePtr& type) {

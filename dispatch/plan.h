@@ -31,7 +31,7 @@ enum class Kernel : uint8_t {
 };
 
 // Operators that concern the representation itself, and so are more than a shape.
-enum class Special : uint8_t { kNone, kEmpty, kMove, kLift, kSet, kPin, kIsPinned };
+enum class Special : uint8_t { kNone, kEmpty, kMove, kLift, kSet, kPin, kIsPinned, kVerdict };
 
 // What the ledger of transfers looks for in a call.
 enum class Traffic : uint8_t { kNone, kCopy, kRead, kIndex, kWait };

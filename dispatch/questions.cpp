@@ -108,7 +108,9 @@ c10::SymInt Questions::assume_size(const c10::SymInt& upper_bound) {
 }
 
 c10::Scalar Questions::assume_scalar(const c10::Scalar& zero) {
-  return assume({call_.plan.name, problem_, false, zero});
+  FakeStorage* storage = call_.operands.size() == 1 ? call_.operands[0].storage : nullptr;
+  const bool passes = storage != nullptr && storage->contents().unknown.is_verdict;
+  return assume({call_.plan.name, problem_, false, passes ? c10::Scalar(true) : zero});
 }
 
 c10::SymInt Questions::assume_unbounded_size(std::string_view way_out) {

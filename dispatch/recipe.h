@@ -80,6 +80,7 @@ struct Recipe {
   std::vector<Input> inputs;
   std::vector<Output> outputs;
   int64_t own_largest = 0;
+  c10::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
 
   // The slots: one for each output, then one for each source, filled if that was written.
   // Empty until computed.

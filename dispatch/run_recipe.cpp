@@ -190,7 +190,12 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources, bool m
   }
   std::vector<Bytes> results;
   for (const Recipe::Output& output : recipe.outputs) {
-    results.push_back(store(returned.at(output.index), output.geometry));
+    const at::Tensor& result = returned.at(output.index);
+    if (recipe.default_dtype != c10::get_default_dtype_as_scalartype() && result.defined() &&
+        result.dtype() != output.geometry.dtype) {
+      throw MissingBytes(c10::str("the default dtype has changed since ", plan.name, " used it"));
+    }
+    results.push_back(store(result, output.geometry));
   }
   for (const Recipe::Input& input : recipe.inputs) {
     const at::Tensor& missing = sources[input.source].missing;

@@ -93,6 +93,11 @@ Results assert_with_token(const Call& call) {
   return like(call.tensor("dep_token"));
 }
 
+Results verdict(const Call& call) {
+  check_dtype(call, call.self().scalar_type(), Dtypes(c10::kBool));
+  return dense({}, c10::kBool);
+}
+
 Results record_stream(const Call& call) {
   TORCH_CHECK_NOT_IMPLEMENTED(call.on_cuda(), call.name(), ": expected a CUDA tensor");
   return {};
@@ -111,6 +116,7 @@ const Rules kRules = {
     {"_assert_async", assert_async},
     {"_functional_assert_async", assert_with_token},
     {"_make_dep_token", make_token},
+    {"_is_all_true", verdict},
     {"record_stream", record_stream},
 };
 

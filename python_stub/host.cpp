@@ -6,6 +6,7 @@
 #include <torch/csrc/utils/device_lazy_init.h>
 #include <torch/library.h>
 
+#include "dispatch/fake_impl.h"
 #include "dispatch/virtual_device.h"
 #include "python_stub/bindings.h"
 
@@ -41,6 +42,8 @@ void start_cuda_for_real(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /
   py::module_::import("torch.cuda").attr("_lazy_init")();
   TORCH_CHECK(false, "Torch not compiled with CUDA enabled");
 }
+
+bool in_pytorchs_cpp_mode() { return c10::impl::FakeTensorModeTLS::get_state() != nullptr; }
 
 // Python refuses setattr on a type that C defined, such as torch.Generator.
 void force_attribute(const py::object& owner, const char* name, const py::object& value) {
@@ -83,8 +86,11 @@ void bind_host(py::module_& module) {
   constexpr auto kFake = c10::DispatchKey::Fake;
   module.def("is_fake_key_off", [] { return c10::impl::tls_is_dispatch_key_excluded(kFake); });
   module.def("let_fake_key_through", [] {
-    const bool in_pytorchs_mode = c10::impl::FakeTensorModeTLS::get_state() != nullptr;
-    if (!in_pytorchs_mode) c10::impl::tls_set_dispatch_key_excluded(kFake, false);
+    if (!in_pytorchs_cpp_mode()) c10::impl::tls_set_dispatch_key_excluded(kFake, false);
+  });
+  module.def("keys_to_hide", [](bool on_pytorchs_fakes) {
+    const c10::DispatchKeySet ours(dispatch::kBorrowKey);
+    return (on_pytorchs_fakes || in_pytorchs_cpp_mode() ? ours : ours.add(kFake)).raw_repr();
   });
   module.def("include_fake_key", [] { c10::impl::tls_set_dispatch_key_included(kFake, true); });
   module.def("force_attribute", &force_attribute);

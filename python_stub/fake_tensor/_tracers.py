@@ -48,6 +48,15 @@ def _unset_dispatch_mode(original: Callable[..., Any], key: Any) -> Any:
     return ended
 
 
+@around(torch._ops, "key_extractor")
+def _key_extractor(original: Callable[..., Any], tensors: Sequence[torch.Tensor], mask: Any) -> Any:
+    """Operators such as `torch.cond` dispatch in Python, where our keys mean nothing."""
+    if _C.is_installed():
+        theirs = any(map(getattr(torch._C, "_is_fake_tensor", lambda _: False), tensors))
+        mask = mask - torch._C.DispatchKeySet.from_raw_repr(_C.keys_to_hide(theirs))
+    return original(tensors, mask)
+
+
 @around(torch._C, "_ensureCUDADeviceGuardSet")
 def _keep_our_device_guard(original: Callable[[], None]) -> None:
     """PyTorch's fake mode installs a guard without streams or events, which dies with its thread."""

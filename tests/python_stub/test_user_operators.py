@@ -8,7 +8,13 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._mode_utils import no_dispatch
 from torch.utils.flop_counter import FlopCounterMode
 
-from fake_tensor import FakeTensorMode, UnknownValueError, UnsupportedOperatorError, is_fake
+from fake_tensor import (
+    FakeTensorMode,
+    UnknownValueError,
+    UnsupportedOperatorError,
+    is_fake,
+    suspended,
+)
 
 CUDA = torch.device("cuda:0")
 
@@ -82,6 +88,20 @@ def test_a_custom_autograd_function(x):
 
     Twice.apply(x.requires_grad_()).sum().backward()
     assert x.grad.unique().tolist() == [2]
+
+
+def test_higher_order_operators(x):
+    class Branch(nn.Module):
+        def forward(self, x, flag):
+            with torch.autocast("cuda", torch.half):
+                x = x @ x.t()
+            return torch.cond(flag, lambda x: x + 1, lambda x: x - 1, (x,))
+
+    flag = torch.tensor(True, device="cuda")
+    exported = torch.export.export(Branch(), (x, flag)).module()
+    assert Branch()(x, flag).dtype == exported(x, flag).dtype == torch.half
+    with suspended():
+        assert torch.ops.higher_order.cond(True, torch.sin, torch.cos, (x,)).device == CUDA
 
 
 def test_flop_counter(x):

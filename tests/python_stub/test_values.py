@@ -170,6 +170,26 @@ def test_assumptions_are_answered_and_listed():
     ]
 
 
+def test_pytorchs_validity_checks_are_assumed_to_pass():
+    with FakeTensorMode(unknown_values="assume") as mode:
+        normal = torch.distributions.Normal(torch.randn(2, device="cuda"), 1, validate_args=True)
+        assert normal.log_prob(normal.sample()).shape == (2,)
+    assert {one.answer for one in mode.assumptions} == {True}
+
+
+def test_a_value_keeps_the_default_dtype_that_it_was_made_under():
+    def sevenths(dtype):
+        torch.set_default_dtype(dtype)
+        try:
+            return torch.arange(3) / 7
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    expected = [sevenths(dtype).tolist() for dtype in (torch.float64, torch.bfloat16)]
+    with FakeTensorMode():
+        assert [sevenths(dtype).tolist() for dtype in (torch.float64, torch.bfloat16)] == expected
+
+
 def test_a_callback_gives_other_answers():
     with FakeTensorMode(unknown_values=lambda question: 2 if question.is_size else 1) as mode:
         x = torch.randn(5, device="cuda")
