@@ -26,7 +26,7 @@ RECORDED_SUITES = [suite for suite in SUITES if suite != "cuda"]
 
 
 def _key(entry, suite, case):
-    """It holds the arguments, so that a sample which another PyTorch makes differently is missed."""
+    """It holds the arguments, so a sample that another PyTorch makes differently is missed."""
     arguments = re.sub(r" at 0x[0-9a-f]+", "", case.call.arguments())
     return f"{entry.name} {suite} {case.label}: {arguments}"
 

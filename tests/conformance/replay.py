@@ -73,7 +73,7 @@ def _is_replayable(call):
 
 
 class WithoutPython(Mode):
-    """The mode in that program. Its cache is never emptied, so a key that misses something shows."""
+    """The mode in that program. Its cache is never emptied, so a flaw in the key shows."""
 
     name = "replayed without Python"
     knows_values = False

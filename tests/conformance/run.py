@@ -38,7 +38,7 @@ def _group(entry):
 
 
 def run(mode, entries, cases_of, *, blamed=0):
-    """Yields a result for each case. An entry's first `blamed` failures in a suite get a culprit."""
+    """Yields each case's result. An entry's first `blamed` failures in a suite get a culprit."""
     failures = Counter()
 
     def judged(result, case):

@@ -8,11 +8,11 @@ import contextlib
 import random
 import warnings
 
-import fake_tensor
 import pytest
 import torch
 import torch.nn.functional as F
 
+import fake_tensor
 from tests.conformance.outcome import Call, observe
 
 BASES = 3
