@@ -120,8 +120,17 @@ void run_user_kernel(const Invocation& call, Outputs& outputs) {
   torch::jit::Stack stack = call.arguments.vec();
   const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
   const AskingOnBehalfOf asking(call);
-  call.plan.op.callBoxedForDispatchKey(Key::Meta, stack);
+  call.plan.op.redispatchBoxed(c10::DispatchKeySet(Key::Meta), &stack);
   adopt_all(stack, call, outputs);
+}
+
+// A collective's kernel only hands its tensors to the process group, whose work we must not skip.
+void run_collective(const Invocation& call, Outputs& outputs) {
+  torch::jit::Stack stack = call.arguments.vec();
+  const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
+  const c10::DispatchKeySet backend(call.device.is_cuda() ? Key::CUDA : Key::CPU);
+  call.plan.op.redispatchBoxed(backend, &stack);
+  std::move(stack.begin(), stack.end(), std::back_inserter(outputs));
 }
 
 bool has_user_kernel(const c10::OperatorHandle& op) {
@@ -135,6 +144,10 @@ bool has_user_kernel(const c10::OperatorHandle& op) {
 Inferred infer(const Invocation& call, Outputs& outputs) {
   const Plan& plan = call.plan;
   if (plan.kernel == Kernel::kUser) {
+    if (plan.name.starts_with("c10d::")) {
+      run_collective(call, outputs);
+      return Inferred::kThroughOtherOperators;
+    }
     if (!has_user_kernel(plan.op)) reject_operator(plan);
     run_user_kernel(call, outputs);
     return Inferred::kDirectly;
@@ -168,7 +181,7 @@ bool decompose(const Plan& plan, torch::jit::Stack& stack) {
       !plan.op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd)) {
     return false;
   }
-  plan.op.callBoxedForDispatchKey(Key::Meta, stack);
+  plan.op.redispatchBoxed(c10::DispatchKeySet(Key::Meta), &stack);
   return true;
 }
 

@@ -1,4 +1,4 @@
-"""The copies between GPUs beneath `nn.DataParallel`, which only a CUDA build has in C++."""
+"""The parts of `DataParallel` and `DistributedDataParallel` that go around the dispatcher."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import torch.cuda.nccl
 from torch import Tensor
 
 from . import _C
-from ._patching import in_place, when_faking
+from ._patching import around, in_place, when_faking
 
 
 def _to(tensor: Tensor, index: int) -> Tensor:
@@ -46,3 +46,12 @@ def _gather(tensors: Sequence[Tensor], dim: int, destination: int) -> Tensor:
 def _has_nccl(original: Callable[..., bool], tensors: Sequence[Tensor]) -> bool:
     """Without it, PyTorch adds gradients up with ordinary operators."""
     return not _C.is_faking() and original(tensors)
+
+
+if torch.distributed.is_available():
+
+    @around(torch.distributed, "_verify_params_across_processes")
+    def _verify(original: Callable[..., None], group: Any, tensors: Any, *args: Any) -> None:
+        """It reads raw memory, and a "fake" group has no other ranks to compare shapes with."""
+        if not (_C.is_faking() and torch.distributed.get_backend(group) == "fake"):
+            original(group, tensors, *args)

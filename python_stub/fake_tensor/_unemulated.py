@@ -78,3 +78,10 @@ def _adapt_triton(jit: Any) -> None:
         if not _C.is_faking():
             return original(kernel, grid)
         return _refusal(getattr(getattr(kernel, "base_fn", kernel), "__name__", "kernel"), _TRITON)
+
+
+@when_imported("transformers.integrations.hub_kernels")
+def _keep_pytorchs_layers(hub_kernels: Any) -> None:
+    """On a GPU, transformers swaps layers for compiled kernels that it downloads."""
+    if hasattr(hub_kernels, "_kernels_kernelize"):
+        when_faking(hub_kernels, "_kernels_kernelize")(lambda model, **_: model)
