@@ -135,14 +135,16 @@ def _adapt_torch(files: StandIns) -> None:
     RecordWriter.largest_written = _LARGEST_TENSOR_KEPT
     torch.save = around(torch.serialization, "save")(partial(_torch_save, files))
     _redirect(torch.export, "save", 1, "f", partial(files.for_writing, action="torch.export.save"))
-    for owner in (torch, torch.jit, torch.export):
+    for owner in (torch, torch.export):
         _redirect(owner, "load", 0, "f", files.for_reading)
 
     def skip(_original: _Function, m: Any, f: Any, *_: Any, **__: Any) -> None:
         files.skip(f, "torch.jit.save")
 
-    around(torch.jit, "save")(skip)
-    around(torch.jit.RecursiveScriptModule, "save")(skip)
+    # Newer releases of PyTorch have dropped these.
+    for writer in (torch.jit, getattr(torch.jit, "RecursiveScriptModule", None)):
+        if hasattr(writer, "save"):
+            around(writer, "save")(skip)
 
 
 def _adapt_python(files: StandIns) -> None:

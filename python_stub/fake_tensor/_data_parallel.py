@@ -48,10 +48,41 @@ def _has_nccl(original: Callable[..., bool], tensors: Sequence[Tensor]) -> bool:
     return not _C.is_faking() and original(tensors)
 
 
-if torch.distributed.is_available():
+def _is_alone(group: Any) -> bool:
+    return _C.is_faking() and torch.distributed.get_backend(group) == "fake"
 
-    @around(torch.distributed, "_verify_params_across_processes")
-    def _verify(original: Callable[..., None], group: Any, tensors: Any, *args: Any) -> None:
-        """It reads raw memory, and a "fake" group has no other ranks to compare shapes with."""
-        if not (_C.is_faking() and torch.distributed.get_backend(group) == "fake"):
-            original(group, tensors, *args)
+
+def _verify(original: Callable[..., None], group: Any, tensors: Any, *args: Any) -> None:
+    """It reads raw memory, and a "fake" group has no other ranks to compare shapes with."""
+    if not _is_alone(group):
+        original(group, tensors, *args)
+
+
+def _keep_gradients(_state: None, bucket: Any) -> torch.futures.Future[Tensor]:
+    """The futures of a "fake" group lack the tensors that DDP expects of them."""
+    future: torch.futures.Future[Tensor] = torch.futures.Future()
+    future.set_result(bucket.buffer())
+    return future
+
+
+def _wrap(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    if not _is_alone(self.process_group):
+        return
+    if self.find_unused_parameters or self.static_graph:
+        # The ranks would agree on the unused parameters through raw memory.
+        self.require_backward_grad_sync = False
+        self._static_graph_delay_allreduce_enqueued = True
+
+    # Not before the first call, since DDP takes only one hook and the user may have their own.
+    def add_hook(ddp: Any, _inputs: Any) -> None:
+        once.remove()
+        if not ddp._comm_hooks:
+            torch.distributed._register_comm_hook(ddp.reducer, None, _keep_gradients)
+
+    once = self.register_forward_pre_hook(add_hook)
+
+
+if torch.distributed.is_available():
+    around(torch.distributed, "_verify_params_across_processes")(_verify)
+    around(torch.nn.parallel.DistributedDataParallel, "__init__")(_wrap)

@@ -65,7 +65,13 @@ def train(model):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"gradient_as_bucket_view": True}, {"find_unused_parameters": True}]
+    "options",
+    [
+        {},
+        {"gradient_as_bucket_view": True},
+        {"find_unused_parameters": True},
+        {"static_graph": True},
+    ],
 )
 def test_ddp(options):
     model = nn.Sequential(layers(), nn.BatchNorm1d(512).cuda())

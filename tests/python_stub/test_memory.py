@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -180,6 +181,8 @@ def transformer():
 
 @pytest.mark.parametrize("make", [resnet50, transformer])
 def test_a_training_step_peaks_as_it_does_on_the_real_cpu(make):
+    # The fused attention kernels of the two devices keep different tensors for backward.
+    @sdpa_kernel(SDPBackend.MATH)
     def train(device):
         with torch.device(device):
             model, batch = make()
