@@ -8,12 +8,17 @@ namespace fake_tensor::dispatch {
 namespace {
 
 constexpr Exclusion kExclusions[] = {
-    {"sparse tensors are not emulated", "*sparse* _cslt_* _spdiags sspaddmm"},
+    {"sparse tensors are not emulated",
+     "*sparse* _cslt_* _spdiags _spsolve sspaddmm hspmm native_norm _coalesce* _dimI _dimV _nnz "
+     "_indices _values _to_dense"},
     {"quantized tensors are not emulated",
-     "quantize_per_* quantized_* _make_per_* dequantize _empty_affine_quantized "
-     "_empty_per_channel_affine_quantized"},
-    {"nested tensors are not emulated", "_nested_*"},
-    {"MKL-DNN tensors are not emulated", "to_mkldnn"},
+     "quantize_per_* quantized_* _make_per_* dequantize *_quantized int_repr q_* qscheme"},
+    {"nested tensors are not emulated",
+     "_nested_* to_padded_tensor linear_backward matmul_backward"},
+    {"MKL-DNN tensors are not emulated", "*mkldnn*"},
+    {"it belongs to a device other than cpu and cuda",
+     "*mps* max_pool2d_backward _copy_from* _resize_output "
+     "_weight_int4pack_mm_with_scales_and_zeros"},
     {"ROCm is not emulated", "*miopen*"},
     {"its kernel is written in Python, for a real GPU", "_triton_* _quantize_tensor*"},
     {"only cuDNN knows the size of its result", "_cudnn_init_dropout_state"},

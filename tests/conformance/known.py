@@ -55,12 +55,6 @@ KNOWN = [
         "PyTorch's own fake kernel for this custom operator does not compare dtypes.",
     ),
     Known(
-        r"nn\.Transformer(Encoder)?",
-        ".*",
-        "nested tensors are not emulated",
-        "In inference with a padding mask, the encoder's fast path makes nested tensors.",
-    ),
-    Known(
         "tensor_split",
         ".*",
         "data is not allocated",

@@ -4,6 +4,7 @@
 #include <absl/strings/str_split.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <torch/version.h>
 
 #include <set>
 
@@ -16,6 +17,7 @@ namespace {
 using ::testing::Contains;
 
 constexpr std::string_view kNamespace = "aten::";
+constexpr bool kIsNewestTorch = TORCH_VERSION_MINOR >= 16;
 
 std::vector<c10::OperatorHandle> aten_operators() {
   auto& dispatcher = c10::Dispatcher::singleton();
@@ -60,6 +62,7 @@ TEST(Coverage, TheWalkReachesOperatorsThatOnlyCudaHas) {
 }
 
 TEST(Coverage, EveryRuleReachesAnOperator) {
+  if (!kIsNewestTorch) GTEST_SKIP() << "some rules are for operators that this torch lacks";
   const auto reaching = names_that_reach_a_rule();
   std::set<std::string> idle;
   for (const auto& [name, claims] : meta::rule_names()) {
@@ -73,6 +76,7 @@ TEST(Coverage, NoNameIsClaimedTwice) {
 }
 
 TEST(Coverage, EveryExclusionIsNeeded) {
+  if (!kIsNewestTorch) GTEST_SKIP() << "some rows are for operators that this torch lacks";
   std::vector<std::string> excluded;
   for (const auto& op : aten_operators()) {
     if (coverage_of(op) == Coverage::kExcluded) excluded.push_back(plan_for(op).signature.name);

@@ -174,3 +174,14 @@ def test_materialized_tensors_are_copies_that_keep_their_ties():
         module = copy.deepcopy(module)
     materialize(module).row.zero_()
     assert module.whole[1].count_nonzero() == 0 and real[1].count_nonzero() == 400
+
+
+def test_an_encoder_takes_a_padding_mask_in_inference():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder, x = nn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 3, 8)
+    padding = torch.tensor([[False, False, True], [False, False, False]])
+    with torch.no_grad():
+        expected = encoder(x, src_key_padding_mask=padding)
+        with FakeTensorMode():
+            y = encoder.cuda()(x.cuda(), src_key_padding_mask=padding.cuda())
+    torch.testing.assert_close(materialize(y)[~padding], expected[~padding])
