@@ -84,7 +84,7 @@ def _torch_save(
 ) -> None:
     kwargs.pop("_use_new_zipfile_serialization", None)  # only the new format has placeholders
     name: Any = None if is_path(f) else getattr(f, "name", None)
-    if is_path(name) and not files.is_scratch(name) and os.path.isfile(name):
+    if is_path(name) and not files.is_scratch(name) and os.path.isfile(name) and not f.readable():
         f = name  # a new file, whose name did not give it away when it was opened
     original(obj, files.for_writing(f, "torch.save"), *args, **kwargs)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections import Counter
 from typing import Any
 
 from . import _C
@@ -42,10 +43,15 @@ def _memory_line(device: dict[str, Any]) -> str:
     )
 
 
-def _assumption_line(made: Assumption) -> str:
-    what = "a size of " if made.is_size else ""
-    calls = f" ({made.times} calls)" if made.times > 1 else ""
-    return f"{_short(made.location)}: {made.op} gave {what}{made.answer}{calls}"
+def _assumption_lines(assumptions: list[Assumption]) -> list[str]:
+    """Those that differ only in their cause share a line."""
+    counts: Counter[str] = Counter()
+    for made in assumptions:
+        what = "a size of " if made.is_size else ""
+        counts[f"{_short(made.location)}: {made.op} gave {what}{made.answer}"] += made.times
+    return [
+        f"{line} ({times} calls)" if times > 1 else line for line, times in counts.most_common()
+    ]
 
 
 def _devices(run: Run) -> list[dict[str, Any]]:
@@ -73,14 +79,13 @@ def as_text(run: Run) -> str:
     transfers = sorted(mode.transfers, key=lambda row: (-row.bytes, -row.times))
     copies = [row for row in transfers if row.kind != "synchronization"]
     waits = sorted((row for row in transfers if row not in copies), key=lambda row: -row.times)
-    assumptions = sorted(mode.assumptions, key=lambda row: -row.times)
     ending = f"exit status {run.status}" + (", so the figures may be partial" if run.status else "")
     lines = [
         f"\nfake-tensor: {run.script} on {mode.devices} x {mode.gpu.name}, {ending}",
         *_section("Peak memory", [_memory_line(row) for row in _devices(run)], mode.devices),
         *_section("Transfers", [_short(str(row)) for row in copies]),
         *_section("Synchronizations", [_short(str(row)) for row in waits]),
-        *_section("Assumptions", [_assumption_line(row) for row in assumptions]),
+        *_section("Assumptions", _assumption_lines(mode.assumptions)),
         *_section(
             "Skipped checkpoint writes",
             [f"{_short(path)} ({action})" for path, action in run.skipped.items()],
