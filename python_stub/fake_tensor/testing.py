@@ -41,8 +41,8 @@ def _tensors_in(
             if key not in _BOOKKEEPING:
                 yield from _tensors_in(part, prefix + key, _UNREGISTERED, seen)
     elif isinstance(thing, Mapping | list | tuple):
-        for key, part in thing.items() if isinstance(thing, Mapping) else enumerate(thing):
-            yield from _tensors_in(part, f"{name}[{key!r}]", hint, seen)
+        for index, part in thing.items() if isinstance(thing, Mapping) else enumerate(thing):
+            yield from _tensors_in(part, f"{name}[{index!r}]", hint, seen)
 
 
 def _failure(heading: str, faults: list[str]) -> AssertionError:
