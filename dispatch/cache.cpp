@@ -85,7 +85,7 @@ class Recorder {
               .device = tensor.device(),
               .dtype = tensor.dtype(),
               .bits = tensor.key_set() & kViewBits,
-              .number = static_cast<int64_t>(storage->nbytes()),
+              .number = storage->sym_nbytes().maybe_as_int().value_or(0),
               .offset = tensor.storage_offset(),
               .sizes = c10::DimVector(tensor.sizes()),
               .strides = c10::DimVector(tensor.strides())};

@@ -10,6 +10,7 @@ struct Mode;
 namespace fake_tensor::python {
 
 void bind_cuda(pybind11::module_& module);
+void bind_dry_run(pybind11::module_& module);
 void bind_host(pybind11::module_& module);
 void bind_machine(pybind11::module_& module);
 void bind_mode(pybind11::module_& module);

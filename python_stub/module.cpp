@@ -6,4 +6,5 @@ PYBIND11_MODULE(_C, module) {
   fake_tensor::python::bind_machine(module);
   fake_tensor::python::bind_mode(module);
   fake_tensor::python::bind_tensors(module);
+  fake_tensor::python::bind_dry_run(module);
 }

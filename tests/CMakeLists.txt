@@ -11,3 +11,4 @@ target_precompile_headers(fake_tensor_tests PRIVATE <gmock/gmock.h> <gtest/gtest
 gtest_discover_tests(fake_tensor_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120)
 
 add_subdirectory(conformance)
+add_subdirectory(export)

@@ -22,26 +22,32 @@ from . import (  # noqa: F401  (importing them adapts PyTorch)
     _workers,
 )
 from ._archive import load_on_cpu
+from ._dry_run import infer_outputs
 from ._errors import Error, RealTensorError, UnknownValueError, UnsupportedOperatorError
 from ._machine import Gpu, MemoryUsage, Transfer
 from ._mode import Assumption, FakeTensorMode, suspended
 from ._modules import device_of, devices_of, is_fake, materialize, restore
+from ._specs import Dim, TensorSpec, check_inputs
 
 cmake_prefix_path: str = _build.cmake_prefix_path
 
 __all__ = [
     "Assumption",
+    "Dim",
     "Error",
     "FakeTensorMode",
     "Gpu",
     "MemoryUsage",
     "RealTensorError",
+    "TensorSpec",
     "Transfer",
     "UnknownValueError",
     "UnsupportedOperatorError",
+    "check_inputs",
     "cmake_prefix_path",
     "device_of",
     "devices_of",
+    "infer_outputs",
     "is_fake",
     "load_on_cpu",
     "materialize",

@@ -1,0 +1,59 @@
+// Which value of the graph each tensor is, and what the graph brings in from outside.
+#pragma once
+
+#include <set>
+
+#include "dispatch/capture/graph.h"
+#include "dispatch/capture/stand_ins.h"
+
+namespace fake_tensor::capture {
+
+class Bindings {
+ public:
+  explicit Bindings(Graph& graph) : graph_(graph) {}
+
+  // Makes the tensor a new value. After an in-place operator, that replaces the value it was.
+  ValueId bind(const at::Tensor& tensor, const std::string& stem);
+
+  // Its value. A tensor that no recorded operator made becomes a constant.
+  ValueId find(const at::Tensor& tensor);
+
+  void add_weight(Weight::Kind kind, const std::string& name, const at::Tensor& tensor);
+
+  // A constant with the values that the tensor has now, to which the tensor is not bound.
+  ValueId add_copy(const at::Tensor& tensor);
+
+  // Notes that the known values of `result` were computed from those of `sources`.
+  void derive(const at::Tensor& result, const std::vector<at::Tensor>& sources);
+
+  // Notes that these tensors' values have decided the shape of the graph.
+  void bake(const std::vector<at::Tensor>& sources, const std::string& reader);
+
+  // Marks the weights that were written. Throws if the graph would be wrong on its second run.
+  void finish(const StandIns& stand_ins);
+
+ private:
+  struct Binding {
+    WeakTensor tensor;  // keeps the address from being reused
+    ValueId id;
+  };
+  struct Memory {
+    std::vector<ValueId> values;
+    c10::Storage initial;      // for a weight
+    std::set<size_t> weights;  // that its known values come from
+  };
+
+  Memory& memory_of(const at::Tensor& tensor) {
+    return memories_[tensor.storage().unsafeGetStorageImpl()];
+  }
+  std::string unused_constant_name() const;
+
+  Graph& graph_;
+  absl::flat_hash_map<const c10::TensorImpl*, Binding> bindings_;
+  // The graph's values keep these storages alive.
+  std::map<const c10::StorageImpl*, Memory> memories_;
+  std::map<size_t, at::Tensor> stand_ins_;  // of the weights
+  std::map<size_t, std::string> baked_;     // weights, and who read them
+};
+
+}  // namespace fake_tensor::capture

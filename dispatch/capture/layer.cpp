@@ -1,0 +1,71 @@
+#include "dispatch/capture/layer.h"
+
+#include <torch/library.h>
+
+#include "dispatch/mode.h"
+
+namespace fake_tensor::capture {
+namespace {
+
+// The only key above autocast that PyTorch leaves without a fallback.
+constexpr c10::DispatchKey kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+
+thread_local Layer* first_layer = nullptr;
+// The next call has been through the layers already.
+thread_local bool already_seen = false;
+
+bool is_faking() {
+  return dispatch::current_mode() != nullptr &&
+         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Fake);
+}
+
+void on_key(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  if (std::exchange(already_seen, false) || first_layer == nullptr || !is_faking()) {
+    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey), stack);
+    return;
+  }
+  Call call{dispatch::plan_for(op), *stack};
+  first_layer->on_call(call);
+}
+
+c10::DispatchKey registered_key() {
+  [[maybe_unused]] static const auto* const library = [] {
+    auto* made = new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
+    made->fallback(torch::CppFunction::makeFromBoxedFunction<&on_key>());
+    return made;
+  }();
+  return kKey;
+}
+
+}  // namespace
+
+Layer::Layer() : next_(first_layer), key_(registered_key()) { first_layer = this; }
+
+Layer::~Layer() { first_layer = next_; }
+
+void Layer::pass(Call& call) const { next_ != nullptr ? next_->on_call(call) : run(call); }
+
+// From the top, since a layer may have changed the tensors, and with them the keys.
+void Layer::run(Call& call) {
+  already_seen = true;
+  call.plan.op.callBoxed(call.stack);
+}
+
+Unseen::Unseen() : key_(kKey) {}
+
+void replace_tensors(std::span<c10::IValue> values,
+                     c10::function_ref<at::Tensor(const at::Tensor&)> replace) {
+  for (c10::IValue& value : values) {
+    if (value.isTensor() && value.toTensor().defined()) {
+      value = replace(value.toTensor());
+    } else if (value.isTensorList() || value.isOptionalTensorList()) {
+      std::vector<c10::IValue> items = value.toListRef().vec();
+      replace_tensors(items, replace);
+      c10::impl::GenericList list(value.toList().elementType());
+      for (c10::IValue& item : items) list.push_back(std::move(item));
+      value = std::move(list);
+    }
+  }
+}
+
+}  // namespace fake_tensor::capture

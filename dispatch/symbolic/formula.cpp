@@ -1,0 +1,158 @@
+#include "dispatch/symbolic/formula.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace fake_tensor::symbolic {
+namespace {
+
+// In the order of Op.
+constexpr std::array<Spelling, 20> kSpellings = {{
+    {"", 0, "", ""},
+    {"", 0, "", ""},
+    {"float", 0, "ToFloat", "torch.sym_float"},
+    {" + ", 4, "Add", "_operator.add"},
+    {" - ", 4, "", "_operator.sub"},
+    {"*", 5, "Mul", "_operator.mul"},
+    {"//", 5, "FloorDiv", "_operator.floordiv"},
+    {" % ", 5, "PythonMod", "_operator.mod"},
+    {"/", 5, "FloatTrueDiv", "_operator.truediv"},
+    {"pow", 0, "FloatPow", "_operator.pow"},
+    {"min", 0, "Min", "torch.sym_min"},
+    {"max", 0, "Max", "torch.sym_max"},
+    {" == ", 3, "Eq", "_operator.eq"},
+    {" != ", 3, "Ne", "_operator.ne"},
+    {" < ", 3, "Lt", "_operator.lt"},
+    {" <= ", 3, "Le", "_operator.le"},
+    {" > ", 3, "Gt", "_operator.gt"},
+    {" >= ", 3, "Ge", "_operator.ge"},
+    {" and ", 2, "And", "_operator.and_"},
+    {" or ", 1, "Or", "_operator.or_"},
+}};
+
+std::string operand_text(const Formula& operand, int least_precedence) {
+  const int precedence = spelling(operand->op).precedence;
+  const bool loose = precedence != 0 && precedence < least_precedence;
+  return loose ? absl::StrCat("(", operand->text, ")") : operand->text;
+}
+
+std::string text_of(Op op, const Formula& left, const Formula& right) {
+  const Spelling& spelled = spelling(op);
+  if (spelled.precedence == 0) {
+    return absl::StrCat(spelled.sign, "(", left->text, right ? ", " + right->text : "", ")");
+  }
+  // "(seq//2)*batch" needs no parentheses to be right, but does to be read.
+  const bool mixed = spelled.precedence == 5 && left->op != Op::kMul;
+  return absl::StrCat(operand_text(left, spelled.precedence + (mixed ? 1 : 0)), spelled.sign,
+                      operand_text(right, spelled.precedence + 1));
+}
+
+Number apply(Op op, Number a, Number b) {
+  switch (op) {
+    case Op::kAdd:
+      return a + b;
+    case Op::kSub:
+      return a - b;
+    case Op::kMul:
+      return a * b;
+    case Op::kFloorDiv:
+      return std::floor(a / b);
+    case Op::kMod:
+      return a - (b * std::floor(a / b));
+    case Op::kTrueDiv:
+      return a / b;
+    case Op::kPow:
+      return std::pow(a, b);
+    case Op::kMin:
+    case Op::kAnd:
+      return std::min(a, b);
+    case Op::kMax:
+    case Op::kOr:
+      return std::max(a, b);
+    case Op::kEq:
+      return a == b ? 1 : 0;
+    case Op::kNe:
+      return a != b ? 1 : 0;
+    case Op::kLt:
+      return a < b ? 1 : 0;
+    case Op::kLe:
+      return a <= b ? 1 : 0;
+    case Op::kGt:
+      return a > b ? 1 : 0;
+    case Op::kGe:
+      return a >= b ? 1 : 0;
+    default:
+      return a;
+  }
+}
+
+}  // namespace
+
+const Spelling& spelling(Op op) { return kSpellings.at(static_cast<size_t>(op)); }
+
+Formula constant(Number value, Type type) {
+  std::string text = absl::StrFormat(type == Type::kFloat ? "%#.17g" : "%.0f", value);
+  if (type == Type::kBool) text = value != 0 ? "true" : "false";
+  return std::make_shared<Tree>(Tree{.type = type, .constant = value, .text = std::move(text)});
+}
+
+Formula variable(Symbol symbol) {
+  auto shared = std::make_shared<const Symbol>(std::move(symbol));
+  return std::make_shared<Tree>(Tree{.op = Op::kSymbol, .symbol = shared, .text = shared->name});
+}
+
+Formula tree(Op op, Formula left, Formula right) {
+  const bool is_float = op == Op::kToFloat || left->type == Type::kFloat;
+  const Type type = op >= Op::kEq ? Type::kBool : is_float ? Type::kFloat : Type::kInt;
+  std::string text = text_of(op, left, right);
+  return std::make_shared<Tree>(Tree{.op = op,
+                                     .type = type,
+                                     .left = std::move(left),
+                                     .right = std::move(right),
+                                     .text = std::move(text)});
+}
+
+Formula negation(const Formula& condition) {
+  const Op op = condition->op;
+  if (op == Op::kConstant) return constant(condition->constant == 0 ? 1 : 0, Type::kBool);
+  if (op == Op::kAnd || op == Op::kOr) {
+    return tree(op == Op::kAnd ? Op::kOr : Op::kAnd, negation(condition->left),
+                negation(condition->right));
+  }
+  constexpr std::array kOpposites = {Op::kNe, Op::kEq, Op::kGe, Op::kGt, Op::kLe, Op::kLt};
+  return tree(kOpposites.at(static_cast<size_t>(op) - static_cast<size_t>(Op::kEq)),
+              condition->left, condition->right);
+}
+
+Number evaluate(const Formula& formula, const Point& point) {
+  if (formula->is_constant()) return formula->constant;
+  if (formula->op == Op::kSymbol) {
+    const auto found = point.find(formula->text);
+    return static_cast<Number>(found != point.end() ? found->second : formula->symbol->example);
+  }
+  return apply(formula->op, evaluate(formula->left, point),
+               formula->right ? evaluate(formula->right, point) : 0);
+}
+
+void walk(const Formula& formula, const std::function<void(const Tree&)>& visit) {
+  if (formula == nullptr) return;
+  visit(*formula);
+  walk(formula->left, visit);
+  walk(formula->right, visit);
+}
+
+std::vector<const Symbol*> symbols_in(const Formula& formula) {
+  std::vector<const Symbol*> symbols;
+  walk(formula, [&](const Tree& part) {
+    if (part.symbol && std::count(symbols.begin(), symbols.end(), part.symbol.get()) == 0) {
+      symbols.push_back(part.symbol.get());
+    }
+  });
+  return symbols;
+}
+
+}  // namespace fake_tensor::symbolic

@@ -1,0 +1,163 @@
+#include "fake_tensor/export/archive.h"
+
+#include <ATen/EmptyTensor.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <caffe2/serialize/inline_container.h>
+#include <torch/csrc/export/pt2_archive_constants.h>
+
+#include "dispatch/evaluate.h"
+#include "dispatch/fake_impl.h"
+#include "dispatch/host.h"
+#include "fake_tensor/export/schema.h"
+#include "fake_tensor/export/whole_file.h"
+
+namespace fake_tensor::archive {
+namespace {
+
+namespace spec = torch::_export::archive_spec;
+using capture::Weight;
+
+constexpr size_t kMaxProblemsShown = 8;
+// The version of the zip container that PyTorch's own writer asks for.
+constexpr uint64_t kContainerVersion = 6;
+
+// One file of the archive: a run of elements that holds one weight, or several that overlap.
+struct Record {
+  std::vector<const Weight*> weights;
+  int64_t begin;
+  int64_t end;
+};
+
+Record record_of(const Weight& weight) {
+  const at::Tensor& tensor = weight.initial;
+  const auto extent = static_cast<int64_t>(
+      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), /*itemsize=*/1));
+  return {{&weight}, tensor.storage_offset(), tensor.storage_offset() + extent};
+}
+
+// Ties are written once. Weights that only lie in one large buffer are written apart.
+std::vector<Record> plan_records(const std::vector<const Weight*>& weights) {
+  using Key = std::tuple<size_t, c10::ScalarType, bool, bool, int64_t>;
+  std::map<const c10::StorageImpl*, size_t> storages;
+  std::multimap<Key, Record> sorted;
+  for (const Weight* weight : weights) {
+    const at::Tensor& tensor = weight->initial;
+    const size_t storage =
+        storages.try_emplace(tensor.storage().unsafeGetStorageImpl(), storages.size())
+            .first->second;
+    sorted.emplace(Key{storage, tensor.scalar_type(), tensor.is_conj(), tensor.is_neg(),
+                       tensor.storage_offset()},
+                   record_of(*weight));
+  }
+  std::vector<Record> records;
+  Key last{};
+  for (auto& [key, record] : sorted) {
+    std::get<4>(last) = record.begin;
+    if (!records.empty() && key == last && record.begin < records.back().end) {
+      records.back().weights.push_back(record.weights.front());
+      records.back().end = std::max(records.back().end, record.end);
+    } else {
+      records.push_back(std::move(record));
+    }
+    last = key;
+  }
+  return records;
+}
+
+dispatch::Reading read(const Record& record) {
+  const at::Tensor& first = record.weights.front()->initial;
+  const at::Tensor flat = dispatch::fake_like(first, first.storage());
+  flat.unsafeGetTensorImpl()->set_sizes_and_strides(c10::IntArrayRef{record.end - record.begin},
+                                                    c10::IntArrayRef{1}, record.begin);
+  return dispatch::read(flat);
+}
+
+[[noreturn]] void refuse(std::vector<std::string> problems) {
+  const size_t count = problems.size();
+  if (count > kMaxProblemsShown) {
+    problems.resize(kMaxProblemsShown);
+    problems.push_back(c10::str("and ", count - kMaxProblemsShown, " more"));
+  }
+  dispatch::raise(dispatch::Failure::kUnknownValue,
+                  c10::str("save: the values of ", absl::StrJoin(problems, ";\n  "),
+                           ".\nBuild or load the model before the mode starts, move it inside the "
+                           "mode, and export it again."));
+}
+
+class Writer {
+ public:
+  explicit Writer(const std::filesystem::path& path)
+      : file_(path), zip_([this](const void* data, size_t size) {
+          file_.write(data, size);
+          return size;
+        }) {
+    zip_.setMinVersion(kContainerVersion);
+  }
+
+  // A `{}` in the name stands for the model's.
+  void add_text(std::string_view name, std::string_view text) {
+    zip_.writeRecord(absl::StrReplaceAll(std::string(name), {{"{}", "model"}}), text.data(),
+                     text.size());
+  }
+
+  void add_weights(const std::vector<const Weight*>& weights, std::string_view folder,
+                   std::string_view prefix, std::string_view config) {
+    std::vector<Payload> payloads;
+    size_t count = 0;
+    for (const Record& record : plan_records(weights)) {
+      const std::string name = c10::str(prefix, count++);
+      for (const Weight* weight : record.weights) {
+        payloads.push_back({weight, name, weight->initial.storage_offset() - record.begin});
+      }
+      add_record(c10::str(folder, name), record);
+    }
+    add_text(config, payloads_json(payloads));
+  }
+
+  void commit() {
+    if (!problems_.empty()) refuse(std::move(problems_));
+    zip_.writeEndOfFile();
+    file_.commit();
+  }
+
+ private:
+  void add_record(const std::string& name, const Record& record) {
+    const dispatch::Reading reading = read(record);
+    if (!reading) {
+      problems_.push_back(
+          c10::str("'", record.weights.front()->name, "' are unknown: ", reading.problem));
+    }
+    if (!problems_.empty()) return;
+    const dispatch::ComputingForReal for_real;
+    const at::Tensor values = reading.tensor.resolve_conj().resolve_neg();
+    zip_.writeRecord(name, values.numel() > 0 ? values.const_data_ptr() : "", values.nbytes());
+    file_.check();
+  }
+
+  WholeFile file_;
+  caffe2::serialize::PyTorchStreamWriter zip_;
+  std::vector<std::string> problems_;
+};
+
+}  // namespace
+
+void write(const capture::Graph& graph, const std::filesystem::path& path) {
+  std::vector<const Weight*> state;
+  std::vector<const Weight*> constants;
+  for (const Weight& weight : graph.weights) {
+    (weight.kind == Weight::Kind::kConstant ? constants : state).push_back(&weight);
+  }
+  Writer writer(path);
+  writer.add_text(spec::ARCHIVE_FORMAT_PATH, spec::ARCHIVE_FORMAT_VALUE);
+  writer.add_text(spec::ARCHIVE_VERSION_PATH, spec::ARCHIVE_VERSION_VALUE);
+  writer.add_text(spec::MODELS_FILENAME_FORMAT, program_json(graph));
+  writer.add_text(spec::SAMPLE_INPUTS_FILENAME_FORMAT, "");
+  writer.add_weights(state, spec::WEIGHTS_DIR, spec::WEIGHT_FILENAME_PREFIX,
+                     spec::WEIGHTS_CONFIG_FILENAME_FORMAT);
+  writer.add_weights(constants, spec::CONSTANTS_DIR, spec::TENSOR_CONSTANT_FILENAME_PREFIX,
+                     spec::CONSTANTS_CONFIG_FILENAME_FORMAT);
+  writer.commit();
+}
+
+}  // namespace fake_tensor::archive

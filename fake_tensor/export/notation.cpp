@@ -1,0 +1,57 @@
+#include "fake_tensor/export/notation.h"
+
+#include <nlohmann/json.hpp>
+
+namespace fake_tensor::archive {
+namespace {
+
+using capture::Nesting;
+using nlohmann::json;
+using symbolic::Formula;
+using symbolic::Op;
+
+constexpr int kTreeVersion = 1;
+
+json tree_of(const Nesting& nesting) {
+  json tree = {{"type", nullptr}, {"context", nullptr}, {"children_spec", json::array()}};
+  if (nesting.kind == Nesting::Kind::kLeaf) return tree;
+  constexpr std::array kTypes = {"", "builtins.tuple", "builtins.list", "builtins.dict"};
+  tree["type"] = kTypes.at(static_cast<size_t>(nesting.kind));
+  tree["context"] = (nesting.kind == Nesting::Kind::kDict ? json(nesting.keys) : json()).dump();
+  for (const Nesting& item : nesting.items) tree["children_spec"].push_back(tree_of(item));
+  return tree;
+}
+
+}  // namespace
+
+std::string symbol_name(size_t index) { return c10::str("s", index); }
+
+std::string sympy_text(const Formula& formula, const std::vector<Formula>& symbols) {
+  if (formula->is_constant()) {
+    const char* type = formula->type == symbolic::Type::kFloat ? "Float" : "Integer";
+    return formula->type == symbolic::Type::kBool ? formula->text
+                                                  : c10::str(type, "('", formula->text, "')");
+  }
+  if (formula->symbol != nullptr) {
+    const auto same = [&](const Formula& symbol) { return symbol->text == formula->text; };
+    const size_t index = std::find_if(symbols.begin(), symbols.end(), same) - symbols.begin();
+    return c10::str("Symbol('", symbol_name(index), "', integer=True, ",
+                    formula->symbol->min > 0 ? "positive" : "nonnegative", "=True)");
+  }
+  const std::string left = sympy_text(formula->left, symbols);
+  const std::string right = formula->right ? sympy_text(formula->right, symbols) : "";
+  if (formula->op == Op::kSub) return c10::str("Add(", left, ", -", right, ")");
+  return c10::str(symbolic::spelling(formula->op).sympy, "(", left, right.empty() ? "" : ", ",
+                  right, ")");
+}
+
+std::string tree_text(const Nesting& nesting) {
+  return json::array({kTreeVersion, tree_of(nesting)}).dump();
+}
+
+std::string inputs_tree_text(size_t count) {
+  const Nesting positional{Nesting::Kind::kTuple, std::vector<Nesting>(count)};
+  return tree_text({Nesting::Kind::kTuple, {positional, Nesting{Nesting::Kind::kDict}}});
+}
+
+}  // namespace fake_tensor::archive

@@ -1,0 +1,19 @@
+// The two small languages that an archive's JSON holds as strings: SymPy's and pytree's.
+#pragma once
+
+#include "dispatch/capture/graph.h"
+
+namespace fake_tensor::archive {
+
+// PyTorch tells a symbol's kind from its first letter, so dimensions become s0, s1...
+std::string symbol_name(size_t index);
+
+std::string sympy_text(const symbolic::Formula& formula,
+                       const std::vector<symbolic::Formula>& symbols);
+
+std::string tree_text(const capture::Nesting& nesting);
+
+// That many positional arguments, and no keyword ones.
+std::string inputs_tree_text(size_t count);
+
+}  // namespace fake_tensor::archive

@@ -1,0 +1,18 @@
+// A graph as the JSON of torch.export's schema.
+#pragma once
+
+#include "dispatch/capture/graph.h"
+
+namespace fake_tensor::archive {
+
+// Where a weight lies in the archive.
+struct Payload {
+  const capture::Weight* weight;
+  std::string file;
+  int64_t offset;
+};
+
+std::string program_json(const capture::Graph& graph);
+std::string payloads_json(const std::vector<Payload>& payloads);
+
+}  // namespace fake_tensor::archive

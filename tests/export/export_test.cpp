@@ -1,0 +1,125 @@
+// test_archives.py checks what saved programs compute.
+#include <fake_tensor/fake_tensor.h>
+#include <gmock/gmock.h>
+#include <torch/torch.h>
+#include <unistd.h>
+
+#include <fstream>
+
+namespace fake_tensor {
+namespace {
+
+namespace fs = std::filesystem;
+namespace nn = torch::nn;
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+using testing::ThrowsMessage;
+using torch::Tensor;
+
+const Dim kBatch{"batch", 1, 8};
+
+class ExportTest : public testing::Test {
+ protected:
+  void SetUp() override { fs::create_directories(folder_); }
+  void TearDown() override { fs::remove_all(folder_); }
+
+  template <typename Target>
+  static ExportedProgram exported(Target&& target) {
+    return export_program(target, {torch::empty({4, 3}, torch::kCUDA)}, {{0, 0, kBatch}});
+  }
+
+  const fs::path folder_ = fs::path(testing::TempDir()) / c10::str("export_test_", getpid());
+  FakeTensorMode mode_;
+};
+
+TEST_F(ExportTest, PrintsEachValueWithItsSpec) {
+  nn::Linear linear(3, 2);
+  linear->to(torch::kCUDA);
+  const ExportedProgram program = exported(linear);
+  EXPECT_THAT(
+      c10::str(program),
+      AllOf(HasSubstr("dimension batch in [1, 8]\n"),
+            HasSubstr("parameter p_weight_0: Float[2, 3] cuda:0  # weight\n"),
+            HasSubstr(
+                "linear_0: Float[batch, 2] cuda:0 = aten.linear(input_0, p_weight_0, p_bias_0)\n"
+                "return linear_0\n")));
+  EXPECT_EQ(c10::str(program.input_specs().at(0)), "Float[batch, 3] on cuda:0");
+}
+
+TEST_F(ExportTest, OneValueStandsForASizeWhateverItPassesThrough) {
+  const std::string text = c10::str(exported([](const Tensor& x) {
+    const Tensor y = x.clone().t().relu_();
+    return torch::ones_symint({y.sym_size(1), x.sym_size(0)});
+  }));
+  EXPECT_THAT(text,
+              AllOf(HasSubstr("aten.ones([sym_size_0, sym_size_0]"), Not(HasSubstr("sym_size_1"))));
+}
+
+TEST_F(ExportTest, AnInPlaceOperatorRebindsItsTensor) {
+  EXPECT_THAT(c10::str(exported([](const Tensor& x) {
+                Tensor y = x.clone();
+                y.relu_();
+                return y.sin();
+              })),
+              HasSubstr("aten.sin(relu_0)"));
+}
+
+TEST_F(ExportTest, ALiteralIsAConstantUntilItIsDrawnInto) {
+  const auto scaled = [](bool draw) {
+    return [draw](const Tensor& x) {
+      const Tensor literal = torch::tensor({2.0F, 3.0F});
+      if (draw) literal.normal_();
+      return x * literal[0].item<float>();
+    };
+  };
+  EXPECT_THAT(c10::str(exported(scaled(false))), HasSubstr("(input_0, 2.)"));
+  EXPECT_THROW(exported(scaled(true)), UnknownValueError);
+}
+
+TEST_F(ExportTest, ValuesThatChangeBetweenRunsAreNeverWrittenIn) {
+  const FakeTensorMode assuming({.unknown_values = UnknownValues::kAssume});
+  EXPECT_THROW(
+      export_program([](const Tensor& x) { return x * x.sum().item<float>(); }, {torch::ones(2)}),
+      UnknownValueError);
+  nn::BatchNorm1d cumulative(nn::BatchNorm1dOptions(3).momentum(std::nullopt));
+  EXPECT_THAT(
+      [&] {
+        export_program(cumulative, {torch::ones({4, 3})});
+      },
+      ThrowsMessage<UnknownValueError>(HasSubstr("'num_batches_tracked'")));
+  EXPECT_EQ(cumulative->num_batches_tracked.item<int>(), 0);
+}
+
+TEST_F(ExportTest, BadCallsAreRefused) {
+  const auto identity = [](const Tensor& x) { return x; };
+  const Tensor x = torch::empty({4, 3});
+  EXPECT_THROW(export_program(identity, {x, x}), c10::TypeError);
+  EXPECT_THROW(export_program(identity, {Tensor()}), c10::ValueError);
+  EXPECT_THROW(export_program(identity, {x}, {{1, 0, kBatch}}), c10::IndexError);
+  EXPECT_THROW(export_program(identity, {x}, {{0, 2, kBatch}}), c10::IndexError);
+  EXPECT_THROW(export_program(identity, {x}, {{0, 0, kBatch}, {0, 1, kBatch}}), c10::ValueError);
+}
+
+TEST_F(ExportTest, UnknownWeightsAreNamedAndTheOldFileStays) {
+  nn::Linear linear(3, 2);
+  linear->to(torch::kCUDA);
+  nn::init::normal_(linear->bias);
+  const fs::path path = folder_ / "model.pt2";
+  std::ofstream(path) << "old";
+  EXPECT_THAT(
+      [&] { exported(linear).save(path); },
+      ThrowsMessage<UnknownValueError>(AllOf(HasSubstr("'bias'"), Not(HasSubstr("'weight'")))));
+  EXPECT_EQ(fs::file_size(path), 3);
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder_), {}), 1);
+}
+
+TEST_F(ExportTest, ABadPathIsAnError) {
+  const ExportedProgram program = exported([](const Tensor& x) { return x.sin(); });
+  EXPECT_THROW(program.save(folder_), c10::ValueError);
+  EXPECT_THAT([&] { program.save(folder_ / "missing" / "model.pt2"); },
+              ThrowsMessage<c10::Error>(HasSubstr("No such file or directory")));
+}
+
+}  // namespace
+}  // namespace fake_tensor

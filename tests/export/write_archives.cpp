@@ -1,0 +1,204 @@
+// Exports models with no Python in the process, for test_archives.py: write_archives FOLDER
+//
+// It exports the torch::nn models below, and each NAME.script in the folder as NAME.call says. Each
+// gives NAME.pt2, NAME.txt and, from the real model, NAME.expected.pt; or NAME.error.
+#include <ATen/autocast_mode.h>
+#include <fake_tensor/fake_tensor.h>
+#include <torch/nn.h>
+#include <torch/script.h>
+
+#include <fstream>
+
+namespace {
+
+namespace fs = std::filesystem;
+namespace nn = torch::nn;
+using fake_tensor::Dim;
+using fake_tensor::DynamicDim;
+using torch::randn;
+using torch::Tensor;
+using Tensors = std::vector<Tensor>;
+
+const Dim kBatch{"batch", 1, 32};
+const Dim kSeq{"seq", 1, 64};
+
+// A module made of named parts and a function.
+struct Model : nn::Module {
+  c10::IValue forward(const Tensors& inputs) { return function(inputs); }
+
+  std::function<c10::IValue(const Tensors&)> function;
+  std::function<void()> place = [this] { to(torch::kCUDA); };
+  std::vector<DynamicDim> dims;
+  std::vector<Tensors> calls;  // the first is the example
+};
+
+void lstm(Model& model) {
+  auto rnn =
+      model.register_module("rnn", nn::LSTM(nn::LSTMOptions(4, 6).num_layers(2).batch_first(true)));
+  model.function = [rnn](const Tensors& x) mutable { return rnn(x[0]); };
+  model.dims = {{0, 1, kSeq}};
+  model.calls = {{randn({3, 5, 4})}, {randn({3, 1, 4})}, {randn({3, 9, 4})}};
+}
+
+void encoder(Model& model) {
+  auto layer = model.register_module(
+      "layer",
+      nn::TransformerEncoderLayer(nn::TransformerEncoderLayerOptions(8, 2).dim_feedforward(16)));
+  layer->eval();
+  model.function = [layer](const Tensors& x) mutable { return layer(x[0]); };
+  model.calls = {{randn({5, 3, 8})}, {randn({5, 3, 8})}};
+}
+
+void masked_attention(Model& model) {
+  const Tensor mask = model.register_buffer("mask", torch::ones({64, 64}, torch::kBool).triu(1));
+  model.function = [mask](const Tensors& x) {
+    const c10::SymInt seq = x[0].sym_size(1);
+    const Tensor scores = x[0].matmul(x[0].mT()) / c10::SymFloat(seq).sqrt();
+    const Tensor visible = mask.slice_symint(0, 0, seq).slice_symint(1, 0, seq);
+    return scores.masked_fill(visible, -INFINITY).softmax(-1).matmul(x[0]) * x[0].size(2);
+  };
+  model.dims = {{0, 0, kBatch}, {0, 1, kSeq}};
+  model.calls = {{randn({1, 4, 4})}, {randn({3, 1, 4})}, {randn({2, 64, 4})}};
+}
+
+void tied(Model& model) {
+  auto embedding = model.register_module("embedding", nn::Embedding(11, 4));
+  const Tensor head = model.register_parameter("head", embedding->weight);
+  model.function = [=](const Tensors& x) mutable { return torch::linear(embedding(x[0]), head); };
+  model.dims = {{0, 0, kSeq}};
+  model.calls = {{torch::arange(3)}, {torch::arange(11)}};
+}
+
+void training(Model& model) {
+  auto layers = model.register_module(
+      "layers",
+      nn::Sequential(nn::Conv2d(2, 3, 3), nn::BatchNorm2d(3), nn::ReLU(), nn::MaxPool2d(2),
+                     nn::AdaptiveAvgPool2d(2), nn::Flatten(), nn::Linear(12, 2)));
+  model.function = [layers](const Tensors& x) mutable {
+    const Tensor output = layers->forward(x[0]);
+    const Tensors buffers = layers->buffers();
+    return std::tuple(output, buffers[0].clone(), buffers[2].clone());
+  };
+  model.dims = {{0, 0, kBatch}, {0, 2, {"height", 6, 99}}, {0, 3, {"width", 6}}};
+  model.calls = {{randn({2, 2, 8, 8})}, {randn({1, 2, 13, 6})}, {randn({4, 2, 7, 20})}};
+}
+
+void several_devices(Model& model) {
+  auto first = model.register_module("first", nn::Linear(4, 5));
+  auto second = model.register_module("second", nn::Linear(5, 2));
+  model.place = [=]() mutable {
+    first->to(torch::Device("cuda:0"));
+    second->to(torch::Device("cuda:1"));
+  };
+  model.function = [=](const Tensors& x) mutable {
+    const Tensor hidden = first(torch::cat({x[0], x[0], x[1]}));
+    return std::tuple(second(hidden.to(second->weight.device())), hidden.cpu().chunk(5, 1));
+  };
+  model.dims = {{0, 0, kBatch}, {1, 0, kSeq}};
+  model.calls = {{randn({2, 4}), randn({2, 4})}, {randn({1, 4}), randn({7, 4})}};
+}
+
+void constants(Model& model) {
+  model.function = [outside = randn({3}), total = torch::zeros({3})](const Tensors& x) {
+    std::vector<float> values = {4, 5, 6};
+    const Tensor borrowed = torch::from_blob(values.data(), {3}).to(x[0].device());
+    const Tensor literal = torch::tensor({1.0F, 2.0F, 3.0F}).mul_(2).to(x[0].device());
+    const Tensor listed = torch::tensor(values, x[0].options());
+    total.add_(x[0].sum(0).cpu());
+    return (x[0] * literal) + borrowed + listed + (outside + total).to(x[0].device());
+  };
+  model.dims = {{0, 0, kBatch}};
+  model.calls = {{randn({2, 3})}, {randn({5, 3})}};
+}
+
+void even_sizes(Model& model) {
+  model.function = [](const Tensors& x) { return x[0].view({-1, 2}).sum(1); };
+  model.dims = {{0, 0, kSeq}};
+  model.calls = {{randn({4})}, {randn({10})}};
+}
+
+void autocast(Model& model) {
+  auto linear = model.register_module("linear", nn::Linear(4, 4));
+  model.function = [linear](const Tensors& x) mutable {
+    const c10::DeviceType type = x[0].device().type();
+    at::autocast::set_autocast_dtype(type, torch::kBFloat16);
+    at::autocast::set_autocast_enabled(type, true);
+    const Tensor output = linear(x[0]).relu();
+    at::autocast::set_autocast_enabled(type, false);
+    at::autocast::clear_cache();
+    return output;
+  };
+  model.dims = {{0, 0, kBatch}};
+  model.calls = {{randn({2, 4})}, {randn({5, 4})}};
+}
+
+template <typename Module>
+void write_archive(Module& module, const std::function<void()>& place, Tensors inputs,
+                   const std::vector<DynamicDim>& dims, const std::string& stem) {
+  try {
+    const fake_tensor::FakeTensorMode mode;
+    place();
+    for (Tensor& input : inputs) input = input.to(torch::kCUDA);
+    const auto program = fake_tensor::export_program(module, inputs, dims);
+    std::ofstream(stem + ".txt") << program;
+    program.save(stem + ".pt2");
+  } catch (const std::exception& error) {
+    std::ofstream(stem + ".error") << error.what();
+  }
+}
+
+void write_model(void (*define)(Model&), const std::string& stem) {
+  Model model;
+  define(model);
+  write_archive(model, model.place, model.calls[0], model.dims, stem);
+  fake_tensor::restore(model);
+  const torch::NoGradGuard no_grad;
+  std::vector<c10::IValue> pairs;
+  for (const Tensors& inputs : model.calls)
+    pairs.emplace_back(std::tuple(inputs, model.forward(inputs)));
+  const std::vector<char> bytes = torch::pickle_save(c10::ivalue::Tuple::create(pairs));
+  std::ofstream(stem + ".expected.pt", std::ios::binary).write(bytes.data(), std::ssize(bytes));
+}
+
+// NAME.call holds the inputs, then (input, dim, name, min, max) for each dynamic dimension.
+void write_script(const std::string& stem) {
+  torch::jit::Module module = torch::jit::load(stem + ".script");
+  std::ifstream file(stem + ".call", std::ios::binary);
+  const c10::IValue call = torch::pickle_load({std::istreambuf_iterator<char>(file), {}});
+  Tensors inputs;
+  std::vector<DynamicDim> dims;
+  for (const c10::IValue& item : call.toTupleRef().elements()) {
+    if (item.isTensor()) {
+      inputs.push_back(item.toTensor());
+      continue;
+    }
+    const auto& row = item.toTupleRef().elements();
+    dims.push_back(
+        {row[0].toInt(), row[1].toInt(), {row[2].toStringRef(), row[3].toInt(), row[4].toInt()}});
+  }
+  write_archive(
+      module, [&] { module.to(torch::kCUDA); }, inputs, dims, stem);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 2) return 2;
+  const fs::path folder = argv[1];
+  torch::manual_seed(0);
+  for (const auto& [name, define] :
+       std::map<std::string, void (*)(Model&)>{{"lstm", lstm},
+                                               {"encoder", encoder},
+                                               {"masked_attention", masked_attention},
+                                               {"tied", tied},
+                                               {"training", training},
+                                               {"several_devices", several_devices},
+                                               {"constants", constants},
+                                               {"even_sizes", even_sizes},
+                                               {"autocast", autocast}}) {
+    write_model(define, folder / name);
+  }
+  for (fs::path path : std::vector<fs::path>(fs::directory_iterator(folder), {})) {
+    if (path.extension() == ".script") write_script(path.replace_extension());
+  }
+}
