@@ -38,8 +38,10 @@ concept HasForward = requires(T& target, Arguments... arguments) {
   pointee(target).forward(arguments...);
 };
 
+// Asking whether a module holder is invocable does not compile when it is not.
 template <typename T, typename... Arguments>
-concept Callable = HasForward<T, Arguments...> || std::is_invocable_v<T&, Arguments&...>;
+concept Callable = HasForward<T, Arguments...> ||
+    (!Module<T> && std::is_invocable_v<T&, Arguments&...>);
 
 template <typename T, typename... Arguments>
 auto call(T& target, Arguments... arguments) {

@@ -152,7 +152,8 @@ def group():
 def test_ddp_trains_afterwards(group):
     module, x = nn.parallel.DistributedDataParallel(network()), torch.randn(2, 3, 8, 8)
     assert infer_outputs(module, x).shape == (2, 4, 6, 6)
-    module(x).sum().backward()
+    with module.no_sync():
+        module(x).sum().backward()
     assert not fake_tensor.is_fake(module.module[0].weight.grad)
 
 

@@ -35,7 +35,7 @@ struct Model : nn::Module {
 void lstm(Model& model) {
   auto rnn =
       model.register_module("rnn", nn::LSTM(nn::LSTMOptions(4, 6).num_layers(2).batch_first(true)));
-  model.function = [rnn](const Tensors& x) mutable { return rnn(x[0]); };
+  model.function = [rnn](const Tensors& x) { return rnn->forward(x[0]); };
   model.dims = {{0, 1, kSeq}};
   model.calls = {{randn({3, 5, 4})}, {randn({3, 1, 4})}, {randn({3, 9, 4})}};
 }
@@ -45,7 +45,7 @@ void encoder(Model& model) {
       "layer",
       nn::TransformerEncoderLayer(nn::TransformerEncoderLayerOptions(8, 2).dim_feedforward(16)));
   layer->eval();
-  model.function = [layer](const Tensors& x) mutable { return layer(x[0]); };
+  model.function = [layer](const Tensors& x) { return layer->forward(x[0]); };
   model.calls = {{randn({5, 3, 8})}, {randn({5, 3, 8})}};
 }
 
@@ -64,7 +64,7 @@ void masked_attention(Model& model) {
 void tied(Model& model) {
   auto embedding = model.register_module("embedding", nn::Embedding(11, 4));
   const Tensor head = model.register_parameter("head", embedding->weight);
-  model.function = [=](const Tensors& x) mutable { return torch::linear(embedding(x[0]), head); };
+  model.function = [=](const Tensors& x) { return torch::linear(embedding->forward(x[0]), head); };
   model.dims = {{0, 0, kSeq}};
   model.calls = {{torch::arange(3)}, {torch::arange(11)}};
 }
@@ -74,7 +74,7 @@ void training(Model& model) {
       "layers",
       nn::Sequential(nn::Conv2d(2, 3, 3), nn::BatchNorm2d(3), nn::ReLU(), nn::MaxPool2d(2),
                      nn::AdaptiveAvgPool2d(2), nn::Flatten(), nn::Linear(12, 2)));
-  model.function = [layers](const Tensors& x) mutable {
+  model.function = [layers](const Tensors& x) {
     const Tensor output = layers->forward(x[0]);
     const Tensors buffers = layers->buffers();
     return std::tuple(output, buffers[0].clone(), buffers[2].clone());
@@ -86,13 +86,14 @@ void training(Model& model) {
 void several_devices(Model& model) {
   auto first = model.register_module("first", nn::Linear(4, 5));
   auto second = model.register_module("second", nn::Linear(5, 2));
-  model.place = [=]() mutable {
+  model.place = [=]() {
     first->to(torch::Device("cuda:0"));
     second->to(torch::Device("cuda:1"));
   };
-  model.function = [=](const Tensors& x) mutable {
-    const Tensor hidden = first(torch::cat({x[0], x[0], x[1]}));
-    return std::tuple(second(hidden.to(second->weight.device())), hidden.cpu().chunk(5, 1));
+  model.function = [=](const Tensors& x) {
+    const Tensor hidden = first->forward(torch::cat({x[0], x[0], x[1]}));
+    return std::tuple(second->forward(hidden.to(second->weight.device())),
+                      hidden.cpu().chunk(5, 1));
   };
   model.dims = {{0, 0, kBatch}, {1, 0, kSeq}};
   model.calls = {{randn({2, 4}), randn({2, 4})}, {randn({1, 4}), randn({7, 4})}};
@@ -119,11 +120,11 @@ void even_sizes(Model& model) {
 
 void autocast(Model& model) {
   auto linear = model.register_module("linear", nn::Linear(4, 4));
-  model.function = [linear](const Tensors& x) mutable {
+  model.function = [linear](const Tensors& x) {
     const c10::DeviceType type = x[0].device().type();
     at::autocast::set_autocast_dtype(type, torch::kBFloat16);
     at::autocast::set_autocast_enabled(type, true);
-    const Tensor output = linear(x[0]).relu();
+    const Tensor output = linear->forward(x[0]).relu();
     at::autocast::set_autocast_enabled(type, false);
     at::autocast::clear_cache();
     return output;
@@ -156,7 +157,7 @@ void write_model(void (*define)(Model&), const std::string& stem) {
   std::vector<c10::IValue> pairs;
   for (const Tensors& inputs : model.calls)
     pairs.emplace_back(std::tuple(inputs, model.forward(inputs)));
-  const std::vector<char> bytes = torch::pickle_save(c10::ivalue::Tuple::create(pairs));
+  const std::vector<char> bytes = torch::jit::pickle_save(c10::ivalue::Tuple::create(pairs));
   std::ofstream(stem + ".expected.pt", std::ios::binary).write(bytes.data(), std::ssize(bytes));
 }
 
@@ -164,7 +165,7 @@ void write_model(void (*define)(Model&), const std::string& stem) {
 void write_script(const std::string& stem) {
   torch::jit::Module module = torch::jit::load(stem + ".script");
   std::ifstream file(stem + ".call", std::ios::binary);
-  const c10::IValue call = torch::pickle_load({std::istreambuf_iterator<char>(file), {}});
+  const c10::IValue call = torch::jit::pickle_load({std::istreambuf_iterator<char>(file), {}});
   Tensors inputs;
   std::vector<DynamicDim> dims;
   for (const c10::IValue& item : call.toTupleRef().elements()) {
