@@ -142,6 +142,7 @@ Graph record(const internal::Exported& exported, const std::vector<at::Tensor>& 
   }
 
   const c10::IValue outputs = exported.function(placeholders);
+  symbolic::settle_provisional_read();
   TORCH_CHECK(!stand_ins.undoes_assignment(), "export_program: the program moves a parameter or ",
               "assigns to its data, which is no operator. Move the module before exporting it, and "
               "write with copy_().");

@@ -26,6 +26,15 @@ std::optional<c10::Device> first_device(const std::vector<c10::Device>& devices)
   return found != devices.end() ? std::optional(*found) : std::nullopt;
 }
 
+// torch::nn::MultiheadAttention asks this to recognise self-attention. Only a NaN would make it
+// false.
+bool compares_unknown_with_itself(const Call& call) {
+  if (call.plan.name != "aten::equal") return false;
+  const at::Tensor& self = call.arguments()[0].toTensor();
+  return self.is_same(call.arguments()[1].toTensor()) && dispatch::is_fake(self) &&
+         dispatch::fake_storage(self)->contents().recipe == nullptr;
+}
+
 }  // namespace
 
 Options Given::options() const {
@@ -149,6 +158,11 @@ void StandIns::on_call(Call& call) {
                     return stand_in;
                   });
   replace_options(call);
+  if (compares_unknown_with_itself(call)) {
+    torch::jit::drop(call.stack, call.plan.argument_count);
+    call.stack.emplace_back(true);
+    return;
+  }
 
   in_operator_ = !has_subclass;
   const absl::Cleanup leave = [this] { in_operator_ = false; };

@@ -6,6 +6,7 @@
 #include "dispatch/symbolic/fit.h"
 #include "dispatch/symbolic/node.h"
 #include "dispatch/symbolic/tensor.h"
+#include "dispatch/symbolic/views.h"
 
 namespace fake_tensor::symbolic {
 namespace {
@@ -61,11 +62,20 @@ std::vector<Point> points_against(const Formula& condition, Dimensions& dimensio
 
 }  // namespace
 
+Operators::~Operators() { forget_provisional_read(); }
+
 void Operators::on_call(capture::Call& call) {
-  // A question such as size() or is_same_size() is the user's own branch.
-  if (dimensions_.doubts != nullptr || call.is_question()) return pass(call);
   const auto arguments = call.arguments();
-  if (std::any_of(arguments.begin(), arguments.end(), holds_symbols)) {
+  const bool symbolic = std::any_of(arguments.begin(), arguments.end(), holds_symbols);
+  if (dimensions_.doubts != nullptr) {
+    if (!symbolic || !run_view(call)) pass(call);
+    return;
+  }
+  const bool trains_batch_norm = call.plan.name == "aten::batch_norm" && arguments[5].toBool();
+  settle_provisional_read(trains_batch_norm ? arguments[0].toTensor() : at::Tensor());
+  // A question such as size() or is_same_size() is the user's own branch.
+  if (call.is_question()) return pass(call);
+  if (symbolic) {
     run_symbolic(call);
   } else {
     const InsideOperator inside;
@@ -81,7 +91,7 @@ void Operators::run_symbolic(capture::Call& call) {
   {
     const InsideOperator inside;
     try {
-      pass(call);
+      if (!run_view(call)) pass(call);
       doubts = inside.doubts();
     } catch (const c10::Error&) {
       // A fitted result would have no place in the autograd graph.

@@ -14,6 +14,8 @@ class Probe;
 // fails or gives other sizes.
 class Operators final : public capture::Layer {
  public:
+  ~Operators() override;
+
   Dimensions& dimensions() { return dimensions_; }
 
  private:

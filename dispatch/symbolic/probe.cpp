@@ -43,10 +43,8 @@ c10::IValue numbers_at(const c10::IValue& value, const Point& point) {
 
 // The same machine, with none of the user's policies, ledgers or random state.
 std::shared_ptr<dispatch::Mode> scratch_mode() {
-  const dispatch::Mode* current = dispatch::current_mode();
-  auto mode = std::make_shared<dispatch::Mode>(Options{.devices = current->options.devices});
-  mode->gpu = current->gpu;
-  return mode;
+  const Options& current = dispatch::current_mode()->options;
+  return std::make_shared<dispatch::Mode>(Options{.gpu = current.gpu, .devices = current.devices});
 }
 
 std::string first_line(const std::exception_ptr& error) {

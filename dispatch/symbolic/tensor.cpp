@@ -17,6 +17,19 @@ c10::SymDimVector folded(c10::SymIntArrayRef sizes) {
   return result;
 }
 
+struct ProvisionalRead {
+  const c10::TensorImpl* tensor = nullptr;
+  std::exception_ptr error;
+  c10::DimVector sizes;
+};
+thread_local ProvisionalRead provisional;
+
+bool may_be_batch_norm() {
+  const Dimensions* dimensions = Dimensions::current();
+  return dimensions != nullptr && dimensions->doubts == nullptr && provisional.error == nullptr &&
+         dimensions->last_operator == "aten::add_.Scalar";
+}
+
 // It has no fields, so a copy that is a plain TensorImpl loses nothing but these answers.
 class ReadableImpl final : public c10::TensorImpl {
  public:
@@ -32,7 +45,16 @@ class ReadableImpl final : public c10::TensorImpl {
     return plain_int(sym_size(dim), "a plain integer, with size()");
   }
   c10::IntArrayRef sizes_custom() const override {
-    return plain_list(sym_sizes_default(), "a plain integer, with sizes()");
+    try {
+      return plain_list(sym_sizes_default(), "a plain integer, with sizes()");
+    } catch (const c10::ValueError&) {
+      if (!may_be_batch_norm()) throw;
+      provisional = {this, std::current_exception(), {}};
+    }
+    for (const c10::SymInt& size : sym_sizes_default()) {
+      provisional.sizes.push_back(static_cast<int64_t>(evaluate(formula_of(size))));
+    }
+    return provisional.sizes;
   }
   c10::IntArrayRef strides_custom() const override {
     return plain_list(sym_strides_default(), "a plain integer, with strides()");
@@ -75,6 +97,14 @@ bool is_symbolic(const at::Tensor& tensor) {
   return has_symbolic_sizes(tensor) ||
          (dispatch::is_fake(tensor) && tensor.storage().sym_nbytes().is_heap_allocated());
 }
+
+void settle_provisional_read(const at::Tensor& trained_on) {
+  const std::exception_ptr error = std::exchange(provisional.error, nullptr);
+  if (error && provisional.tensor != trained_on.unsafeGetTensorImpl())
+    std::rethrow_exception(error);
+}
+
+void forget_provisional_read() { provisional.error = nullptr; }
 
 void fold_constants(const at::Tensor& tensor) {
   if (has_symbolic_sizes(tensor)) copy_folded(tensor, tensor);

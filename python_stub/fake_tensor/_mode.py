@@ -45,7 +45,7 @@ _entered = _Entered()
 
 
 @contextlib.contextmanager
-def _within(scope: _C.Scope, *, faking: bool) -> Iterator[None]:
+def _within(scope: _C.Scope | _C.DryRun, *, faking: bool) -> Iterator[None]:
     # torch.tensor switches our keys off, so it has to build on the CPU and move afterwards.
     lifted_before = torch._C._only_lift_cpu_tensors()
     torch._C._set_only_lift_cpu_tensors(faking)

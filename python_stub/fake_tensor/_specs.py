@@ -61,7 +61,7 @@ class TensorSpec:
 def check_inputs(specs: Any, args: Any) -> None:
     """Raises `ValueError` unless each argument has its spec's shape, dtype and device.
 
-    `specs` is a `TensorSpec`, or tuples, lists and dicts of them, nested as `args` is. Anything else
+    `specs` is a `TensorSpec`, or tuples, lists and dicts of them, nested as `args` is. A `None`
     in it accepts any argument. A spec on the meta device accepts any device, and strides are not
     compared.
 

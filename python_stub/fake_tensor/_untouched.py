@@ -132,7 +132,9 @@ def _bypass_fsdp(module: Any) -> None:
             info = shard._module_info
             whole = _gathered(shard, state._device)
             owners = (info.module, *info.shared_modules)
-            for owner, name in zip(owners, (info.param_name, *info.shared_param_names), strict=True):
+            for owner, name in zip(
+                owners, (info.param_name, *info.shared_param_names), strict=True
+            ):
                 owner._parameters[name] = whole
 
     def before(_module: nn.Module, args: Any, kwargs: Any) -> Any:

@@ -30,7 +30,10 @@ class Attention(nn.Module):
         x = self.norm(x + self.positions(torch.arange(seq, device=x.device)))
         q, k, v = self.qkv(x).view(batch, seq, 3, 2, width // 2).permute(2, 0, 3, 1, 4).unbind(0)
         heads = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-        return {"all": heads.transpose(1, 2).reshape(batch * seq, -1) / math.sqrt(seq), "last": x[:, -1]}
+        return {
+            "all": heads.transpose(1, 2).reshape(batch * seq, -1) / math.sqrt(seq),
+            "last": x[:, -1],
+        }
 
 
 class Flattening(nn.Module):

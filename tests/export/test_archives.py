@@ -7,6 +7,9 @@ import zipfile
 
 import pytest
 import torch
+from torch.jit._script import script as compile_script
+from torch.jit._serialization import load as load_script
+from torch.jit._trace import trace as trace_script
 
 import fake_tensor
 from tests.export.scripts import CASES
@@ -73,7 +76,7 @@ def folder(build_dir, tmp_path_factory):
     for name, case in CASES.items():
         inputs = case.inputs(3, 6)
         module = case.build()
-        script = torch.jit.trace(module, inputs) if case.traced else torch.jit.script(module)
+        script = trace_script(module, inputs) if case.traced else compile_script(module)
         script.save(str(folder / f"{name}.script"))
         torch.save((*inputs, *case.dims), folder / f"{name}.call")
     subprocess.run([build_dir / "tests" / "export" / "write_archives", folder], check=True)
@@ -101,7 +104,7 @@ def test_module_gives_real_outputs(folder, name):
 @pytest.mark.parametrize("name", CASES)
 def test_script_gives_real_outputs(folder, name):
     module = rewritten_for_cpu(archive(folder, name)).module()
-    script = torch.jit.load(folder / f"{name}.script")
+    script = load_script(folder / f"{name}.script")
     for sizes in [(1, 2), (5, 17), (2, 40)]:
         inputs = CASES[name].inputs(*sizes)
         with torch.no_grad():

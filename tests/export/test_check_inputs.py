@@ -21,10 +21,19 @@ def test_meta_spec_accepts_any_device():
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        ([torch.ones(3, 16), torch.ones(3, 17)], r"dimension 1 of args\[1\] is 17, but expected 16"),
+        (
+            [torch.ones(3, 16), torch.ones(3, 17)],
+            r"dimension 1 of args\[1\] is 17, but expected 16",
+        ),
         ([torch.ones(9, 16), torch.ones(9, 16)], r"0 of args\[0\] is 9, .* batch in \[2, 8\]"),
-        ([torch.ones(3, 16), torch.ones(5, 16)], r"is 5, but expected batch = 3, as in dimension 0"),
-        ([torch.ones(3, 16), torch.ones(3, 16).half()], "torch.float16, but expected torch.float32"),
+        (
+            [torch.ones(3, 16), torch.ones(5, 16)],
+            r"is 5, but expected batch = 3, as in dimension 0",
+        ),
+        (
+            [torch.ones(3, 16), torch.ones(3, 16).half()],
+            "torch.float16, but expected torch.float32",
+        ),
         ([torch.ones(3, 16), torch.ones(3)], "number of dimensions .* is 1, but expected 2"),
         ([torch.ones(3, 16), None], "is a NoneType, but expected a tensor"),
         ([torch.ones(3, 16)], "length of args is 1, but expected 2"),

@@ -84,7 +84,9 @@ def test_holds_no_memory_and_leaves_known_values_known():
 def test_a_move_inside_the_call_is_undone_also_after_an_error():
     module = network()
     with pytest.raises(RuntimeError, match="channels"):
-        infer_outputs(lambda x: module(x).sum() + module.cuda()(x.cuda()[:, :2]), torch.ones(2, 3, 8, 8))
+        infer_outputs(
+            lambda x: module(x).sum() + module.cuda()(x.cuda()[:, :2]), torch.ones(2, 3, 8, 8)
+        )
     assert not any(map(fake_tensor.is_fake, module.state_dict().values()))
     assert not fake_tensor.is_fake(module(torch.ones(2, 3, 8, 8)))
 
