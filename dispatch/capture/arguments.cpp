@@ -76,8 +76,8 @@ class Converter {
     }
     constexpr std::array kWritable = {TypeKind::TensorType, TypeKind::IntType, TypeKind::FloatType,
                                       TypeKind::BoolType, TypeKind::StringType};
-    if (!value.isOptionalTensorList() && list.item != TypeKind::TensorType &&
-        std::count(kWritable.begin(), kWritable.end(), list.item) == 0 && !value.isTensorList()) {
+    if (without_optional(type)->kind() != TypeKind::TensorType &&
+        std::ranges::count(kWritable, list.item) == 0) {
       refuse(type);
     }
     for (const c10::IValue& item : items) {

@@ -58,7 +58,7 @@ void replace_tensors(std::span<c10::IValue> values,
   for (c10::IValue& value : values) {
     if (value.isTensor() && value.toTensor().defined()) {
       value = replace(value.toTensor());
-    } else if (value.isTensorList() || value.isOptionalTensorList()) {
+    } else if (value.isList() && std::ranges::any_of(value.toListRef(), &c10::IValue::isTensor)) {
       std::vector<c10::IValue> items = value.toListRef().vec();
       replace_tensors(items, replace);
       c10::impl::GenericList list(value.toList().elementType());

@@ -104,6 +104,18 @@ void check_guards_first(Graph& graph) {
               graph.nodes.end());
 }
 
+// A provisional read of sizes that is still open is the cause of whatever followed it.
+c10::IValue run(const internal::Exported& exported, const std::vector<at::Tensor>& inputs) {
+  try {
+    c10::IValue outputs = exported.function(inputs);
+    symbolic::settle_provisional_read();
+    return outputs;
+  } catch (...) {
+    symbolic::settle_provisional_read();
+    throw;
+  }
+}
+
 }  // namespace
 
 Graph record(const internal::Exported& exported, const std::vector<at::Tensor>& inputs,
@@ -141,8 +153,7 @@ Graph record(const internal::Exported& exported, const std::vector<at::Tensor>& 
     read_dimensions(graph, graph.inputs.back());
   }
 
-  const c10::IValue outputs = exported.function(placeholders);
-  symbolic::settle_provisional_read();
+  const c10::IValue outputs = run(exported, placeholders);
   TORCH_CHECK(!stand_ins.undoes_assignment(), "export_program: the program moves a parameter or ",
               "assigns to its data, which is no operator. Move the module before exporting it, and "
               "write with copy_().");

@@ -71,8 +71,9 @@ void Operators::on_call(capture::Call& call) {
     if (!symbolic || !run_view(call)) pass(call);
     return;
   }
-  const bool trains_batch_norm = call.plan.name == "aten::batch_norm" && arguments[5].toBool();
-  settle_provisional_read(trains_batch_norm ? arguments[0].toTensor() : at::Tensor());
+  const bool only_checked = call.plan.name.starts_with("aten::adaptive_") ||
+                            (call.plan.name == "aten::batch_norm" && arguments[5].toBool());
+  settle_provisional_read(only_checked ? arguments[0].toTensor() : at::Tensor());
   // A question such as size() or is_same_size() is the user's own branch.
   if (call.is_question()) return pass(call);
   if (symbolic) {

@@ -17,6 +17,9 @@ c10::SymDimVector folded(c10::SymIntArrayRef sizes) {
   return result;
 }
 
+// Every operator refuses it.
+constexpr int64_t kImpossibleSize = -12345;
+
 struct ProvisionalRead {
   const c10::TensorImpl* tensor = nullptr;
   std::exception_ptr error;
@@ -24,10 +27,9 @@ struct ProvisionalRead {
 };
 thread_local ProvisionalRead provisional;
 
-bool may_be_batch_norm() {
+bool may_read_provisionally() {
   const Dimensions* dimensions = Dimensions::current();
-  return dimensions != nullptr && dimensions->doubts == nullptr && provisional.error == nullptr &&
-         dimensions->last_operator == "aten::add_.Scalar";
+  return dimensions != nullptr && dimensions->doubts == nullptr && provisional.error == nullptr;
 }
 
 // It has no fields, so a copy that is a plain TensorImpl loses nothing but these answers.
@@ -48,11 +50,11 @@ class ReadableImpl final : public c10::TensorImpl {
     try {
       return plain_list(sym_sizes_default(), "a plain integer, with sizes()");
     } catch (const c10::ValueError&) {
-      if (!may_be_batch_norm()) throw;
+      if (!may_read_provisionally()) throw;
       provisional = {this, std::current_exception(), {}};
     }
     for (const c10::SymInt& size : sym_sizes_default()) {
-      provisional.sizes.push_back(static_cast<int64_t>(evaluate(formula_of(size))));
+      provisional.sizes.push_back(size.maybe_as_int().value_or(kImpossibleSize));
     }
     return provisional.sizes;
   }
@@ -98,10 +100,9 @@ bool is_symbolic(const at::Tensor& tensor) {
          (dispatch::is_fake(tensor) && tensor.storage().sym_nbytes().is_heap_allocated());
 }
 
-void settle_provisional_read(const at::Tensor& trained_on) {
+void settle_provisional_read(const at::Tensor& operand) {
   const std::exception_ptr error = std::exchange(provisional.error, nullptr);
-  if (error && provisional.tensor != trained_on.unsafeGetTensorImpl())
-    std::rethrow_exception(error);
+  if (error && provisional.tensor != operand.unsafeGetTensorImpl()) std::rethrow_exception(error);
 }
 
 void forget_provisional_read() { provisional.error = nullptr; }

@@ -42,8 +42,9 @@ TEST(InferOutputsTest, LeavesNoTrace) {
 }
 
 TEST(InferOutputsTest, RunsMetaModulesThroughOperatorsThatMetaLacks) {
-  const nn::Sequential model(nn::Linear(3, 2), nn::ReLU());
-  model.ptr()->to(torch::kMeta);
+  const auto model = [weight = torch::empty({2, 3}, torch::kMeta)](const torch::Tensor& x) {
+    return torch::linear(x, weight).relu();
+  };
   TensorSpec input = TensorSpec::of(torch::empty({4, 3}, torch::kMeta));
   EXPECT_EQ(infer_outputs(model, input), TensorSpec::of(torch::empty({4, 2}, torch::kMeta)));
   input.device = torch::Device("cuda:11");
@@ -54,7 +55,7 @@ TEST(InferOutputsTest, RunsTorchScriptWithoutAssigningItsAttributes) {
   torch::jit::Module module("counter");
   module.register_buffer("total", torch::zeros({3}));
   module.define(
-      "def forward(self, x):\n  self.total = self.total + x.sum(0)\n  return x, [self.total]");
+      "def forward(self, x):\n  self.total = self.total + x.sum(0)\n  return x, [self.total]\n");
   const SpecTree tree = infer_outputs(module, torch::ones({4, 3}));
   EXPECT_THAT(tree.items.at(1).items.at(0).spec.value().shape, ElementsAre(3));
   EXPECT_FALSE(is_fake(module.attr("total").toTensor()));

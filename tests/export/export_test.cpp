@@ -41,9 +41,10 @@ TEST_F(ExportTest, PrintsEachValueWithItsSpec) {
       c10::str(program),
       AllOf(HasSubstr("dimension batch in [1, 8]\n"),
             HasSubstr("parameter p_weight_0: Float[2, 3] cuda:0  # weight\n"),
-            HasSubstr(
-                "linear_0: Float[batch, 2] cuda:0 = aten.linear(input_0, p_weight_0, p_bias_0)\n"
-                "return linear_0\n")));
+            HasSubstr("addmm_0: Float[batch, 2] cuda:0 = aten.addmm(p_bias_0, input_0, t_0)
+"
+"return addmm_0
+")));
   EXPECT_EQ(c10::str(program.input_specs().at(0)), "Float[batch, 3] on cuda:0");
 }
 

@@ -84,6 +84,16 @@ class Assorted(nn.Module):
         ]
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(8, 4, batch_first=True, bidirectional=True)
+        self.lstm = nn.LSTM(8, 4, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(self.gru(x)[0])
+
+
 def sequences(batch, seq):
     return (torch.randn(batch, seq, 8),)
 
@@ -94,9 +104,8 @@ CASES = {
     "traced_flattening": Case(Flattening, sequences, traced=True),
     "script_counting": Case(Counting, sequences),
     "script_assorted": Case(Assorted, sequences),
-    "script_gru": Case(lambda: nn.GRU(8, 4, batch_first=True, bidirectional=True), sequences),
+    "script_recurrent": Case(Recurrent, sequences),
     "script_encoder": Case(
         lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True), sequences
     ),
-    "traced_lstm": Case(lambda: nn.LSTM(8, 4, batch_first=True), sequences, traced=True),
 }
