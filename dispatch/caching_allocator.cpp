@@ -58,15 +58,20 @@ std::string format_bytes(int64_t bytes) {
   return absl::StrFormat("%.2f %ciB", amount, *prefix);
 }
 
+Block* FreeBlocks::best_fit(int64_t pool, int64_t size) const {
+  Block wanted{.pool = pool, .size = size};
+  const auto found = tree_.lower_bound(&wanted);
+  Block* best = found != tree_.end() && (*found)->pool == pool ? *found : nullptr;
+  const bool newest_fits = newest_ != nullptr && newest_->pool == pool && newest_->size >= size;
+  return newest_fits && (best == nullptr || Order{}(newest_, best)) ? newest_ : best;
+}
+
 CachingAllocator::CachingAllocator(c10::DeviceIndex device, const Options& options,
                                    Timeline& timeline)
     : device_(device),
       capacity_(options.gpu.memory),
       option_limit_(limit_in(options)),
-      timeline_(timeline) {
-  // It ends every search, and keeps the tree from freeing its last node.
-  free_.insert(new_block({.pool = std::numeric_limits<int64_t>::max()}));
-}
+      timeline_(timeline) {}
 
 Block* CachingAllocator::allocate(int64_t bytes, c10::StreamId stream) {
   const std::lock_guard lock(mutex_);
@@ -99,11 +104,9 @@ void CachingAllocator::free(Block* block) {
 }
 
 Block* CachingAllocator::take_best_fit(int64_t pool, int64_t size, Fragments& change) {
-  Block wanted{.pool = pool, .size = size};
-  const auto found = free_.lower_bound(&wanted);
-  Block* block = *found;
-  if (block->pool != pool) return nullptr;
-  free_.erase(found);
+  Block* block = free_.best_fit(pool, size);
+  if (block == nullptr) return nullptr;
+  free_.erase(block);
   note_taken(*block, change);
   return block;
 }

@@ -36,6 +36,35 @@ struct Block {
   CachingAllocator* owner = nullptr;
 };
 
+// The free blocks, by pool, size and address. The newest stays out of the tree, since it is usually
+// the next to be split or merged.
+class FreeBlocks {
+ public:
+  void insert(Block* block) {
+    if (newest_ != nullptr) tree_.insert(newest_);
+    newest_ = block;
+  }
+  void erase(Block* block) {
+    if (block == newest_) {
+      newest_ = nullptr;
+    } else {
+      tree_.erase(block);
+    }
+  }
+  // The smallest block of the pool that has this size or more, or null.
+  Block* best_fit(int64_t pool, int64_t size) const;
+
+ private:
+  struct Order {
+    bool operator()(const Block* a, const Block* b) const {
+      return std::tie(a->pool, a->size, a->address) < std::tie(b->pool, b->size, b->address);
+    }
+  };
+
+  absl::btree_set<Block*, Order> tree_;
+  Block* newest_ = nullptr;
+};
+
 // The figures of torch.cuda.memory_stats.
 struct MemoryStats {
   struct Counter {
@@ -82,11 +111,6 @@ class CachingAllocator {
   int64_t available();
 
  private:
-  struct BestFitFirst {
-    bool operator()(const Block* a, const Block* b) const {
-      return std::tie(a->pool, a->size, a->address) < std::tie(b->pool, b->size, b->address);
-    }
-  };
   // How one request changes the free blocks that are parts of segments.
   struct Fragments {
     int64_t count = 0;
@@ -116,7 +140,7 @@ class CachingAllocator {
 
   std::mutex mutex_;  // guards the members below
   std::optional<double> fraction_;
-  absl::btree_set<Block*, BestFitFirst> free_;
+  FreeBlocks free_;
   std::vector<Block*> idle_segments_;  // the free blocks that are whole segments
   std::deque<Block> blocks_;
   std::vector<Block*> spare_blocks_;

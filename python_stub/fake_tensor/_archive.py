@@ -209,8 +209,8 @@ def _rewrite_for_cpu(node: torch.fx.Node) -> None:
     if isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(op.name()):
         if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
             raise UnsupportedOperatorError(
-                f"load_on_cpu: {op.name()} runs only on CUDA. Save the program as torch.export.export "
-                "gives it, before run_decompositions, or run it inside a FakeTensorMode."
+                f"load_on_cpu: {op.name()} runs only on CUDA. Save the program before "
+                "run_decompositions, or run it inside a FakeTensorMode."
             )
 
 

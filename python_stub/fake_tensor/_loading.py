@@ -13,7 +13,7 @@ from ._saving import location_of
 from ._storages import is_fake_storage, real_bytes
 
 
-def _restore(storage: UntypedStorage, location: str) -> UntypedStorage | None:
+def _restore(storage: Any, location: str) -> UntypedStorage | None:
     # A real CPU storage needs nothing: the fake tensor that is set to it will refer to it.
     needs_mirror = location.startswith("cuda") or (
         location == "cpu" and storage.device.type == "meta"

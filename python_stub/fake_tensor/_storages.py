@@ -73,7 +73,7 @@ def _copy(
             return original(self, source, *args, **kwargs)
     if self.nbytes() != source.nbytes():
         raise RuntimeError(
-            f"size does not match, self was {self.nbytes()} bytes but src was {source.nbytes()} bytes"
+            f"copy_: the storage has {self.nbytes()} bytes, and its source {source.nbytes()}"
         )
     _as_tensor(self).copy_(_as_tensor(source))
     return self

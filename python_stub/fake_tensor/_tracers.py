@@ -59,7 +59,7 @@ def _key_extractor(original: Callable[..., Any], tensors: Sequence[torch.Tensor]
 
 @around(torch._C, "_ensureCUDADeviceGuardSet")
 def _keep_our_device_guard(original: Callable[[], None]) -> None:
-    """PyTorch's fake mode installs a guard without streams or events, which dies with its thread."""
+    """PyTorch's fake mode installs a guard that lacks events and dies with its thread."""
     if not _C.is_installed():
         original()
 

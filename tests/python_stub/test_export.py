@@ -90,7 +90,10 @@ def test_stock_pytorch_runs_the_archive_once_its_devices_say_cpu(tmp_path):
         for name in source.namelist():
             cuda, cpu = b'{"type": "cuda", "index": 0}', b'{"type": "cpu", "index": null}'
             target.writestr(name, source.read(name).replace(cuda, cpu))
-    check = "import torch; x, y = torch.load('expected.pt'); assert torch.equal(torch.export.load('cpu.pt2').module()(x), y)"
+    check = (
+        "import torch; x, y = torch.load('expected.pt');"
+        "assert torch.equal(torch.export.load('cpu.pt2').module()(x), y)"
+    )
     subprocess.run([sys.executable, "-c", check], cwd=tmp_path, check=True)
 
 
