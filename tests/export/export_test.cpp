@@ -41,10 +41,8 @@ TEST_F(ExportTest, PrintsEachValueWithItsSpec) {
       c10::str(program),
       AllOf(HasSubstr("dimension batch in [1, 8]\n"),
             HasSubstr("parameter p_weight_0: Float[2, 3] cuda:0  # weight\n"),
-            HasSubstr("addmm_0: Float[batch, 2] cuda:0 = aten.addmm(p_bias_0, input_0, t_0)
-"
-"return addmm_0
-")));
+            HasSubstr("addmm_0: Float[batch, 2] cuda:0 = aten.addmm(p_bias_0, input_0, t_0)\n"
+                      "return addmm_0\n")));
   EXPECT_EQ(c10::str(program.input_specs().at(0)), "Float[batch, 3] on cuda:0");
 }
 
