@@ -11,7 +11,8 @@ namespace {
 
 using Words = absl::Span<const int64_t>;
 
-constexpr size_t kMaxBytes = size_t{8} << 20;
+// Just under 4 MiB, the capacity that the array then has.
+constexpr size_t kMaxWords = 500'000;
 
 enum Tag : uint8_t { kNone, kTensor, kInt, kDouble, kBool, kComplex, kList, kDevice, kText };
 
@@ -19,76 +20,86 @@ int64_t pack(c10::Device device) {
   return (static_cast<int64_t>(device.type()) << 8) | static_cast<uint8_t>(device.index());
 }
 
-// How to make one output again. The items of a list follow it.
+// How to make one output again. The items of a list follow it, and so do a tensor's sizes and
+// strides.
 struct Step {
-  enum class Kind : uint8_t { kValue, kList, kOperand, kView, kFresh };
+  enum class Kind : uint8_t {
+    kUndefined,
+    kNone,
+    kInt,
+    kBool,
+    kDouble,
+    kList,
+    kOperand,
+    kView,
+    kFresh
+  };
 
-  Kind kind = Kind::kValue;
+  Kind kind;
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
   c10::Device device = c10::kCPU;
-  caffe2::TypeMeta dtype{};
+  uint32_t rank = 0;
   c10::DispatchKeySet bits{};
-  int64_t number = 0;  // items in the list, index of the operand, or bytes of fresh storage
+  int64_t number =
+      0;  // a value, items in the list, index of the operand, or bytes of fresh storage
   int64_t offset = 0;
-  c10::DimVector sizes{};
-  c10::DimVector strides{};
-  c10::IValue value{};
 };
-using Steps = std::vector<Step>;
+using StepWords = std::array<int64_t, sizeof(Step) / sizeof(int64_t)>;
 
-struct WordsHash {
-  using is_transparent = void;
-  size_t operator()(Words words) const { return absl::Hash<Words>{}(words); }
-};
+// All entries stand in one array, so that a miss allocates nothing and emptying costs nothing. Each
+// is the length of its key, the key, the number of outputs, and their steps.
+struct Cache {
+  ~Cache();
 
-struct WordsEqual {
-  using is_transparent = void;
-  bool operator()(Words a, Words b) const { return a == b; }
+  std::vector<int64_t> words;
+  absl::flat_hash_map<size_t, size_t> start_by_hash;
 };
 
 // Operators still run in the destructors of other thread-locals, and of globals.
 thread_local bool cache_is_gone = false;
+thread_local Cache this_threads_cache;
 
-struct Cache {
-  ~Cache() { cache_is_gone = true; }
-
-  absl::flat_hash_map<std::vector<int64_t>, Steps, WordsHash, WordsEqual> entries;
-  size_t bytes = 0;
-};
-thread_local Cache cache;
+Cache::~Cache() { cache_is_gone = true; }
 
 class Recorder {
  public:
-  explicit Recorder(const Invocation& call) : call_(call) {}
+  Recorder(const Invocation& call, std::vector<int64_t>& words) : call_(call), words_(words) {}
+
+  void append(Words more) { words_.insert(words_.end(), more.begin(), more.end()); }
 
   // False when the value cannot be made again from metadata alone.
   bool record(const c10::IValue& value) {
-    if (value.isTensorList()) {
-      const auto items = value.toListRef();
-      steps.push_back({.kind = Step::Kind::kList, .number = std::ssize(items)});
-      return std::all_of(items.begin(), items.end(),
-                         [&](const auto& item) { return record(item); });
-    }
-    if (value.isTensor() && value.toTensor().defined()) return record(value.toTensor());
-    steps.push_back({.value = value});
-    return value.isTensor() || value.isNone() || value.isInt() || value.isBool() ||
-           value.isDouble();
+    using enum Step::Kind;
+    if (value.isTensor())
+      return value.toTensor().defined() ? record(value.toTensor()) : add({kUndefined});
+    if (value.isNone()) return add({kNone});
+    if (value.isInt()) return add({.kind = kInt, .number = value.toInt()});
+    if (value.isBool()) return add({.kind = kBool, .number = value.toBool() ? 1 : 0});
+    if (value.isDouble())
+      return add({.kind = kDouble, .number = std::bit_cast<int64_t>(value.toDouble())});
+    if (!value.isTensorList()) return false;
+    const auto items = value.toListRef();
+    add({.kind = kList, .number = std::ssize(items)});
+    return std::all_of(items.begin(), items.end(), [&](const auto& item) { return record(item); });
   }
 
-  Steps steps;
-
  private:
+  bool add(const Step& step) {
+    append(std::bit_cast<StepWords>(step));
+    return true;
+  }
+
   bool record(const at::Tensor& tensor) {
     if (!is_fake(tensor) || tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides())
       return false;
     const FakeStorage* storage = fake_storage(tensor);
     Step step{.kind = Step::Kind::kFresh,
+              .dtype = tensor.scalar_type(),
               .device = tensor.device(),
-              .dtype = tensor.dtype(),
+              .rank = static_cast<uint32_t>(tensor.dim()),
               .bits = tensor.key_set() & kViewBits,
               .number = storage->sym_nbytes().maybe_as_int().value_or(0),
-              .offset = tensor.storage_offset(),
-              .sizes = c10::DimVector(tensor.sizes()),
-              .strides = c10::DimVector(tensor.strides())};
+              .offset = tensor.storage_offset()};
     // Shared with an operand, another output or a base that is still alive.
     if (tensor.storage().use_count() > 1 || tensor.use_count() > 1) {
       const auto shares = [&](const Operand& operand) { return operand.storage == storage; };
@@ -98,24 +109,68 @@ class Recorder {
       step.kind = base->tensor->is_same(tensor) ? Step::Kind::kOperand : Step::Kind::kView;
       step.number = base - call_.operands.begin();
     }
-    steps.push_back(std::move(step));
+    add(step);
+    append({tensor.sizes().data(), step.rank});
+    append({tensor.strides().data(), step.rank});
     return true;
   }
 
   const Invocation& call_;
+  std::vector<int64_t>& words_;
 };
 
-at::Tensor build_tensor(const Step& step, const Invocation& call) {
-  if (step.kind == Step::Kind::kOperand) return *call.operands[step.number].tensor;
-  if (step.kind == Step::Kind::kValue) return {};
-  at::Tensor tensor =
-      step.kind == Step::Kind::kView
-          ? fake_view_of(*call.operands[step.number].tensor, step.dtype, step.bits)
-          : fake_over(new_fake_storage(step.number, step.device, call.mode), step.dtype, step.bits);
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(c10::IntArrayRef(step.sizes),
-                                                      c10::IntArrayRef(step.strides), step.offset);
-  return tensor;
-}
+class Player {
+ public:
+  Player(const Invocation& call, const int64_t* next) : call_(call), next_(next) {}
+
+  c10::IValue play() {
+    StepWords words;
+    std::copy_n(next_, words.size(), words.begin());
+    next_ += words.size();
+    const auto step = std::bit_cast<Step>(words);
+    switch (step.kind) {
+      case Step::Kind::kUndefined:
+        return at::Tensor();
+      case Step::Kind::kNone:
+        return {};
+      case Step::Kind::kInt:
+        return step.number;
+      case Step::Kind::kBool:
+        return step.number != 0;
+      case Step::Kind::kDouble:
+        return std::bit_cast<double>(step.number);
+      case Step::Kind::kList:
+        return list(step.number);
+      default:
+        return tensor(step);
+    }
+  }
+
+ private:
+  c10::List<at::Tensor> list(int64_t length) {
+    c10::List<at::Tensor> items;
+    items.reserve(length);
+    while (length-- > 0) items.push_back(play().toTensor());
+    return items;
+  }
+
+  at::Tensor tensor(const Step& step) {
+    const c10::IntArrayRef sizes(next_, step.rank);
+    const c10::IntArrayRef strides(sizes.end(), step.rank);
+    next_ = strides.end();
+    if (step.kind == Step::Kind::kOperand) return *call_.operands[step.number].tensor;
+    const caffe2::TypeMeta dtype = c10::scalarTypeToTypeMeta(step.dtype);
+    at::Tensor made =
+        step.kind == Step::Kind::kView
+            ? fake_view_of(*call_.operands[step.number].tensor, dtype, step.bits)
+            : fake_over(new_fake_storage(step.number, step.device, call_.mode), dtype, step.bits);
+    made.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, step.offset);
+    return made;
+  }
+
+  const Invocation& call_;
+  const int64_t* next_;
+};
 
 // Whether something is written to a storage that the call also reads, which needs overlap checks.
 // Operators that write whole lists are exempt: their tensors are often views of one buffer.
@@ -143,6 +198,7 @@ CacheKey::CacheKey(const Invocation& call) {
                    (int64_t{context.userEnabledMkldnn()} << 41) |
                    (int64_t{call.mode.options.allow_non_fake_inputs} << 42));
   for (const c10::IValue& argument : call.arguments) add(argument);
+  hash_ = absl::Hash<Words>{}(words_);
 }
 
 void CacheKey::add(const at::Tensor& tensor) {
@@ -153,12 +209,18 @@ void CacheKey::add(const at::Tensor& tensor) {
                         (int64_t{impl.is_wrapped_number()} << 3) |
                         (int64_t{impl.key_set().has(c10::DispatchKey::Fake)} << 4) |
                         (int64_t{impl.requires_grad()} << 5);
-  words_.push_back(kTensor | (flags << 8) | (static_cast<int64_t>(tensor.scalar_type()) << 16) |
-                   (pack(impl.device()) << 24) | (impl.dim() << 40));
-  words_.push_back(impl.storage_offset());
-  words_.push_back(impl.unsafe_storage().sym_nbytes().maybe_as_int().value_or(-1));
-  for (const int64_t size : impl.sizes()) words_.push_back(size);
-  for (const int64_t stride : impl.strides()) words_.push_back(stride);
+  const c10::IntArrayRef sizes = impl.sizes();
+  const c10::IntArrayRef strides = impl.strides();
+  words_.resize_for_overwrite(words_.size() + 3 + 2 * sizes.size());
+  int64_t* word = words_.end() - 3 - 2 * sizes.size();
+  *word++ = kTensor | (flags << 8) | (static_cast<int64_t>(tensor.scalar_type()) << 16) |
+            (pack(impl.device()) << 24) | (std::ssize(sizes) << 40);
+  *word++ = impl.storage_offset();
+  *word++ = impl.unsafe_storage().sym_nbytes().maybe_as_int().value_or(-1);
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    *word++ = sizes[dim];
+    *word++ = strides[dim];
+  }
 }
 
 void CacheKey::add(const c10::IValue& value) {
@@ -168,8 +230,11 @@ void CacheKey::add(const c10::IValue& value) {
   };
   if (value.isTensor()) {
     add(value.toTensor());
-  } else if (value.isNone() || value.isGenerator()) {
+  } else if (value.isNone()) {
     words_.push_back(kNone);
+  } else if (value.isGenerator()) {
+    const at::Generator generator = value.toGenerator();
+    add_pair(kDevice, generator.defined() ? pack(generator.device()) : -1);
   } else if (value.isInt()) {
     add_pair(kInt, value.toInt());
   } else if (value.isBool()) {
@@ -193,42 +258,38 @@ void CacheKey::add(const c10::IValue& value) {
 }
 
 bool replay(const CacheKey& key, const Invocation& call, Outputs& outputs) {
-  const auto& entries = cache.entries;
-  const auto found = entries.find(key.words());
-  if (found == entries.end()) return false;
-  for (auto step = found->second.begin(); step != found->second.end(); ++step) {
-    if (step->kind == Step::Kind::kValue) {
-      outputs.push_back(step->value);
-    } else if (step->kind == Step::Kind::kList) {
-      c10::List<at::Tensor> list;
-      list.reserve(step->number);
-      for (int64_t left = step->number; left > 0; --left)
-        list.push_back(build_tensor(*++step, call));
-      outputs.emplace_back(std::move(list));
-    } else {
-      outputs.emplace_back(build_tensor(*step, call));
-    }
-  }
+  const Cache& cache = this_threads_cache;
+  const auto found = cache.start_by_hash.find(key.hash());
+  if (found == cache.start_by_hash.end()) return false;
+  const int64_t* entry = &cache.words[found->second];
+  const Words stored(entry + 1, entry[0]);
+  if (stored != key.words()) return false;
+  Player player(call, stored.end() + 1);
+  for (int64_t left = *stored.end(); left > 0; --left) outputs.push_back(player.play());
   return true;
 }
 
 void remember(const CacheKey& key, const Invocation& call, const Outputs& outputs) {
   // A hit would not resize an `out=` tensor.
   if (call.plan.writes && CacheKey(call) != key) return;
-  Recorder recorder(call);
-  for (const c10::IValue& output : outputs) {
-    if (!recorder.record(output)) return;
+  Cache& cache = this_threads_cache;
+  if (cache.words.size() > kMaxWords) clear_cache();
+  const size_t start = cache.words.size();
+  Recorder recorder(call, cache.words);
+  cache.words.push_back(std::ssize(key.words()));
+  recorder.append(key.words());
+  cache.words.push_back(std::ssize(outputs));
+  const auto record = [&](const c10::IValue& output) { return recorder.record(output); };
+  if (std::all_of(outputs.begin(), outputs.end(), record)) {
+    cache.start_by_hash[key.hash()] = start;
+  } else {
+    cache.words.resize(start);
   }
-  const size_t bytes = key.words().size() * sizeof(int64_t) + recorder.steps.size() * sizeof(Step);
-  if (cache.bytes + bytes > kMaxBytes) clear_cache();
-  cache.bytes += bytes;
-  cache.entries.emplace(std::vector(key.words().begin(), key.words().end()),
-                        std::move(recorder.steps));
 }
 
 void clear_cache() {
-  cache.entries.clear();
-  cache.bytes = 0;
+  this_threads_cache.words.clear();
+  this_threads_cache.start_by_hash.clear();
 }
 
 }  // namespace fake_tensor::dispatch

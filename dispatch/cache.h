@@ -14,13 +14,15 @@ class CacheKey {
   // False when some argument cannot be described, such as a symbolic size.
   bool usable() const { return usable_; }
   absl::Span<const int64_t> words() const { return words_; }
+  size_t hash() const { return hash_; }
   bool operator==(const CacheKey&) const = default;
 
  private:
   void add(const c10::IValue& value);
   void add(const at::Tensor& tensor);
 
-  absl::InlinedVector<int64_t, 96> words_;
+  c10::SmallVector<int64_t, 96> words_;
+  size_t hash_ = 0;
   bool usable_ = true;
 };
 

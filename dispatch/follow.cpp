@@ -242,7 +242,7 @@ void follow_values(const Invocation& call, const Outputs& outputs) {
   if (plan.is_view || plan.changes_metadata) return;
   const FreshTensors fresh = fresh_tensors(call, outputs);
   if (fresh.empty() && !plan.writes) return;
-  const auto lock = lock_for_writing(call);
+  const auto lock = plan.writes ? lock_for_writing(call) : std::unique_lock<std::mutex>();
   const Operand* absorbed = absorbed_operand(call);
   if (const auto unknown = why_unknown(call, fresh, absorbed))
     return mark_unknown(call, fresh, *unknown);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace fake_tensor::dispatch {
 
@@ -19,6 +20,10 @@ struct Host {
 Host& host();
 
 [[noreturn]] void raise(Failure failure, std::string message);
+
+// Each problem reads "'name' are unknown: why". Only the first few are shown.
+[[noreturn]] void raise_unknown(std::string_view op, std::vector<std::string> problems,
+                                std::string_view way_out);
 
 inline std::string user_location() { return host().locate != nullptr ? host().locate() : ""; }
 

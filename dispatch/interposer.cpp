@@ -90,6 +90,9 @@ void finish_direct_call(const Invocation& call, Outputs& outputs) {
 void find_outputs(const Invocation& call, Outputs& outputs) {
   const CacheKey key(call);
   if (key.usable() && replay(key, call, outputs)) return finish_direct_call(call, outputs);
+  // Only a call that passed is in the cache. The operators that a composite calls check for
+  // themselves.
+  if (call.plan.rule != nullptr || call.plan.kernel != Kernel::kComposite) check_devices(call);
   const uint64_t questions_before = questions_asked();
   const Inferred inferred = infer(call, outputs);
   if (key.usable() && questions_asked() == questions_before) remember(key, call, outputs);
@@ -99,8 +102,6 @@ void find_outputs(const Invocation& call, Outputs& outputs) {
 void run_fake(const Invocation& call, Stack& stack) {
   const Plan& plan = call.plan;
   check_emulated(call);
-  // The operators that a composite calls check their own devices.
-  if (plan.rule != nullptr || plan.kernel != Kernel::kComposite) check_devices(call);
   protect_real_data(call);
   const Observation observation;
   Outputs outputs;

@@ -1,7 +1,6 @@
 #include "fake_tensor/tensors.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/strings/str_join.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <cstring>
@@ -13,8 +12,6 @@
 
 namespace fake_tensor {
 namespace {
-
-constexpr size_t kMaxProblemsShown = 8;
 
 // Gives tensors that share a fake storage one real storage, which nothing else can see.
 class Materializer {
@@ -41,15 +38,9 @@ class Materializer {
 };
 
 [[noreturn]] void refuse(std::vector<std::string> problems) {
-  const size_t count = problems.size();
-  if (count > kMaxProblemsShown) {
-    problems.resize(kMaxProblemsShown);
-    problems.push_back(c10::str("and ", count - kMaxProblemsShown, " more"));
-  }
-  dispatch::raise(dispatch::Failure::kUnknownValue,
-                  c10::str("materialize: the values of ", absl::StrJoin(problems, ";\n  "),
-                           ".\nCopy real values in (load_state_dict), or restore(module) the ones "
-                           "it had before it was moved."));
+  dispatch::raise_unknown("materialize", std::move(problems),
+                          "Copy real values in (load_state_dict), or restore(module) the ones it "
+                          "had before it was moved.");
 }
 
 }  // namespace

@@ -63,6 +63,10 @@ Results item(const Call& call) {
 Results equal(const Call& call) {
   if (call.self().sym_sizes() != call.tensor("other").sym_sizes()) return {c10::Scalar(false)};
   if (auto results = call.data().real_results()) return std::move(*results);
+  // CUDA does not look at the values of a tensor that is compared with itself. The CPU looks for
+  // NaN.
+  const bool sees_nan = !call.on_cuda() && !c10::isIntegralType(call.self().scalar_type(), true);
+  if (!sees_nan && call.self().is_same(call.tensor("other"))) return {c10::Scalar(true)};
   return {call.data().assume_scalar(false)};
 }
 

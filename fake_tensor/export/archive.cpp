@@ -1,7 +1,6 @@
 #include "fake_tensor/export/archive.h"
 
 #include <ATen/EmptyTensor.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/export/pt2_archive_constants.h>
@@ -18,7 +17,6 @@ namespace {
 namespace spec = torch::_export::archive_spec;
 using capture::Weight;
 
-constexpr size_t kMaxProblemsShown = 8;
 // The version of the zip container that PyTorch's own writer asks for.
 constexpr uint64_t kContainerVersion = 6;
 
@@ -74,15 +72,9 @@ dispatch::Reading read(const Record& record) {
 }
 
 [[noreturn]] void refuse(std::vector<std::string> problems) {
-  const size_t count = problems.size();
-  if (count > kMaxProblemsShown) {
-    problems.resize(kMaxProblemsShown);
-    problems.push_back(c10::str("and ", count - kMaxProblemsShown, " more"));
-  }
-  dispatch::raise(dispatch::Failure::kUnknownValue,
-                  c10::str("save: the values of ", absl::StrJoin(problems, ";\n  "),
-                           ".\nBuild or load the model before the mode starts, move it inside the "
-                           "mode, and export it again."));
+  dispatch::raise_unknown("save", std::move(problems),
+                          "Build or load the model before the mode starts, move it inside the "
+                          "mode, and export it again.");
 }
 
 class Writer {

@@ -96,6 +96,14 @@ TEST(Mode, TrainsAcrossDevicesAfterARealBackwardAndAfterItsEnd) {
   std::thread(step).join();
 }
 
+TEST(Mode, RunsSelfAttentionWhichComparesItsInputs) {
+  const FakeTensorMode mode;
+  torch::nn::MultiheadAttention attention(8, 2);
+  attention->to(torch::kCUDA);
+  const auto x = torch::randn({5, 3, 8}, torch::kCUDA);
+  EXPECT_THAT(std::get<0>(attention(x, x, x)).sizes(), ElementsAre(5, 3, 8));
+}
+
 TEST(Mode, RefusesToHarmRealTensors) {
   const auto real = torch::ones({2});
   torch::nn::Linear layer(2, 2);
