@@ -125,6 +125,7 @@ class Writer {
     const at::Tensor values = reading.tensor.resolve_conj().resolve_neg();
     zip_.writeRecord(name, values.numel() > 0 ? values.const_data_ptr() : "", values.nbytes());
     file_.check();
+    dispatch::release_mapped_pages(record.weights.front()->initial);
   }
 
   WholeFile file_;
