@@ -1,6 +1,7 @@
 // Real training on tiny tensors, where any cost added to dispatch shows most. It is built twice:
 // without the library, and with it and a mode that has been used and has ended.
 #include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/full.h>
 

@@ -17,11 +17,12 @@ constexpr Exclusion kExclusions[] = {
      "_nested_* to_padded_tensor linear_backward matmul_backward"},
     {"MKL-DNN tensors are not emulated", "*mkldnn*"},
     {"it belongs to a device other than cpu and cuda",
-     "*mps* max_pool2d_backward _copy_from* _resize_output "
+     "*mps* max_pool2d_backward _copy_from* "
      "_weight_int4pack_mm_with_scales_and_zeros"},
     {"ROCm is not emulated", "*miopen*"},
     {"its kernel is written in Python, for a real GPU", "_triton_* _quantize_tensor*"},
     {"only cuDNN knows the size of its result", "_cudnn_init_dropout_state"},
+    {"it belongs to distributed autograd", "get_gradients"},
     {"it maps a file into memory", "from_file"},
     {"it exists only for PyTorch's own tests", "_test_* _foobar"},
 };

@@ -63,7 +63,7 @@ void replace_tensors(std::span<c10::IValue> values,
       replace_tensors(items, replace);
       c10::impl::GenericList list(value.toList().elementType());
       for (c10::IValue& item : items) list.push_back(std::move(item));
-      value = std::move(list);
+      value = list;
     }
   }
 }

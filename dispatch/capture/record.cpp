@@ -16,7 +16,6 @@
 namespace fake_tensor::capture {
 namespace {
 
-using symbolic::Dimensions;
 using symbolic::Formula;
 
 // An assumed value would be written into the program as if it were a fact.
