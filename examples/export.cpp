@@ -34,6 +34,7 @@ void write_expected(Model model, const std::vector<torch::Tensor>& inputs, const
   fake_tensor::restore(model);
   const torch::NoGradGuard no_grad;
   std::vector<c10::IValue> pairs;
+  pairs.reserve(inputs.size());
   for (const auto& input : inputs) pairs.emplace_back(std::tuple(input, model(input)));
   const std::vector<char> bytes = torch::jit::pickle_save(c10::ivalue::Tuple::create(pairs));
   std::ofstream(stem.string() + ".expected.pt", std::ios::binary)

@@ -44,7 +44,7 @@ concept Callable = HasForward<T, Arguments...> ||
     (!Module<T> && std::is_invocable_v<T&, Arguments&...>);
 
 template <typename T, typename... Arguments>
-auto call(T& target, Arguments... arguments) {
+auto call(T& target, Arguments... arguments) {  // NOLINT(*-value-param): forward may take a Tensor&
   if constexpr (Script<T>) {
     return run_script(target, {c10::IValue(arguments)...}, /*write_back=*/false);
   } else if constexpr (HasForward<T, Arguments...>) {

@@ -128,6 +128,7 @@ Spec expanded(const Spec& index, ShapeRef sizes) {
 std::vector<Spec> aligned_positions(const Call& call, const Selection& selection, ShapeRef sizes,
                                     const Replaced& replaced) {
   std::vector<Spec> indices;
+  indices.reserve(selection.positions.size());
   for (const Spec& index : selection.positions) indices.push_back(expanded(index, sizes));
   const auto differs = [&](const Spec& index) { return index.strides != indices[0].strides; };
   if (call.on_cuda() && std::any_of(indices.begin(), indices.end(), differs)) {

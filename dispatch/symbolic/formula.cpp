@@ -95,7 +95,8 @@ Number apply(Op op, Number a, Number b) {
 const Spelling& spelling(Op op) { return kSpellings.at(static_cast<size_t>(op)); }
 
 Formula constant(Number value, Type type) {
-  std::string text = absl::StrFormat(type == Type::kFloat ? "%#.17g" : "%.0f", value);
+  std::string text =
+      type == Type::kFloat ? absl::StrFormat("%#.17g", value) : absl::StrFormat("%.0f", value);
   if (type == Type::kBool) text = value != 0 ? "true" : "false";
   return std::make_shared<Tree>(Tree{.type = type, .constant = value, .text = std::move(text)});
 }

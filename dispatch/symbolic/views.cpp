@@ -53,7 +53,7 @@ IValue slice(Arguments arguments) {
   const auto position = [&](const IValue& given, const SymInt& absent) {
     if (given.isNone()) return absent;
     const SymInt index = given.toSymInt();
-    if (index.maybe_as_int() == std::numeric_limits<int64_t>::max()) return size;
+    if (index.maybe_as_int() == std::numeric_limits<int64_t>::max()) return SymInt(size);
     if (index >= 0) return index <= size ? index : size;
     return index + size >= 0 ? index + size : SymInt(0);
   };

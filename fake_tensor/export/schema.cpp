@@ -34,6 +34,7 @@ constexpr int64_t kSchemaMinor = 15;
 template <typename Items, typename Convert>
 auto each(const Items& items, const Convert& convert) {
   std::vector<std::decay_t<decltype(convert(*items.begin()))>> converted;
+  converted.reserve(items.size());
   for (const auto& item : items) converted.push_back(convert(item));
   return converted;
 }
