@@ -115,7 +115,7 @@ SymInt whole_number(const c10::Scalar& number) {
 }
 
 SymInt whole_steps(const Call& call, const Range& range) {
-  const SymInt span = whole_number(range.end) - whole_number(range.start);
+  SymInt span = whole_number(range.end) - whole_number(range.start);
   const SymInt step = whole_number(range.step);
   check_direction(call, span, step);
   if (step.maybe_as_int() == 1) return span;

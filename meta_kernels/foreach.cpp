@@ -129,7 +129,7 @@ void check_beside_parameters(const Call& call, const char* name, const TensorLis
               ": params and ", name, " must have same dtype, device, and layout");
 }
 
-Results fused_step(const Call& call, std::vector<const char*> states) {
+Results fused_step(const Call& call, const std::vector<const char*>& states) {
   const TensorList parameters = call.tensors("self");
   if (parameters.empty()) return {};
   for (const Tensor& parameter : parameters) check_dtype(call, parameter.scalar_type(), kFloats);
