@@ -107,6 +107,7 @@ TEST(PolynomialTest, SimplifyingAndProvingAgreeWithEvaluation) {
   int proofs = 0;
   for (int round = 0; round < 150; ++round) {
     std::vector<std::pair<Formula, Formula>> pool;
+    pool.reserve(divisors.size());
     for (const Formula& leaf : divisors) pool.emplace_back(leaf, leaf);
     for (int step = 0; step < 6; ++step) {
       const Op op = pick(

@@ -24,6 +24,10 @@ const Dim kSeq{"seq", 1, 64};
 
 // A module made of named parts and a function.
 struct Model : nn::Module {
+  Model() = default;
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
   c10::IValue forward(const Tensors& inputs) { return function(inputs); }
 
   std::function<c10::IValue(const Tensors&)> function;
@@ -155,6 +159,7 @@ void write_model(void (*define)(Model&), const std::string& stem) {
   fake_tensor::restore(model);
   const torch::NoGradGuard no_grad;
   std::vector<c10::IValue> pairs;
+  pairs.reserve(model.calls.size());
   for (const Tensors& inputs : model.calls)
     pairs.emplace_back(std::tuple(inputs, model.forward(inputs)));
   const std::vector<char> bytes = torch::jit::pickle_save(c10::ivalue::Tuple::create(pairs));
