@@ -53,7 +53,7 @@ class _Run:
     def _remember(self, module: nn.Module) -> None:
         # A lazy module changes its own class, and that of its tensors.
         for owner in (module, *module._parameters.values(), *module._buffers.values()):
-            if owner is module or isinstance(owner, nn.parameter.UninitializedTensorMixin):
+            if owner is module or (isinstance(owner, torch.Tensor) and nn.parameter.is_lazy(owner)):
                 self._undo.callback(_put_class_back, owner, type(owner))
         for value in (vars(module), *vars(module).values()):
             if isinstance(value, (dict, list, set)):
