@@ -43,8 +43,9 @@ template <typename T, typename... Arguments>
 concept Callable = HasForward<T, Arguments...> ||
     (!Module<T> && std::is_invocable_v<T&, Arguments&...>);
 
+// NOLINTBEGIN(performance-unnecessary-value-param): forward may take a Tensor&.
 template <typename T, typename... Arguments>
-auto call(T& target, Arguments... arguments) {  // NOLINT(*-value-param): forward may take a Tensor&
+auto call(T& target, Arguments... arguments) {
   if constexpr (Script<T>) {
     return run_script(target, {c10::IValue(arguments)...}, /*write_back=*/false);
   } else if constexpr (HasForward<T, Arguments...>) {
@@ -55,6 +56,7 @@ auto call(T& target, Arguments... arguments) {  // NOLINT(*-value-param): forwar
     return target(arguments...);
   }
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 template <typename T>
 NamedTensors state_of(const T& target) {

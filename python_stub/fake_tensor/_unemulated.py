@@ -34,7 +34,7 @@ for _owner, _name, _what, _why in (
     (torch.accelerator.Graph, "__new__", "torch.accelerator.Graph", _GRAPHS),
     (torch.cuda.graphs, "_graph_pool_handle", "torch.cuda.graph_pool_handle", _GRAPHS),
     (torch._TorchCompileInductorWrapper, "__call__", "Inductor", _INDUCTOR),
-    (torch.cuda.MemPool, "__init__", "torch.cuda.MemPool", _RAW_MEMORY),
+    (torch.cuda.MemPool, "__new__", "torch.cuda.MemPool", _RAW_MEMORY),
     (torch._C, "_cuda_cudaCachingAllocator_raw_alloc", "caching_allocator_alloc", _RAW_MEMORY),
     (torch._C, "_cuda_memorySnapshot", "torch.cuda.memory_snapshot", _HISTORY),
     (torch._C, "_cuda_record_memory_history", "_record_memory_history", _HISTORY),

@@ -36,7 +36,7 @@ UP, DOWN, PEER, WAIT = "host_to_device", "device_to_host", "peer", "synchronizat
         ("x.repeat_interleave(mask.long())", [(WAIT, 0, True)]),
         ("x.repeat_interleave(mask.long(), output_size=7)", []),
         ("x[mask] = 0", []),
-        ("x[0] = 1", []),
+        ("x[0].fill_(1)", []),
         ("x[mask.long()]", []),
         ("x * host[0] + 1", []),
         ("x.half().to('cuda:0')", []),
