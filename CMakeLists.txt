@@ -29,7 +29,9 @@ function(fake_tensor_objects target folder)
   add_library(${target} OBJECT ${sources})
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${target} PRIVATE FakeTensor::libtorch fake_tensor_dependencies)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -fno-semantic-interposition)
+  # Most loops run over a few dimensions, where vector code costs more to set up than it saves.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -fno-semantic-interposition -fno-plt
+                         -fno-tree-vectorize)
   target_precompile_headers(${target} PRIVATE ${ARGN})
 endfunction()
 

@@ -7,19 +7,18 @@ namespace {
 
 at::Tensor make(const meta::Spec& spec, const Invocation& call) {
   const caffe2::TypeMeta dtype = c10::scalarTypeToTypeMeta(spec.dtype);
-  c10::SymInt bytes = bytes_for(spec.sizes, spec.strides, dtype.itemsize(), 0);
-  at::Tensor tensor = fake_over(
-      new_fake_storage(std::move(bytes), spec.device.value_or(call.device), call.mode), dtype);
-  c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  // The overload for plain integers is quicker.
+  const c10::Device device = spec.device.value_or(call.device);
+  const auto laid_out = [&](auto sizes, auto strides) {
+    at::Tensor tensor = fake_over(
+        new_fake_storage(bytes_for(sizes, strides, dtype.itemsize(), 0), device, call.mode), dtype);
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+    return tensor;
+  };
+  // The overloads for plain integers are quicker.
   const auto sizes = c10::asIntArrayRefSlowOpt(spec.sizes);
   const auto strides = c10::asIntArrayRefSlowOpt(spec.strides);
-  if (sizes && strides) {
-    impl.set_sizes_and_strides(*sizes, *strides);
-  } else {
-    impl.set_sizes_and_strides(spec.sizes, spec.strides);
-  }
-  return tensor;
+  return sizes && strides ? laid_out(*sizes, *strides)
+                          : laid_out(meta::ShapeRef(spec.sizes), meta::ShapeRef(spec.strides));
 }
 
 void resize(const at::Tensor& out, const meta::Spec& spec, const Plan& plan) {
@@ -120,9 +119,13 @@ c10::SymInt bytes_for(c10::SymIntArrayRef sizes, c10::SymIntArrayRef strides, si
     return at::detail::computeStorageNbytes(sizes, strides, static_cast<int64_t>(item_size),
                                             offset);
   }
-  at::detail::check_size_nonnegative(*plain_sizes);
-  return static_cast<int64_t>(at::detail::computeStorageNbytes(*plain_sizes, *plain_strides,
-                                                               item_size, offset.expect_int()));
+  return bytes_for(*plain_sizes, *plain_strides, item_size, offset.expect_int());
+}
+
+int64_t bytes_for(c10::IntArrayRef sizes, c10::IntArrayRef strides, size_t item_size,
+                  int64_t offset) {
+  at::detail::check_size_nonnegative(sizes);
+  return static_cast<int64_t>(at::detail::computeStorageNbytes(sizes, strides, item_size, offset));
 }
 
 }  // namespace fake_tensor::dispatch

@@ -39,7 +39,7 @@ struct Step {
   int64_t number = 0;
   int64_t offset = 0;
 };
-using StepWords = std::array<int64_t, sizeof(Step) / sizeof(int64_t)>;
+constexpr size_t kStepWords = sizeof(Step) / sizeof(int64_t);
 
 Step step_at(const int64_t* start) {
   Step step{};
@@ -59,7 +59,7 @@ struct Cache {
   // What follows the key in its entry, or null.
   const int64_t* find(const CacheKey& key);
 
-  std::vector<int64_t> words;
+  c10::SmallVector<int64_t, 0> words;
   size_t last_used = 0;
   absl::flat_hash_map<size_t, size_t, std::identity> start_by_hash;
 };
@@ -79,9 +79,8 @@ const int64_t* Cache::find(const CacheKey& key) {
 
 class Recorder {
  public:
-  Recorder(const Invocation& call, std::vector<int64_t>& words) : call_(call), words_(words) {}
-
-  void append(Words more) { words_.insert(words_.end(), more.begin(), more.end()); }
+  Recorder(std::span<const Operand> operands, c10::SmallVectorImpl<int64_t>& words)
+      : operands_(operands), words_(words) {}
 
   // False when the value cannot be made again from metadata alone.
   bool record(const c10::IValue& value) {
@@ -103,7 +102,7 @@ class Recorder {
 
  private:
   bool add(const Step& step) {
-    append(std::bit_cast<StepWords>(step));
+    std::memcpy(extend(words_, kStepWords), &step, sizeof(Step));
     return true;
   }
 
@@ -121,41 +120,42 @@ class Recorder {
     // Shared with an operand, another output or a base that is still alive.
     if (tensor.storage().use_count() > 1 || tensor.use_count() > 1) {
       const auto shares = [&](const Operand& operand) { return operand.storage == storage; };
-      const auto* base = std::find_if(call_.operands.begin(), call_.operands.end(), shares);
-      if (base == call_.operands.end()) return false;
-      if (std::any_of(base + 1, call_.operands.end(), shares)) return false;
+      const auto base = std::ranges::find_if(operands_, shares);
+      if (base == operands_.end()) return false;
+      if (std::any_of(base + 1, operands_.end(), shares)) return false;
       step.kind = base->tensor->is_same(tensor) ? Step::Kind::kOperand : Step::Kind::kView;
-      step.number = base - call_.operands.begin();
+      step.number = base - operands_.begin();
     }
     add(step);
-    append({tensor.sizes().data(), step.rank});
-    append({tensor.strides().data(), step.rank});
+    int64_t* word = extend(words_, 2 * size_t{step.rank});
+    for (const int64_t size : tensor.sizes()) *word++ = size;
+    for (const int64_t stride : tensor.strides()) *word++ = stride;
     return true;
   }
 
-  const Invocation& call_;
-  std::vector<int64_t>& words_;
+  std::span<const Operand> operands_;
+  c10::SmallVectorImpl<int64_t>& words_;
 };
 
 }  // namespace
 
-Replay::Replay(const CacheKey& key, std::span<const Operand> operands, Mode& mode)
-    : operands_(operands), mode_(mode) {
+Lookup::Lookup(const CacheKey& key, std::span<const Operand> operands, Mode& mode)
+    : key_(key), operands_(operands), mode_(mode) {
   if (key.usable()) next_ = per_thread<Cache>().find(key);
   if (next_ == nullptr) return;
   allows_shortcut_ = *next_++ != 0;
   output_count_ = *next_++;
 }
 
-void Replay::all_outputs(Outputs& outputs) {
+void Lookup::all_outputs(Outputs& outputs) {
   while (std::ssize(outputs) < output_count_) outputs.push_back(next_output());
 }
 
-c10::IValue Replay::next_output() {
+c10::IValue Lookup::next_output() {
   using enum Step::Kind;
   const Step step = step_at(next_);
   if (step.kind == kUndefined || step.kind >= kOperand) return next_tensor({});
-  next_ += StepWords().size();
+  next_ += kStepWords;
   if (step.kind == kNone) return {};
   if (step.kind == kInt) return step.number;
   if (step.kind == kBool) return step.number != 0;
@@ -166,9 +166,9 @@ c10::IValue Replay::next_output() {
   return items;
 }
 
-at::Tensor Replay::next_tensor(const Unknown& unknown) {
+at::Tensor Lookup::next_tensor(const Unknown& unknown) {
   const Step step = step_at(next_);
-  const c10::IntArrayRef sizes(next_ + StepWords().size(), step.rank);
+  const c10::IntArrayRef sizes(next_ + kStepWords, step.rank);
   const c10::IntArrayRef strides(sizes.end(), step.rank);
   next_ = strides.end();
   if (step.kind == Step::Kind::kUndefined) return {};
@@ -182,20 +182,21 @@ at::Tensor Replay::next_tensor(const Unknown& unknown) {
   return made;
 }
 
-void remember(const CacheKey& key, const Invocation& call, const Outputs& outputs,
-              bool allows_shortcut) {
-  // A hit would not resize an `out=` tensor.
-  if (call.plan.writes && CacheKey(call).words() != key.words()) return;
+void Lookup::remember(c10::ArrayRef<c10::IValue> outputs, bool allows_shortcut) const {
   auto& cache = per_thread<Cache>();
   if (cache.words.size() > kMaxWords) clear_cache();
   const size_t start = cache.words.size();
-  Recorder recorder(call, cache.words);
-  recorder.append({static_cast<int64_t>(start), std::ssize(key.words())});
-  recorder.append(key.words());
-  recorder.append({int64_t{allows_shortcut}, std::ssize(outputs)});
+  const Words key = key_.words();
+  int64_t* word = extend(cache.words, key.size() + 4);
+  *word++ = static_cast<int64_t>(start);
+  *word++ = std::ssize(key);
+  word = std::ranges::copy(key, word).out;
+  *word++ = int64_t{allows_shortcut};
+  *word = std::ssize(outputs);
+  Recorder recorder(operands_, cache.words);
   const auto record = [&](const c10::IValue& output) { return recorder.record(output); };
   if (std::all_of(outputs.begin(), outputs.end(), record)) {
-    cache.start_by_hash[key.hash()] = start;
+    cache.start_by_hash[key_.hash()] = start;
   } else {
     cache.words.resize(start);
   }

@@ -9,32 +9,35 @@
 
 namespace fake_tensor::dispatch {
 
-// Makes the outputs of an earlier call with the same key again, if there was one.
-class Replay {
+// A look in the cache. It makes the outputs of an earlier call with the same key again, or else
+// takes those of this call.
+class Lookup {
  public:
-  Replay(const CacheKey& key, std::span<const Operand> operands, Mode& mode);
+  Lookup(const CacheKey& key, std::span<const Operand> operands, Mode& mode);
 
+  const CacheKey& key() const { return key_; }
   bool found() const { return next_ != nullptr; }
   // As `remember` was told.
   bool allows_shortcut() const { return allows_shortcut_; }
 
+  // What was found lasts until this thread's next call of `remember`.
   void all_outputs(Outputs& outputs);
   // The next output, which is to be a tensor. A new storage starts with this reason.
   at::Tensor next_tensor(const Unknown& unknown);
 
+  // The key is to be usable.
+  void remember(c10::ArrayRef<c10::IValue> outputs, bool allows_shortcut) const;
+
  private:
   c10::IValue next_output();
 
+  const CacheKey& key_;
   std::span<const Operand> operands_;
   Mode& mode_;
   const int64_t* next_ = nullptr;
   int64_t output_count_ = 0;
   bool allows_shortcut_ = false;
 };
-
-// The key is to be usable.
-void remember(const CacheKey& key, const Invocation& call, const Outputs& outputs,
-              bool allows_shortcut);
 
 // Empties the calling thread's cache.
 void clear_cache();

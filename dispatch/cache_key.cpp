@@ -32,16 +32,18 @@ bool writes_to_an_input(const Invocation& call) {
 }  // namespace
 
 CacheKey::CacheKey(const Plan& plan, const Mode& mode) : usable_(plan.cacheable) {
-  static const at::Context& context = at::globalContext();
+  const at::Context& context = at::globalContext();
   const int64_t determinism = context.deterministicAlgorithms()
                                   ? 1 + int64_t{context.deterministicAlgorithmsWarnOnly()}
                                   : 0;
-  words_.push_back(reinterpret_cast<intptr_t>(&plan));
-  words_.push_back(mode.options.devices | (int64_t{mode.gpu.capability} << 16) |
-                   (static_cast<int64_t>(c10::get_default_dtype_as_scalartype()) << 32) |
-                   (int64_t{context.userEnabledCuDNN()} << 40) |
-                   (int64_t{context.userEnabledMkldnn()} << 41) |
-                   (int64_t{mode.options.allow_non_fake_inputs} << 42) | (determinism << 43));
+  const int64_t settings =
+      mode.options.devices | (int64_t{mode.gpu.capability} << 16) |
+      (static_cast<int64_t>(c10::get_default_dtype_as_scalartype()) << 32) |
+      (int64_t{context.userEnabledCuDNN()} << 40) | (int64_t{context.userEnabledMkldnn()} << 41) |
+      (int64_t{mode.options.allow_non_fake_inputs} << 42) | (determinism << 43);
+  words_.set_size(2);
+  words_[0] = reinterpret_cast<intptr_t>(&plan);
+  words_[1] = settings;
 }
 
 CacheKey::CacheKey(const Invocation& call) : CacheKey(call.plan, call.mode) {
@@ -50,46 +52,47 @@ CacheKey::CacheKey(const Invocation& call) : CacheKey(call.plan, call.mode) {
   for (const c10::IValue& argument : call.arguments) add(argument);
 }
 
+void CacheKey::add(const c10::IValue& value) {
+  if (value.isTensor()) return add(value.toTensor());
+  if (value.isNone()) return add(std::nullopt);
+  if (value.isInt()) return add(value.toInt());
+  if (value.isBool()) return add(value.toBool());
+  if (value.isDouble()) return add(value.toDouble());
+  add_rare(value);
+}
+
 void CacheKey::add(const at::Tensor& tensor) {
-  if (!tensor.defined()) return words_.push_back(kNone);
+  if (!tensor.defined()) return add(std::nullopt);
+  constexpr c10::DispatchKeySet kBits = kViewBits | c10::DispatchKeySet(c10::DispatchKey::Fake);
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  const int64_t flags = int64_t{impl.is_conj()} | (int64_t{impl.is_neg()} << 1) |
-                        (int64_t{impl._is_zerotensor()} << 2) |
-                        (int64_t{impl.is_wrapped_number()} << 3) |
-                        (int64_t{impl.key_set().has(c10::DispatchKey::Fake)} << 4) |
-                        (int64_t{impl.requires_grad()} << 5);
+  const int64_t flags = int64_t{impl.requires_grad()} | (int64_t{impl.is_wrapped_number()} << 1);
   const c10::IntArrayRef sizes = impl.sizes();
   const c10::IntArrayRef strides = impl.strides();
-  words_.resize_for_overwrite(words_.size() + 3 + 2 * sizes.size());
-  int64_t* word = words_.end() - 3 - 2 * sizes.size();
+  int64_t* word = extend(words_, 4 + 2 * sizes.size());
   *word++ = kTensor | (flags << 8) | (static_cast<int64_t>(tensor.scalar_type()) << 16) |
             (pack(impl.device()) << 24) | (std::ssize(sizes) << 40);
+  *word++ = static_cast<int64_t>((impl.key_set() & kBits).raw_repr());
   *word++ = impl.storage_offset();
-  *word++ = impl.unsafe_storage().sym_nbytes().maybe_as_int().value_or(-1);
+  *word++ = impl.unsafe_storage().unsafeGetStorageImpl()->sym_nbytes().maybe_as_int().value_or(-1);
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
     *word++ = sizes[dim];
     *word++ = strides[dim];
   }
 }
 
-size_t CacheKey::hash() const {
-  if (!hash_) hash_ = absl::HashOf(words());
-  return *hash_;
-}
+void CacheKey::add(c10::Device device) { add(kDevice, pack(with_index(device))); }
 
-void CacheKey::add_text(std::string_view text) {
+void CacheKey::add(std::string_view text) {
   add(kText, std::ssize(text));
   words_.append(text.begin(), text.end());
 }
 
-void CacheKey::add_other(const c10::IValue& value) {
-  if (value.isTensor()) {
-    add(value.toTensor());
-  } else if (value.isList()) {
+void CacheKey::add_rare(const c10::IValue& value) {
+  if (value.isList()) {
     add_length(value.toListRef().size());
     for (const c10::IValue& item : value.toListRef()) add(item);
   } else if (value.isDevice()) {
-    add(kDevice, pack(with_index(value.toDevice())));
+    add(value.toDevice());
   } else if (value.isGenerator()) {
     const at::Generator generator = value.toGenerator();
     add(kDevice, generator.defined() ? pack(generator.device()) : -1);
@@ -97,10 +100,15 @@ void CacheKey::add_other(const c10::IValue& value) {
     add(kComplex, std::bit_cast<int64_t>(value.toComplexDouble().real()));
     words_.push_back(std::bit_cast<int64_t>(value.toComplexDouble().imag()));
   } else if (value.isString()) {
-    add_text(value.toStringRef());
+    add(value.toStringView());
   } else {
     usable_ = false;
   }
+}
+
+size_t CacheKey::hash() const {
+  if (!hash_) hash_ = absl::HashOf(words());
+  return *hash_;
 }
 
 }  // namespace fake_tensor::dispatch

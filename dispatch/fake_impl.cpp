@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <mutex>
+
 #include "dispatch/host.h"
 #include "dispatch/mode.h"
 #include "dispatch/values/recipe.h"
@@ -17,20 +19,6 @@ struct DeviceField : c10::TensorImpl {
   static void set(c10::TensorImpl& impl, c10::Device device) {
     impl.*(&DeviceField::device_opt_) = device;
   }
-};
-
-class SpinLock {
- public:
-  explicit SpinLock(std::atomic_flag& flag) : flag_(flag) {
-    while (flag_.test_and_set(std::memory_order_acquire)) {
-    }
-  }
-  ~SpinLock() { flag_.clear(std::memory_order_release); }
-  SpinLock(const SpinLock&) = delete;
-  SpinLock& operator=(const SpinLock&) = delete;
-
- private:
-  std::atomic_flag& flag_;
 };
 
 c10::Allocator* meta_allocator() {
@@ -62,20 +50,20 @@ void FakeStorage::point_at(void* data) {
 }
 
 Contents FakeStorage::contents() {
-  const SpinLock lock(contents_lock_);
+  const std::lock_guard lock(contents_lock_);
   guard_pointer();
   return contents_;
 }
 
 bool FakeStorage::is_unknown(Unknown& reason) {
-  const SpinLock lock(contents_lock_);
+  const std::lock_guard lock(contents_lock_);
   guard_pointer();
   reason = contents_.unknown;
   return contents_.recipe == nullptr;
 }
 
 void FakeStorage::set_contents(Contents contents) {
-  const SpinLock lock(contents_lock_);
+  const std::lock_guard lock(contents_lock_);
   guard_pointer();
   std::swap(contents_, contents);
 }

@@ -8,10 +8,10 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <atomic>
 #include <typeinfo>
 
 #include "dispatch/machine/observer.h"
+#include "dispatch/spin_lock.h"
 #include "dispatch/values/contents.h"
 
 namespace fake_tensor::dispatch {
@@ -69,7 +69,7 @@ class FakeStorage final : public c10::StorageImpl {
 
   c10::Device logical_device_;
   bool open_ = false;
-  std::atomic_flag contents_lock_;
+  SpinLock contents_lock_;
   Contents contents_;
   std::shared_ptr<Mode> mode_;
   Charge charge_;  // goes before the mode, which has the ledger

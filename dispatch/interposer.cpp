@@ -8,19 +8,15 @@
 #endif
 
 #include "dispatch/autograd.h"
-#include "dispatch/cache.h"
 #include "dispatch/device_rules.h"
-#include "dispatch/host.h"
 #include "dispatch/infer.h"
 #include "dispatch/machine/device_stubs.h"
-#include "dispatch/machine/observer.h"
 #include "dispatch/machine/virtual_device.h"
 #include "dispatch/real_data.h"
-#include "dispatch/shortcut.h"
+#include "dispatch/run_fake.h"
+#include "dispatch/shortcut_kernels.h"
 #include "dispatch/special.h"
-#include "dispatch/values/follow.h"
-#include "dispatch/values/index_ranges.h"
-#include "dispatch/values/questions.h"
+#include "dispatch/view_kernels.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -65,63 +61,6 @@ void run_on_meta(const Invocation& call, c10::DispatchKeySet keys, Stack& stack)
   std::move(twins.begin(), twins.end(), std::back_inserter(stack));
 }
 
-void check_emulated(const Invocation& call) {
-  const bool strided = call.plan.layout == Plan::kAbsent ||
-                       call.arguments[call.plan.layout].isNone() ||
-                       call.arguments[call.plan.layout].toLayout() == c10::kStrided;
-  // Meta comes this far only when it is set to a fake storage.
-  const bool emulated = call.device.is_cuda() || call.device.is_cpu() || call.device.is_meta();
-  if (strided && !call.has(Kind::kForeign) && emulated) return;
-  raise(Failure::kUnsupportedOperator,
-        c10::str(call.plan.name,
-                 ": only dense tensors on cpu and cuda are emulated, and not sparse, quantized, "
-                 "nested or MKL-DNN ones or other devices. Run this on real tensors, under "
-                 "fake_tensor::Suspend or fake_tensor.suspended()."));
-}
-
-// What the operators inside a composite do for themselves.
-void finish_direct_call(const Invocation& call, Outputs& outputs) {
-  if (call.plan.index_range != nullptr) check_index_ranges(call);
-  follow_values(call, outputs);
-  // Autograd leaves it to a foreach kernel to count its own writes.
-  if (!call.plan.devices_per_position || !call.plan.signature.in_place) return;
-  for (const Operand& operand : call.operands) {
-    if (operand.written) operand.tensor->unsafeGetTensorImpl()->bump_version();
-  }
-}
-
-void find_outputs(const Invocation& call, const CacheKey& key, Outputs& outputs) {
-  if (Replay replay(key, call.operands, call.mode); replay.found()) {
-    replay.all_outputs(outputs);
-    return finish_direct_call(call, outputs);
-  }
-  // Only a call that passed is in the cache. The operators that a composite calls check for
-  // themselves.
-  if (call.plan.rule != nullptr || call.plan.kernel != Kernel::kComposite) check_devices(call);
-  const uint64_t questions_before = questions_asked();
-  const Inferred inferred = infer(call, outputs);
-  if (key.usable() && questions_asked() == questions_before) {
-    remember(key, call, outputs, allows_shortcut(call));
-  }
-  if (inferred == Inferred::kDirectly) finish_direct_call(call, outputs);
-}
-
-void run_fake(const Invocation& call, const CacheKey* key, Stack& stack) {
-  const Plan& plan = call.plan;
-  check_emulated(call);
-  protect_real_data(call);
-  const Observation observation;
-  Outputs outputs;
-  if (plan.special == Special::kNone || !run_special(call, outputs)) {
-    key != nullptr ? find_outputs(call, *key, outputs)
-                   : find_outputs(call, CacheKey(call), outputs);
-    if (needs_finishing(call)) finish_special(call, outputs);
-  }
-  observation.finish(call, outputs);
-  torch::jit::drop(stack, plan.argument_count);
-  for (c10::IValue& output : outputs) stack.push_back(std::move(output));
-}
-
 // A DataLoader's worker pads and collates a data set that was made in the mode.
 std::atomic<bool> is_forked_child = false;
 
@@ -130,8 +69,23 @@ void after_fork() {
   leave_all_modes();
 }
 
+void run_boxed(const Invocation& call, Stack& stack) {
+  Outputs outputs;
+  run_fake(call, nullptr, outputs);
+  torch::jit::drop(stack, call.arguments.size());
+  for (c10::IValue& output : outputs) stack.push_back(std::move(output));
+}
+
 void on_fake_key(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
-  interpose(plan_for(op), keys, *stack);
+  const Plan& plan = plan_for(op);
+  if (decompose(plan, *stack)) return;
+  Invocation call(plan, *stack, active());
+  call.device = device_of_call(call);
+  if (runs_on_meta(call, keys)) return run_on_meta(call, keys, *stack);
+  if (is_forked_child && !call.in_mode && write_known_values(call, *stack)) return;
+  if (!stays_real(call)) return run_boxed(call, *stack);
+  if (plan.is_view) protect_real_data(call);
+  pass_down(op, keys, *stack);
 }
 
 std::shared_ptr<Mode> mode_of_arguments(const c10::OperatorHandle& op, const Stack& stack) {
@@ -186,7 +140,8 @@ void register_kernels() {
   } else {
     new_library("_", Key::Fake).fallback(torch::CppFunction::makeFromBoxedFunction<&on_fake_key>());
   }
-  install_shortcuts(new_library("aten", Key::Fake));
+  install_shortcut_kernels(new_library("aten", Key::Fake));
+  install_view_kernels(new_library("aten", Key::Fake));
   new_library("_", kBorrowKey)
       .fallback(torch::CppFunction::makeFromBoxedFunction<&on_borrow_key>());
   new_library("aten", Key::BackendSelect).impl("_local_scalar_dense", TORCH_FN(read_scalar));
@@ -195,17 +150,6 @@ void register_kernels() {
 std::atomic<bool> installed = false;
 
 }  // namespace
-
-void interpose(const Plan& plan, c10::DispatchKeySet keys, Stack& stack, const CacheKey* key) {
-  if (decompose(plan, stack)) return;
-  Invocation call(plan, stack, active());
-  call.device = device_of_call(call);
-  if (runs_on_meta(call, keys)) return run_on_meta(call, keys, stack);
-  if (is_forked_child && !call.in_mode && write_known_values(call, stack)) return;
-  if (!stays_real(call)) return run_fake(call, key, stack);
-  if (plan.is_view) protect_real_data(call);
-  pass_down(plan.op, keys, stack);
-}
 
 void install() {
   static std::once_flag once;

@@ -17,9 +17,9 @@ Operand::Kind kind_of_real(const at::Tensor& tensor) {
 
 }  // namespace
 
-Invocation::Invocation(const Plan& operator_plan, torch::jit::Stack& stack, Active scope)
+Invocation::Invocation(const Plan& operator_plan, c10::ArrayRef<c10::IValue> values, Active scope)
     : plan(operator_plan),
-      arguments(torch::jit::last(stack, plan.argument_count)),
+      arguments(values.end() - plan.argument_count, plan.argument_count),
       mode(scope.mode != nullptr ? *scope.mode : *default_mode()),
       in_mode(scope.entered) {
   const bool writing = plan.training == Plan::kAbsent || arguments[plan.training].toBool();

@@ -30,7 +30,8 @@ struct Operand {
 using Outputs = absl::InlinedVector<c10::IValue, 3>;
 
 struct Invocation {
-  Invocation(const Plan& operator_plan, torch::jit::Stack& stack, Active scope);
+  // The arguments are the last of `values`.
+  Invocation(const Plan& operator_plan, c10::ArrayRef<c10::IValue> values, Active scope);
 
   bool has(Operand::Kind kind) const { return (kinds & (1U << static_cast<int>(kind))) != 0; }
 

@@ -143,6 +143,8 @@ void read_traits(Plan& plan) {
   plan.accumulates_gradients = plan.is_one_of(kAccumulate);
   plan.may_write_overlapping = plan.changes_metadata || plan.is_one_of(kMayWriteOverlapping);
   plan.rejects_aliased_input = plan.is_one_of(kRejectAliasedInput);
+  if (plan.is_one_of("bitwise_and logical_and")) plan.logic = Logic::kAnd;
+  if (plan.is_one_of("bitwise_or logical_or")) plan.logic = Logic::kOr;
   for (const auto& [names, special] : kSpecials) {
     if (plan.is_one_of(names)) plan.special = special;
   }
@@ -204,6 +206,8 @@ Plan::Plan(const c10::OperatorHandle& handle)
 
 bool Plan::is_one_of(std::string_view names) const {
   if (!name.starts_with("aten::")) return false;
+  // Each of the three spellings begins with the shortest, which most lists do not have at all.
+  if (names.find(signature.name) == std::string_view::npos) return false;
   const std::string full_name = op.schema().name().substr(6);
   const std::string overload =
       full_name + "." + (signature.overload.empty() ? "default" : signature.overload);

@@ -36,6 +36,9 @@ enum class Special : uint8_t { kNone, kEmpty, kMove, kLift, kSet, kPin, kIsPinne
 // What the ledger of transfers looks for in a call.
 enum class Traffic : uint8_t { kNone, kCopy, kRead, kIndex, kWait };
 
+// The operators whose result one operand may decide alone.
+enum class Logic : uint8_t { kNone, kAnd, kOr };
+
 struct IndexRange;
 
 struct Plan {
@@ -63,6 +66,7 @@ struct Plan {
   const c10::KernelFunction* function = nullptr;
   Special special = Special::kNone;
   Traffic traffic = Traffic::kNone;
+  Logic logic = Logic::kNone;
   const IndexRange* index_range = nullptr;
 
   bool returns_tensors = false;

@@ -1,20 +1,81 @@
 // Answers the commonest kind of call before its arguments are boxed: one that is in the cache, on
-// fake tensors whose values are unknown. Any other goes on to the interposer, with the cache key
-// that was built on the way.
+// fake tensors whose values are unknown.
 #pragma once
 
-#include "dispatch/invocation.h"
+#include <ATen/core/IListRef.h>
 
-namespace torch {
-class Library;
-}  // namespace torch
+#include "dispatch/cache.h"
 
 namespace fake_tensor::dispatch {
 
-// Whether a shortcut would do all that the interposer does for a call with this one's cache key.
-bool allows_shortcut(const Invocation& call);
+// The user's mode. Null outside one, on the meta device, and while PyTorch's own fake mode runs on
+// top of it.
+Mode* mode_for_shortcut(c10::DispatchKeySet keys);
 
-// Gives common operators a kernel that tries a shortcut.
-void install_shortcuts(torch::Library& aten_on_fake_key);
+// Notes that `tensor` is used. Null unless it is one of ours, with plain sizes.
+FakeStorage* ordinary_storage(const at::Tensor& tensor);
+
+// One attempt. It takes the arguments in their C++ types, and builds the key of their boxed forms.
+class Shortcut {
+ public:
+  Shortcut(const Plan& plan, Mode& mode) : plan_(plan), mode_(mode), key_(plan, mode) {}
+
+  void add(const at::Tensor& tensor);
+  void add(const at::ITensorListRef& list) { add_list(list); }
+  template <typename Item>
+  void add(c10::ArrayRef<Item> list) {
+    add_list(list);
+  }
+  template <typename Value>
+  void add(const std::optional<Value>& value) {
+    value.has_value() ? add(*value) : key_.add(std::nullopt);
+  }
+  template <typename Item>
+  void add(const c10::OptionalArrayRef<Item>& list) {
+    list.has_value() ? add_list(*list) : key_.add(std::nullopt);
+  }
+  void add(const c10::Scalar& number) { key_.add(c10::IValue(number)); }
+  template <typename Value>
+  void add(const Value& value) {
+    if constexpr (std::is_enum_v<Value>) {
+      key_.add(static_cast<int64_t>(value));
+    } else {
+      key_.add(value);
+    }
+  }
+
+  // Whether each tensor is a number or one of ours with plain sizes, and none that is read shares a
+  // storage with the one written. The functions below require that.
+  bool is_ordinary() const { return ordinary_; }
+
+  // Whether `next_output` can answer the call.
+  bool look_up();
+  at::Tensor next_output();
+
+  // The rest is for after a `look_up` that failed.
+
+  // Whether libtorch's composite kernel is all that the call needs, as for most views.
+  bool is_new_view() const;
+  at::Tensor remember_view(at::Tensor view);
+
+  // Takes all the steps of a call. False, with nothing done, if it is not one to fake.
+  bool run_in_full(c10::ArrayRef<c10::IValue> arguments, Outputs& outputs);
+
+ private:
+  template <typename List>
+  void add_list(const List& list) {
+    key_.add_length(list.size());
+    for (const auto& item : list) add(item);
+  }
+  bool find_unknown();
+
+  const Plan& plan_;
+  Mode& mode_;
+  CacheKey key_;
+  absl::InlinedVector<Operand, 6> operands_;
+  bool ordinary_ = true;
+  Unknown unknown_;
+  std::optional<Lookup> lookup_;
+};
 
 }  // namespace fake_tensor::dispatch

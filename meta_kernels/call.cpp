@@ -29,6 +29,16 @@ SymInt size_in(const c10::IValue& value) { return value.toSymInt(); }
 
 double real_in(const c10::IValue& value) { return value.toScalar().toDouble(); }
 
+// The first letter settles nearly every comparison that the length does not.
+size_t position_in(const std::vector<std::string>& names, std::string_view name) {
+  size_t position = 0;
+  for (const std::string& each : names) {
+    if (each.size() == name.size() && each[0] == name[0] && each == name) break;
+    ++position;
+  }
+  return position;
+}
+
 }  // namespace
 
 Signature::Signature(const c10::FunctionSchema& schema)
@@ -42,11 +52,9 @@ Signature::Signature(const c10::FunctionSchema& schema)
   if (in_place && !name.ends_with("__")) name.pop_back();
 }
 
-const c10::IValue* Call::find(Arg arg) const {
+inline const c10::IValue* Call::find(Arg arg) const {
   const auto& names = signature_.arguments;
-  const auto position = static_cast<size_t>(
-      arg.position_ >= 0 ? arg.position_
-                         : std::find(names.begin(), names.end(), arg.name_) - names.begin());
+  const size_t position = arg.position_ >= 0 ? arg.position_ : position_in(names, arg.name_);
   if (position >= names.size()) return nullptr;
   const c10::IValue& value = arguments_[position];
   const bool absent = value.isNone() || (value.isTensor() && !value.toTensor().defined());

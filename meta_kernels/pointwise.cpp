@@ -25,7 +25,8 @@ ScalarType shared_dtype(const Call& call, const Operands& operands) {
 
 Spec Pointwise::output(const Call& call) const {
   Operands operands;
-  for (int i = 0; i < inputs.count; ++i) operands.push_back(operand_at(call, inputs.positions[i]));
+  operands.push_back(operand_at(call, inputs.positions[0]));
+  for (int i = 1; i < inputs.count; ++i) operands.push_back(operand_at(call, inputs.positions[i]));
 
   const bool promotes = promotion != Promotion::kNone && promotion != Promotion::kTest;
   const bool gives_bool = promotion == Promotion::kCompare || promotion == Promotion::kTest;

@@ -64,6 +64,7 @@ Results stack(const Call& call) {
   TORCH_CHECK(!tensors.empty(), "stack expects a non-empty TensorList");
   const int64_t dim = wrap_dim(call.integer("dim"), tensors[0].dim() + 1);
   std::vector<Spec> views;
+  views.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
     TORCH_CHECK(tensor.sym_sizes() == tensors[0].sym_sizes(),
                 "stack expects each tensor to be equal size, but got ", tensors[0].sym_sizes(),

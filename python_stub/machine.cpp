@@ -21,7 +21,8 @@ constexpr std::array kKinds{"host_to_device", "device_to_host", "peer", "synchro
 constexpr std::array kPools{"large_pool", "small_pool", "all"};
 constexpr std::array kMetrics{"allocation",     "allocated_bytes", "requested_bytes",     "segment",
                               "reserved_bytes", "inactive_split",  "inactive_split_bytes"};
-static_assert(kMetrics.size() == MemoryStats::kMetrics && kPools.size() == MemoryStats::kPools);
+static_assert(kMetrics.size() == MemoryStats::kMetrics &&
+              kPools.size() == dispatch::kBothSizes + 1);
 
 py::tuple to_tuple(const Transfer& made) {
   return py::make_tuple(kKinds.at(static_cast<size_t>(made.kind)), made.op, made.location,
@@ -41,7 +42,7 @@ py::dict stats_of(CachingAllocator& allocator) {
   for (size_t metric = 0; metric < kMetrics.size(); ++metric) {
     py::dict pools;
     for (size_t pool = 0; pool < kPools.size(); ++pool) {
-      const MemoryStats::Counter& counter = stats.counters.at(metric).at(pool);
+      const auto counter = stats.tallies.at(metric).figures(static_cast<dispatch::SizeClass>(pool));
       pools[kPools.at(pool)] =
           py::dict("current"_a = counter.current, "peak"_a = counter.peak,
                    "allocated"_a = counter.allocated, "freed"_a = counter.freed);

@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_format.h>
 
+#include <mutex>
+
 #include "dispatch/machine/timeline.h"
 
 namespace fake_tensor::dispatch {
@@ -27,20 +29,22 @@ int64_t round_up(int64_t bytes, int64_t multiple) {
 
 int64_t pool_for(int64_t size, c10::StreamId stream) {
   return static_cast<int64_t>(static_cast<uint64_t>(stream) << 1) |
-         (size <= kLargestSmallRequest ? MemoryStats::kSmall : MemoryStats::kLarge);
+         (size <= kLargestSmallRequest ? kSmall : kLarge);
 }
 
-int64_t size_class(int64_t pool) { return pool & 1; }
+SizeClass size_class(int64_t pool) { return static_cast<SizeClass>(pool & 1); }
 
 int64_t segment_for(int64_t size) {
   if (size <= kLargestSmallRequest) return kSmallSegment;
   return size < kSmallestOwnSegment ? kSharedSegment : round_up(size, kSegmentGranule);
 }
 
+bool is_free(const Block* block) { return block != nullptr && block->requested == 0; }
+
 // A large block keeps a remainder that only a small request could use.
 bool is_worth_splitting(const Block& block, int64_t size) {
   const int64_t rest = block.size - size;
-  return size_class(block.pool) == MemoryStats::kSmall ? rest > 0 : rest > kLargestSmallRequest;
+  return size_class(block.pool) == kSmall ? rest > 0 : rest > kLargestSmallRequest;
 }
 
 int64_t limit_in(const Options& options) {
@@ -58,14 +62,6 @@ std::string format_bytes(int64_t bytes) {
   return absl::StrFormat("%.2f %ciB", amount, *prefix);
 }
 
-Block* FreeBlocks::best_fit(int64_t pool, int64_t size) const {
-  Block wanted{.pool = pool, .size = size};
-  const auto found = tree_.lower_bound(&wanted);
-  Block* best = found != tree_.end() && (*found)->pool == pool ? *found : nullptr;
-  const bool newest_fits = newest_ != nullptr && newest_->pool == pool && newest_->size >= size;
-  return newest_fits && (best == nullptr || Order{}(newest_, best)) ? newest_ : best;
-}
-
 CachingAllocator::CachingAllocator(c10::DeviceIndex device, const Options& options,
                                    Timeline& timeline)
     : device_(device),
@@ -74,41 +70,44 @@ CachingAllocator::CachingAllocator(c10::DeviceIndex device, const Options& optio
       timeline_(timeline) {}
 
 Block* CachingAllocator::allocate(int64_t bytes, c10::StreamId stream) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   if (bytes > kLargestLimit) refuse(bytes);
   const int64_t size = round_up(bytes, kGranule);
   const int64_t pool = pool_for(size, stream);
   Fragments change;
-  Block* block = take_best_fit(pool, size, change);
-  if (block == nullptr) block = new_segment(pool, segment_for(size));
+  Block* block = free_.best_fit(pool, size);
+  if (block != nullptr) {
+    take(*block, change);
+  } else {
+    block = new_segment(pool, segment_for(size));
+  }
   if (is_worth_splitting(*block, size)) split(*block, size, change);
   block->requested = bytes;
-  account(*block, 1, change);
+  stats_.tallies[kAllocation].increase(size_class(pool), 1);
+  stats_.tallies[kAllocatedBytes].increase(size_class(pool), block->size);
+  stats_.tallies[kRequestedBytes].increase(size_class(pool), bytes);
+  account(pool, change);
   return block;
 }
 
 void CachingAllocator::free(Block* block) {
-  const std::lock_guard lock(mutex_);
-  const Block freed = *block;
-  block->requested = 0;
+  const std::lock_guard lock(lock_);
+  const int64_t pool = block->pool;
+  stats_.tallies[kAllocation].decrease(size_class(pool), 1);
+  stats_.tallies[kAllocatedBytes].decrease(size_class(pool), block->size);
+  stats_.tallies[kRequestedBytes].decrease(size_class(pool), std::exchange(block->requested, 0));
   Fragments change;
-  for (Block* neighbour : {block->next, block->previous}) {
-    if (neighbour == nullptr || neighbour->requested != 0) continue;
-    free_.erase(neighbour);
-    note_taken(*neighbour, change);
-    if (neighbour == block->previous) block = neighbour;
+  if (is_free(block->next)) {
+    take(*block->next, change);
+    absorb_next(*block);
+  }
+  if (is_free(block->previous)) {
+    block = block->previous;
+    take(*block, change);
     absorb_next(*block);
   }
   add_free(*block, change);
-  account(freed, -1, change);
-}
-
-Block* CachingAllocator::take_best_fit(int64_t pool, int64_t size, Fragments& change) {
-  Block* block = free_.best_fit(pool, size);
-  if (block == nullptr) return nullptr;
-  free_.erase(block);
-  note_taken(*block, change);
-  return block;
+  account(pool, change);
 }
 
 // When the device is full, the real allocator gives its cache back and tries again.
@@ -118,13 +117,13 @@ Block* CachingAllocator::new_segment(int64_t pool, int64_t size) {
     release_idle_segments();
     if (size > limit() - total(kReservedBytes)) refuse(size);
   }
-  add(kSegment, pool, 1);
-  add(kReservedBytes, pool, size);
+  stats_.tallies[kSegment].increase(size_class(pool), 1);
+  stats_.tallies[kReservedBytes].increase(size_class(pool), size);
   const uint64_t address = std::exchange(next_address_, next_address_ + size);
   return new_block(pool, size, address);
 }
 
-void CachingAllocator::split(Block& block, int64_t size, Fragments& change) {
+inline void CachingAllocator::split(Block& block, int64_t size, Fragments& change) {
   Block* rest = new_block(block.pool, block.size - size, block.address + size);
   rest->previous = &block;
   rest->next = block.next;
@@ -134,15 +133,15 @@ void CachingAllocator::split(Block& block, int64_t size, Fragments& change) {
   add_free(*rest, change);
 }
 
-void CachingAllocator::absorb_next(Block& block) {
+inline void CachingAllocator::absorb_next(Block& block) {
   Block* absorbed = block.next;
   block.size += absorbed->size;
   block.next = absorbed->next;
   if (block.next != nullptr) block.next->previous = &block;
-  spare_blocks_.push_back(absorbed);
+  retire(absorbed);
 }
 
-void CachingAllocator::add_free(Block& block, Fragments& change) {
+inline void CachingAllocator::add_free(Block& block, Fragments& change) {
   free_.insert(&block);
   if (block.is_whole_segment()) {
     block.idle_position = idle_segments_.size();
@@ -152,7 +151,8 @@ void CachingAllocator::add_free(Block& block, Fragments& change) {
   }
 }
 
-void CachingAllocator::note_taken(Block& block, Fragments& change) {
+inline void CachingAllocator::take(Block& block, Fragments& change) {
+  free_.erase(&block);
   if (block.is_whole_segment()) {
     idle_segments_.back()->idle_position = block.idle_position;
     idle_segments_[block.idle_position] = idle_segments_.back();
@@ -165,19 +165,22 @@ void CachingAllocator::note_taken(Block& block, Fragments& change) {
 void CachingAllocator::release_idle_segments() {
   for (Block* segment : idle_segments_) {
     free_.erase(segment);
-    add(kSegment, segment->pool, -1);
-    add(kReservedBytes, segment->pool, -segment->size);
-    spare_blocks_.push_back(segment);
+    stats_.tallies[kSegment].decrease(size_class(segment->pool), 1);
+    stats_.tallies[kReservedBytes].decrease(size_class(segment->pool), segment->size);
+    retire(segment);
   }
   idle_segments_.clear();
 }
 
-Block* CachingAllocator::new_block(int64_t pool, int64_t size, uint64_t address) {
-  if (spare_blocks_.empty()) spare_blocks_.push_back(&blocks_.emplace_back());
-  Block* block = spare_blocks_.back();
-  spare_blocks_.pop_back();
+inline Block* CachingAllocator::new_block(int64_t pool, int64_t size, uint64_t address) {
+  Block* block = spare_blocks_ != nullptr ? std::exchange(spare_blocks_, spare_blocks_->next)
+                                          : &blocks_.emplace_back();
   *block = {.pool = pool, .size = size, .address = address, .owner = this};
   return block;
+}
+
+inline void CachingAllocator::retire(Block* block) {
+  block->next = std::exchange(spare_blocks_, block);
 }
 
 void CachingAllocator::refuse(int64_t bytes) {
@@ -196,30 +199,12 @@ int64_t CachingAllocator::limit() const {
 }
 
 int64_t CachingAllocator::total(MemoryStats::Metric metric) const {
-  return stats_.counters[metric][MemoryStats::kAll].current;
+  return stats_.tallies[metric].total();
 }
 
-inline void CachingAllocator::add(MemoryStats::Metric metric, int64_t pool, int64_t amount) {
-  const auto update = [amount](MemoryStats::Counter& counter) {
-    counter.current += amount;
-    if (amount > 0) {
-      counter.peak = std::max(counter.peak, counter.current);
-      counter.allocated += amount;
-    } else {
-      counter.freed -= amount;
-    }
-  };
-  update(stats_.counters[metric][size_class(pool)]);
-  update(stats_.counters[metric][MemoryStats::kAll]);
-}
-
-[[gnu::always_inline]] inline void CachingAllocator::account(const Block& block, int64_t sign,
-                                                             const Fragments& change) {
-  add(kAllocation, block.pool, sign);
-  add(kAllocatedBytes, block.pool, sign * block.size);
-  add(kRequestedBytes, block.pool, sign * block.requested);
-  add(kInactiveSplit, block.pool, change.count);
-  add(kInactiveSplitBytes, block.pool, change.bytes);
+inline void CachingAllocator::account(int64_t pool, const Fragments& change) {
+  stats_.tallies[kInactiveSplit].change(size_class(pool), change.count);
+  stats_.tallies[kInactiveSplitBytes].change(size_class(pool), change.bytes);
   sample();
 }
 
@@ -228,54 +213,50 @@ void CachingAllocator::sample() {
 }
 
 void CachingAllocator::empty_cache() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   release_idle_segments();
   sample();
 }
 
 MemoryUsage CachingAllocator::usage() {
-  const std::lock_guard lock(mutex_);
-  const MemoryStats::Counter& allocated = stats_.counters[kAllocatedBytes][MemoryStats::kAll];
-  const MemoryStats::Counter& reserved = stats_.counters[kReservedBytes][MemoryStats::kAll];
+  const std::lock_guard lock(lock_);
+  const Tally::Figures allocated = stats_.tallies[kAllocatedBytes].figures(kBothSizes);
+  const Tally::Figures reserved = stats_.tallies[kReservedBytes].figures(kBothSizes);
   return {allocated.current, std::max(allocated.peak, before_reset_.peak_allocated),
           reserved.current, std::max(reserved.peak, before_reset_.peak_reserved)};
 }
 
 MemoryStats CachingAllocator::stats() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   return stats_;
 }
 
 void CachingAllocator::reset_peaks() {
   const MemoryUsage so_far = usage();
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   before_reset_ = so_far;
-  for (auto& metric : stats_.counters) {
-    for (MemoryStats::Counter& counter : metric) counter.peak = counter.current;
-  }
+  for (Tally& tally : stats_.tallies) tally.reset_peaks();
 }
 
 void CachingAllocator::reset_totals() {
-  const std::lock_guard lock(mutex_);
-  for (auto& metric : stats_.counters) {
-    for (MemoryStats::Counter& counter : metric) counter.allocated = counter.freed = 0;
-  }
+  const std::lock_guard lock(lock_);
+  for (Tally& tally : stats_.tallies) tally.reset_totals();
   stats_.retries = stats_.out_of_memory_errors = 0;
 }
 
 void CachingAllocator::set_fraction(double fraction) {
   TORCH_CHECK_VALUE(fraction >= 0 && fraction <= 1, "Invalid fraction value: ", fraction);
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   fraction_ = fraction < 1 ? std::optional(fraction) : std::nullopt;
 }
 
 double CachingAllocator::fraction() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   return fraction_.value_or(1.0);
 }
 
 int64_t CachingAllocator::available() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   return std::max<int64_t>(0, std::min(option_limit_, capacity_) - total(kReservedBytes));
 }
 

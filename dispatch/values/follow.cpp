@@ -46,22 +46,14 @@ FreshTensors fresh_tensors(const Invocation& call, const Outputs& outputs) {
   return fresh;
 }
 
-bool is_and(const Plan& plan) {
-  return plan.signature.name == "bitwise_and" || plan.signature.name == "logical_and";
-}
-
-bool is_and_or(const Plan& plan) {
-  return is_and(plan) || plan.signature.name == "bitwise_or" || plan.signature.name == "logical_or";
-}
-
 // `x & False` and `x | True` are known whatever x is. A loop that stops at a maximum length or at
 // an unknown end token ends by this. Returns the operand that does not matter, if there is one.
 const Operand* absorbed_operand(const Invocation& call) {
+  if (call.plan.logic == Logic::kNone) return nullptr;
   if (call.operands.size() != 2 || call.symbolic || call.operands[0].tensor->is_floating_point()) {
     return nullptr;
   }
-  if (!is_and_or(call.plan)) return nullptr;
-  const bool is_or = !is_and(call.plan);
+  const bool is_or = call.plan.logic == Logic::kOr;
   const auto recipe_of = [](const Operand& operand) {
     return operand.storage != nullptr ? operand.storage->contents().recipe : nullptr;
   };
@@ -259,7 +251,8 @@ bool only_passes_on_unknown(const Invocation& call) {
   const Plan& plan = call.plan;
   if (plan.is_view || plan.uninitialized) return true;
   const auto read = [&](const Operand& operand) { return is_read(call, operand, nullptr); };
-  return !plan.gives_verdict && !is_and_or(plan) && std::ranges::all_of(call.operands, read);
+  return !plan.gives_verdict && plan.logic == Logic::kNone &&
+         std::ranges::all_of(call.operands, read);
 }
 
 void follow_values(const Invocation& call, const Outputs& outputs) {

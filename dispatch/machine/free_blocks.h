@@ -1,0 +1,75 @@
+// The blocks of the memory ledger, and the search for a free one.
+#pragma once
+
+#include <absl/container/btree_set.h>
+
+#include <array>
+#include <tuple>
+
+namespace fake_tensor::dispatch {
+
+class CachingAllocator;
+
+// A stretch of a segment, which is what the allocator takes from the driver at a time.
+struct Block {
+  bool is_whole_segment() const { return previous == nullptr && next == nullptr; }
+
+  // A block serves only requests of its own stream and size class.
+  int64_t pool = 0;
+  int64_t size = 0;
+  uint64_t address = 0;
+  int64_t requested = 0;  // zero while it is free
+  Block* previous = nullptr;
+  Block* next = nullptr;
+  size_t idle_position = 0;
+  CachingAllocator* owner = nullptr;
+};
+
+// The free blocks, by pool, size and address. A few new ones stay out of the tree, since they are
+// usually the next to be split or merged.
+class FreeBlocks {
+ public:
+  void insert(Block* block) {
+    if (recent_count_ == recent_.size()) [[unlikely]] {
+      retire_one();
+    }
+    recent_[recent_count_++] = block;
+  }
+
+  void erase(Block* block) {
+    for (size_t index = recent_count_; index-- > 0;) {
+      if (recent_[index] != block) continue;
+      recent_[index] = recent_[--recent_count_];
+      return;
+    }
+    erase_from_tree(block);
+  }
+
+  // The smallest block of the pool that has this size or more, or null.
+  Block* best_fit(int64_t pool, int64_t size) const {
+    Block* best = tree_.empty() ? nullptr : best_in_tree(pool, size);
+    for (size_t index = 0; index < recent_count_; ++index) {
+      Block* block = recent_[index];
+      const bool fits = block->pool == pool && block->size >= size;
+      if (fits && (best == nullptr || Order{}(block, best))) best = block;
+    }
+    return best;
+  }
+
+ private:
+  struct Order {
+    bool operator()(const Block* a, const Block* b) const {
+      return std::tie(a->pool, a->size, a->address) < std::tie(b->pool, b->size, b->address);
+    }
+  };
+
+  void retire_one();
+  void erase_from_tree(Block* block);
+  Block* best_in_tree(int64_t pool, int64_t size) const;
+
+  absl::btree_set<Block*, Order> tree_;
+  std::array<Block*, 4> recent_{};
+  size_t recent_count_ = 0;
+};
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,14 @@
+// The steps of a call that is to be faked.
+#pragma once
+
+#include "dispatch/invocation.h"
+
+namespace fake_tensor::dispatch {
+
+class Lookup;
+
+// Checks the call, finds its outputs, follows their values and tells the ledgers. `lookup` is null
+// unless the caller has just looked in the cache.
+void run_fake(const Invocation& call, Lookup* lookup, Outputs& outputs);
+
+}  // namespace fake_tensor::dispatch
