@@ -1,5 +1,6 @@
 #include "dispatch/autograd.h"
 
+#include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/version.h>
@@ -31,6 +32,7 @@ struct BorrowingEngine : Engine {
       if (current_mode() != nullptr || !is_fake(gradient)) continue;
       scope.emplace(Scope::Kind::kBorrowed, fake_storage(gradient)->mode());
     }
+    prepare_engine(get_base_engine());
     return get_base_engine().execute(roots, gradients, keep_graph, create_graph, accumulate,
                                      outputs FAKE_TENSOR_NEWER_ENGINE_ARGUMENTS);
   }
@@ -49,6 +51,13 @@ const at::Tensor* leaf_being_accumulated() {
   if (!node || node->sequence_nr() != UINT64_MAX) return nullptr;
   const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get());
   return accumulator != nullptr ? &accumulator->variable : nullptr;
+}
+
+void prepare_engine(Engine& engine) {
+  if (current_mode() == nullptr) return;
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  const Scope real_devices(Scope::Kind::kSuspended, nullptr);
+  engine.initialize_device_threads_pool();
 }
 
 void install_engine() {

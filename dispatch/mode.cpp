@@ -17,7 +17,7 @@ namespace fake_tensor::dispatch {
 struct Switches {
   bool fake_included;
   bool borrow_excluded;
-  // The engine sized its device queues before our devices existed, and its threads have no mode.
+  // The engine has no queues for our devices, and its threads have no mode.
   bool multithreaded_backward;
 
   static Switches current() {

@@ -3,9 +3,11 @@
 
 #include <c10/core/impl/FakeTensorModeTLS.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 #include <torch/library.h>
 
+#include "dispatch/autograd.h"
 #include "dispatch/fake_impl.h"
 #include "dispatch/machine/virtual_device.h"
 #include "python_stub/bindings.h"
@@ -100,6 +102,11 @@ void bind_host(py::module_& module) {
     return (on_pytorchs_fakes || in_pytorchs_cpp_mode() ? ours : ours.add(kFake)).raw_repr();
   });
   module.def("include_fake_key", [] { c10::impl::tls_set_dispatch_key_included(kFake, true); });
+  module.def("prepare_engine", [] {
+    auto& engine = torch::autograd::Engine::get_default_engine();
+    const py::gil_scoped_release for_the_threads_of_real_devices;
+    dispatch::prepare_engine(engine);
+  });
   module.def("force_attribute", &force_attribute);
   module.def("set_host", [](py::object unknown_value, py::object unsupported_operator,
                             py::object real_tensor, py::object user_location) {

@@ -16,6 +16,8 @@ def _run_backward(
     original: Callable[..., Any], outputs: Sequence[Any], *args: Any, **kwargs: Any
 ) -> Any:
     with borrowing(*outputs):
+        if _C.is_faking():
+            _C.prepare_engine()
         return original(outputs, *args, **kwargs)
 
 

@@ -75,6 +75,21 @@ TEST(Mode, AForkedChildStartsOutsideIt) {
   EXPECT_EQ(status, 0);
 }
 
+TEST(Mode, AForkedChildTrainsForRealAfterAFakeBackward) {
+  if (torch::cuda::is_available()) GTEST_SKIP() << "PyTorch itself forbids this with a GPU";
+  {
+    const FakeTensorMode mode;
+    torch::ones({2}, torch::kCUDA).requires_grad_().sum().backward();
+  }
+  GTEST_FLAG_SET(death_test_style, "fast");
+  const auto trains = [] {
+    const auto weight = torch::ones({1}, torch::requires_grad());
+    (weight * 3).sum().backward();
+    _exit(weight.grad().item<int>());
+  };
+  EXPECT_EXIT(trains(), ::testing::ExitedWithCode(3), "");
+}
+
 TEST(Mode, TheProcessMayExitInsideItWithLiveTensors) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto exits = [] {

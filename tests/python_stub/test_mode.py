@@ -36,6 +36,33 @@ def test_factories_are_fake_on_cpu_and_cuda_and_meta_stays_meta():
     assert (is_fake(on_meta), on_meta.device.type) == (False, "meta")
 
 
+BACKWARD_THEN_FORK = """
+import os, torch, fake_tensor
+
+def threads():
+    return len(os.listdir("/proc/self/task"))
+
+before = threads()
+with fake_tensor.FakeTensorMode():
+    for threaded in (False, True):
+        with torch.autograd.set_multithreading_enabled(threaded):
+            torch.ones(2, device="cuda:3", requires_grad=True).sum().backward()
+print(threads() - before, flush=True)
+if os.fork() == 0:
+    weight = torch.ones((), requires_grad=True)
+    (weight * 3).backward()
+    print(weight.grad.item(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="PyTorch starts threads for a real GPU")
+def test_a_fake_backward_starts_no_threads_and_a_forked_child_still_trains():
+    done = run_python(BACKWARD_THEN_FORK)
+    assert done.stdout.split() == ["0", "3.0"], done.stderr
+
+
 def test_a_device_that_the_machine_lacks_is_refused():
     with FakeTensorMode(devices=2):
         assert torch.ones(1, device="cuda:1").device.index == 1
