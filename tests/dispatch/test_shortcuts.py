@@ -1,6 +1,8 @@
 """A repeated call skips the interposer, and must still do all that the first one did."""
 
+import contextlib
 import random
+import sys
 
 import pytest
 import torch
@@ -15,6 +17,10 @@ CALLS = {
     "number": lambda x, y: y * 2,
     "in place": lambda x, y: x.add_(y),
     "view": lambda x, y: y.t(),
+    "reshape": lambda x, y: y.view(2, -1),
+    "copy": lambda x, y: x.copy_(y),
+    "cast": lambda x, y: y.half(),
+    "filled": lambda x, y: torch.ones(4, 4, device="cuda"),
     "list": lambda x, y: torch.cat([x, y]),
     "empty": lambda x, y: torch.empty(4, 4, device="cuda"),
     "tuple": lambda x, y: torch.native_layer_norm(x, [4], y[0], None, 1e-5)[2],
@@ -48,13 +54,14 @@ def test_values_reasons_and_memory_do_not_depend_on_the_cache(name):
     assert [effects(CALLS[name], *pair) for pair in pairs] == cold
 
 
-def strided_view(base, sizes, strides, offset):
+def outcome(make_view, base, *arguments):
     try:
-        view = base.as_strided(sizes, strides, offset)
+        view = make_view(base, *arguments)
     except RuntimeError:
         return "refused"
     shares = view.untyped_storage()._cdata == base.untyped_storage()._cdata
-    return view.shape, view.stride(), view.storage_offset(), view.is_conj(), view._version, shares
+    layout = view.shape, view.stride(), view.storage_offset(), view.is_contiguous()
+    return layout, view.is_conj(), view._version, shares
 
 
 def test_as_strided_gives_and_refuses_what_the_real_one_does():
@@ -69,12 +76,49 @@ def test_as_strided_gives_and_refuses_what_the_real_one_does():
 
     def results(device):
         base = torch.empty(12, dtype=torch.complex64, device=device).zero_()[2:].conj()
-        return [strided_view(base, *case) for case in cases]
+        return [outcome(torch.as_strided, base, *case) for case in cases]
 
     real = results("cpu")
     assert 200 < real.count("refused") < 1800
     with FakeTensorMode():
         assert results("cuda") == real
+
+
+@pytest.mark.parametrize("view", [torch.ops.aten.view, torch.ops.aten._unsafe_view])
+def test_view_gives_and_refuses_what_the_real_one_does(view):
+    rng = random.Random(0)
+    cases = []
+    for _ in range(2000):
+        rank = rng.randrange(4)
+        layout = rng.choices([0, 1, 2, 2, 4], k=rank), rng.choices([0, 1, 2, 4, 8], k=rank)
+        cases.append((layout, rng.choices([-2, -1, -1, -1, 0, 1, 2, 2, 4], k=rng.randrange(4))))
+
+    def results(device):
+        base = torch.empty(80, dtype=torch.complex64, device=device).conj()
+        return [outcome(view, base.as_strided(*layout, 2), sizes) for layout, sizes in cases]
+
+    real = results("cpu")
+    assert 200 < real.count("refused") < 1800
+    with FakeTensorMode():
+        assert results("cuda") == real
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_call_leaves_its_arguments_with_the_references_they_had(name, source):
+    with FakeTensorMode():
+        x, y, misfit = SOURCES[source](), SOURCES[source](), SOURCES[source]().view(1, 2, 8, 1)
+
+        def references():
+            return [(each._use_count(), sys.getrefcount(each)) for each in (x, y, misfit)]
+
+        before = references()
+        fake_tensor._C.clear_cache()
+        for _ in range(2):
+            CALLS[name](x, y)
+            with contextlib.suppress(RuntimeError):
+                CALLS[name](x, misfit)
+        assert references() == before
 
 
 def test_cuda_means_the_device_that_is_current_now():

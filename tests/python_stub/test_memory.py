@@ -136,6 +136,31 @@ def test_random_lifetimes_keep_the_books_balanced():
         assert torch.cuda.memory_reserved() == 0
 
 
+@pytest.mark.parametrize("metric", ["allocation", "allocated_bytes", "inactive_split_bytes"])
+@pytest.mark.parametrize("pool", ["small_pool", "large_pool", "all"])
+def test_peaks_and_totals_sum_up_the_history_since_their_resets(metric, pool):
+    chance = random.Random(0)
+    with FakeTensorMode():
+        live, expected = [], dict.fromkeys(["current", "peak", "allocated", "freed"], 0)
+        for _ in range(400):
+            action = chance.random()
+            if action < 0.03:
+                torch.cuda.reset_peak_memory_stats()
+                expected["peak"] = 0
+            elif action < 0.06:
+                torch.cuda.reset_accumulated_memory_stats()
+                expected.update(allocated=0, freed=0)
+            elif action < 0.5 and live:
+                live.pop(chance.randrange(len(live)))
+            else:
+                live.append(take(int(2 ** chance.uniform(12, 26))))
+            found = torch.cuda.memory_stats_as_nested_dict()[metric][pool]
+            change = found["current"] - expected["current"]
+            expected["allocated" if change > 0 else "freed"] += abs(change)
+            expected.update(current=found["current"], peak=max(expected["peak"], found["current"]))
+            assert found == expected
+
+
 def test_threads_share_a_modes_ledger():
     mode = FakeTensorMode()
     kept = []
