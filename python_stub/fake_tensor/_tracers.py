@@ -9,9 +9,10 @@ import torch
 
 from . import _C
 from ._mode import borrowing
-from ._patching import around
+from ._patching import around, in_place
 
 
+@in_place(torch.autograd.graph._engine_run_backward)
 def _run_backward(
     original: Callable[..., Any], outputs: Sequence[Any], *args: Any, **kwargs: Any
 ) -> Any:
@@ -20,8 +21,6 @@ def _run_backward(
             _C.prepare_engine()
         return original(outputs, *args, **kwargs)
 
-
-around(torch.autograd, "_engine_run_backward")(_run_backward)
 
 if hasattr(torch._C, "_is_fake_tensor"):
 

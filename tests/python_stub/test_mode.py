@@ -245,6 +245,16 @@ def test_sparse_tensors_are_refused_by_name():
         torch.ones(2, device="cuda").to_sparse()
 
 
+def test_backward_after_the_mode_survives_pytorchs_own_patch_of_the_engine():
+    with torch.compiler._patch_engine_backward():
+        pass
+    with FakeTensorMode():
+        weight = torch.ones(2, device="cuda:1", requires_grad=True)
+        loss = weight[:1].sum()
+    loss.backward()
+    assert weight.grad.tolist() == [1, 0]
+
+
 def test_a_list_indexes_a_fake_tensor_after_its_mode():
     with FakeTensorMode():
         fake = torch.arange(4.0, device="cuda:1")
