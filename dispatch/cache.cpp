@@ -190,7 +190,7 @@ void Lookup::remember(c10::ArrayRef<c10::IValue> outputs, bool allows_shortcut) 
   int64_t* word = extend(cache.words, key.size() + 4);
   *word++ = static_cast<int64_t>(start);
   *word++ = std::ssize(key);
-  word = std::ranges::copy(key, word).out;
+  word = std::copy(key.begin(), key.end(), word);
   *word++ = int64_t{allows_shortcut};
   *word = std::ssize(outputs);
   Recorder recorder(operands_, cache.words);

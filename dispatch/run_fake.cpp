@@ -48,7 +48,9 @@ bool allows_shortcut(const Invocation& call) {
 
 // A hit would not resize an `out=` tensor.
 bool changed_its_arguments(const Invocation& call, const CacheKey& before) {
-  return call.plan.writes && CacheKey(call).words() != before.words();
+  const Plan& plan = call.plan;
+  const bool keeps_sizes = plan.signature.in_place && (plan.pointwise || plan.copies);
+  return plan.writes && !keeps_sizes && CacheKey(call).words() != before.words();
 }
 
 void find_outputs(const Invocation& call, Lookup& lookup, Outputs& outputs) {

@@ -24,6 +24,13 @@ bool equal(ShapeRef a, ShapeRef b) {
                     [](const SymInt& x, const SymInt& y) { return equal(x, y); });
 }
 
+// Unlike `equal`, it adds no guard on a symbolic size.
+bool are_equal_constants(ShapeRef a, ShapeRef b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](const SymInt& x, const SymInt& y) {
+    return !x.is_heap_allocated() && !y.is_heap_allocated() && equal(x, y);
+  });
+}
+
 ScalarType promote(ScalarType a, ScalarType b) {
   if (a == kNone || a == b) return b;
   return b == kNone ? a : c10::promoteTypes(a, b);
@@ -167,7 +174,7 @@ Shape broadcast_sizes(OperandList operands) {
   for (const Operand& operand : operands) {
     if (sizes.empty()) {
       sizes.assign(operand.sizes.begin(), operand.sizes.end());
-    } else if (!operand.sizes.empty()) {
+    } else if (!operand.sizes.empty() && !are_equal_constants(sizes, operand.sizes)) {
       sizes = broadcast(sizes, operand.sizes);
     }
   }
