@@ -7,6 +7,7 @@ import torch
 from benchmarks.report import Figure, at_least, at_most, table
 from benchmarks.sides import PEERS, Side, in_new_process
 
+TURNS = 3
 REPEATS = 5
 LLAMA_8B = {
     "hidden_size": 4096,
@@ -28,9 +29,15 @@ def llama_8b() -> list[Figure]:
     sides = [Side.OURS, *PEERS, Side.REAL]
     rows: dict[str, dict[Side, float]] = {}
     for passes, backward in (("forward", False), ("forward and backward", True)):
-        times = {side: in_new_process(_milliseconds, side, backward) for side in sides}
-        rows[f"{passes}, first call"] = {side: times[side][0] for side in sides}
-        rows[f"{passes}, repeated"] = {side: min(times[side][1:]) for side in sides}
+        # The sides take turns, so that a machine whose speed drifts favours none of them.
+        turns = [
+            {side: in_new_process(_milliseconds, side, backward) for side in sides}
+            for _ in range(TURNS)
+        ]
+        for name, calls in (("first call", slice(1)), ("repeated", slice(1, None))):
+            rows[f"{passes}, {name}"] = {
+                side: min(min(turn[side][calls]) for turn in turns) for side in sides
+            }
     header = ["Llama-3 8B, ms", *(side.value for side in sides)]
     print(table(header, [[name, *row.values()] for name, row in rows.items()]), flush=True)
     return [figure for name, row in rows.items() for figure in _ratios(f"Llama-3 8B, {name}", row)]

@@ -13,6 +13,7 @@ from statistics import geometric_mean, median
 from benchmarks.report import Figure, at_least, at_most, table
 
 LAYERS_405B = 126
+TURNS_405B = 5
 
 
 def operators() -> list[Figure]:
@@ -46,10 +47,14 @@ def threads() -> list[Figure]:
 
 
 def llama_405b() -> list[Figure]:
-    usual, deep = (
-        json.loads(subprocess.check_output([_program("llama_405b"), str(layers)]))
-        for layers in (LAYERS_405B, 10 * LAYERS_405B)
-    )
+    turns = [
+        [
+            json.loads(subprocess.check_output([_program("llama_405b"), str(layers)]))
+            for layers in (LAYERS_405B, 10 * LAYERS_405B)
+        ]
+        for _ in range(TURNS_405B)
+    ]
+    usual, deep = (min(runs, key=itemgetter("seconds")) for runs in zip(*turns, strict=True))
     columns = ["layers", "billions of parameters", "seconds", "MB of resident growth"]
     print(
         table(columns, [[run[column] for column in columns] for run in (usual, deep)]), flush=True
