@@ -117,10 +117,8 @@ c10::Storage new_fake_storage(c10::SymInt bytes, c10::Device device, Mode& mode,
 
 at::Tensor fake_over(c10::Storage storage, caffe2::TypeMeta dtype, c10::DispatchKeySet bits) {
   const c10::Device device = FakeStorage::of(storage)->logical_device();
-  const c10::DispatchKeySet backend(device.is_cuda() ? c10::DispatchKey::CUDA
-                                                     : c10::DispatchKey::CPU);
-  auto impl =
-      c10::make_intrusive<c10::TensorImpl>(std::move(storage), backend | kOurKeys | bits, dtype);
+  auto impl = c10::make_intrusive<c10::TensorImpl>(std::move(storage),
+                                                   backend_of(device) | kOurKeys | bits, dtype);
   DeviceField::set(*impl, device);
   return at::Tensor(std::move(impl));
 }

@@ -27,6 +27,10 @@ inline constexpr c10::DispatchKey kBorrowKey = c10::DispatchKey::DeferredInit;
 inline constexpr c10::DispatchKeySet kViewBits{
     c10::DispatchKey::Conjugate, c10::DispatchKey::Negative, c10::DispatchKey::ZeroTensor};
 
+inline c10::DispatchKeySet backend_of(c10::Device device) {
+  return c10::DispatchKeySet(device.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU);
+}
+
 class FakeStorage final : public c10::StorageImpl {
  public:
   FakeStorage(c10::SymInt bytes, c10::Device logical_device, std::shared_ptr<Mode> mode,

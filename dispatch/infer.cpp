@@ -109,8 +109,7 @@ void run_on_meta_twins(const Invocation& call, Outputs& outputs) {
 void run_composite(const Invocation& call, Outputs& outputs) {
   torch::jit::Stack stack = call.arguments.vec();
   const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
-  const c10::DispatchKeySet backend(call.device.is_cuda() ? Key::CUDA : Key::CPU);
-  call.plan.function->callBoxed(call.plan.op, backend, &stack);
+  call.plan.function->callBoxed(call.plan.op, backend_of(call.device), &stack);
   adopt_all(stack, call, outputs);
 }
 
@@ -128,8 +127,7 @@ void run_user_kernel(const Invocation& call, Outputs& outputs) {
 void run_collective(const Invocation& call, Outputs& outputs) {
   torch::jit::Stack stack = call.arguments.vec();
   const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
-  const c10::DispatchKeySet backend(call.device.is_cuda() ? Key::CUDA : Key::CPU);
-  call.plan.op.redispatchBoxed(backend, &stack);
+  call.plan.op.redispatchBoxed(backend_of(call.device), &stack);
   std::move(stack.begin(), stack.end(), std::back_inserter(outputs));
 }
 

@@ -31,18 +31,6 @@ void pass_down(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& s
                      &stack);
 }
 
-// Calls that neither allocate nor touch a fake tensor stay real: views, item(), profiler marks.
-// Under a borrowed mode, so does all that concerns real tensors alone.
-bool stays_real(const Invocation& call) {
-  const Plan& plan = call.plan;
-  if (call.has(Kind::kFake) || plan.special == Special::kSet) return false;
-  if (!call.in_mode) {
-    return !call.device.is_cuda() && (!call.operands.empty() || current_mode() == nullptr);
-  }
-  if (plan.writes || plan.special == Special::kLift) return false;
-  return plan.is_view || !plan.returns_tensors;
-}
-
 // PyTorch's own fake mode computes on the meta device, whatever device a call names.
 bool runs_on_meta(const Invocation& call, c10::DispatchKeySet keys) {
   if (call.plan.special == Special::kSet && sets_fake_storage(call)) return false;

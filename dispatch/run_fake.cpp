@@ -78,6 +78,16 @@ void find_outputs(const Invocation& call, Outputs& outputs) {
 
 }  // namespace
 
+bool stays_real(const Invocation& call) {
+  const Plan& plan = call.plan;
+  if (call.has(Operand::Kind::kFake) || plan.special == Special::kSet) return false;
+  if (!call.in_mode) {
+    return !call.device.is_cuda() && (!call.operands.empty() || current_mode() == nullptr);
+  }
+  if (plan.writes || plan.special == Special::kLift) return false;
+  return plan.is_view || !plan.returns_tensors;
+}
+
 void run_fake(const Invocation& call, Lookup* lookup, Outputs& outputs) {
   check_emulated(call);
   protect_real_data(call);

@@ -80,7 +80,7 @@ at::Tensor Shortcut::remember_view(at::Tensor view) {
 bool Shortcut::run_in_full(c10::ArrayRef<c10::IValue> arguments, Outputs& outputs) {
   Invocation call(plan_, arguments, {&mode_, /*entered=*/true});
   call.device = device_of_call(call);
-  if (call.device.is_meta() || (plan_.is_view && !call.has(Operand::Kind::kFake))) return false;
+  if (call.device.is_meta() || stays_real(call)) return false;
   run_fake(call, &*lookup_, outputs);
   return true;
 }

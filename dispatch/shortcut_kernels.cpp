@@ -78,8 +78,7 @@ class ShortcutKernel<Result(First, Rest...)> {
                                  Rest&... rest) {
     if constexpr (std::is_same_v<Result, at::Tensor> && std::is_same_v<First, const at::Tensor&>) {
       if (shortcut.is_new_view()) {
-        const c10::DispatchKeySet backend(self.is_cuda() ? c10::DispatchKey::CUDA
-                                                         : c10::DispatchKey::CPU);
+        const c10::DispatchKeySet backend = backend_of(self.device());
         return shortcut.remember_view(
             plan_.function->call<Result, First, Rest...>(plan_.op, backend, self, Rest(rest)...));
       }

@@ -10,9 +10,7 @@ namespace fake_tensor::dispatch {
 class SpinLock {
  public:
   void lock() {
-    while (held_.test_and_set(std::memory_order_acquire)) [[unlikely]] {
-        std::this_thread::yield();
-      }
+    while (held_.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
   }
   void unlock() { held_.clear(std::memory_order_release); }
 

@@ -25,6 +25,7 @@ ScalarType shared_dtype(const Call& call, const Operands& operands) {
 
 Spec Pointwise::output(const Call& call) const {
   Operands operands;
+  // Outside the loop, or GCC warns that the first operand may be missing.
   operands.push_back(operand_at(call, inputs.positions[0]));
   for (int i = 1; i < inputs.count; ++i) operands.push_back(operand_at(call, inputs.positions[i]));
 
