@@ -18,4 +18,11 @@ struct Dim {
   bool operator==(const Dim&) const = default;
 };
 
+// Dimension `dim` of input number `input` may have any size in `range`.
+struct DynamicDim {
+  int64_t input;
+  int64_t dim;
+  Dim range;
+};
+
 }  // namespace fake_tensor

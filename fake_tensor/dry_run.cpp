@@ -1,43 +1,44 @@
 #include "fake_tensor/dry_run.h"
 
-#include "dispatch/capture/stand_ins.h"
+#include "dispatch/machine/machine.h"
+#include "dispatch/trace/fake_copies.h"
 
 namespace fake_tensor::internal {
 
 struct DryRun::State {
-  explicit State(const capture::Given& given)
-      : home(given.home()),
-        own_devices(devices_of(given.state)),
-        scope(dispatch::Scope::Kind::kEntered, std::make_shared<dispatch::Mode>(options(given))),
-        stand_ins(home.value_or(c10::kCPU)) {}
+  explicit State(const trace::Subject& subject)
+      : default_device(subject.default_device()),
+        own_devices(devices_of(subject.state)),
+        scope(dispatch::Scope::Kind::kEntered, dispatch::new_mode(options(subject))),
+        copies(default_device.value_or(c10::kCPU)) {}
 
-  static Options options(const capture::Given& given) {
-    Options options = given.options();
+  static Options options(const trace::Subject& subject) {
+    Options options = subject.options();
     // A callback belongs to the code inside its mode.
     if (!dispatch::active().entered) options.assume = nullptr;
     return options;
   }
 
-  std::optional<c10::Device> home;
+  std::optional<c10::Device> default_device;
   std::vector<c10::Device> own_devices;
   dispatch::Scope scope;
-  capture::StandIns stand_ins;
+  trace::FakeCopies copies;
 };
 
 DryRun::DryRun(NamedTensors state, std::vector<at::Tensor> tensors,
                const std::vector<TensorSpec>& specs) {
-  capture::Given given{std::move(state), std::move(tensors)};
-  for (const TensorSpec& spec : specs) given.other_devices.push_back(spec.device);
-  state_ = std::make_unique<State>(given);
+  trace::Subject subject{std::move(state), std::move(tensors)};
+  for (const TensorSpec& spec : specs) subject.other_devices.push_back(spec.device);
+  state_ = std::make_unique<State>(subject);
 }
 
 DryRun::~DryRun() = default;
 
-at::Tensor DryRun::stand_in(const at::Tensor& tensor) {
-  return tensor.defined() ? state_->stand_ins.of(tensor) : tensor;
+at::Tensor DryRun::fake_copy(const at::Tensor& tensor) {
+  return tensor.defined() ? state_->copies.of(tensor) : tensor;
 }
 
-at::Tensor DryRun::stand_in(const TensorSpec& spec) {
+at::Tensor DryRun::fake_copy(const TensorSpec& spec) {
   if (spec.dtype == c10::ScalarType::Undefined) return {};
   TensorSpec arrived = spec;
   // As between the stages of a pipeline, what another GPU sends is received on the module's own.
@@ -48,9 +49,9 @@ at::Tensor DryRun::stand_in(const TensorSpec& spec) {
 
 TensorSpec DryRun::describe(const at::Tensor& output) {
   if (!output.defined()) return {.shape = {}, .strides = {}, .dtype = c10::ScalarType::Undefined};
-  TensorSpec spec = TensorSpec::of(state_->stand_ins.of(output));
+  TensorSpec spec = TensorSpec::of(state_->copies.of(output));
   // With nothing but meta tensors, the CPU has only stood in for the meta device.
-  if (!state_->home && !state_->stand_ins.met_cpu_tensor() && spec.device.is_cpu()) {
+  if (!state_->default_device && !state_->copies.met_cpu_tensor() && spec.device.is_cpu()) {
     spec.device = c10::kMeta;
   }
   return spec;

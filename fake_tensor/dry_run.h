@@ -22,7 +22,7 @@ struct SpecTree {
 
 namespace internal {
 
-// While one lives, this thread runs on stand-ins, in a mode of its own.
+// While one lives, this thread runs on fake copies, in a mode of its own.
 class DryRun {
  public:
   DryRun(NamedTensors state, std::vector<at::Tensor> tensors, const std::vector<TensorSpec>& specs);
@@ -30,8 +30,8 @@ class DryRun {
   DryRun(const DryRun&) = delete;
   DryRun& operator=(const DryRun&) = delete;
 
-  at::Tensor stand_in(const at::Tensor& tensor);
-  at::Tensor stand_in(const TensorSpec& spec);
+  at::Tensor fake_copy(const at::Tensor& tensor);
+  at::Tensor fake_copy(const TensorSpec& spec);
   TensorSpec describe(const at::Tensor& output);
   SpecTree describe(const c10::IValue& output);
 
@@ -94,9 +94,9 @@ auto infer_outputs(Target&& target, const Inputs&... inputs) {
   (static_cast<void>(internal::map_leaves<at::Tensor, TensorSpec>(inputs, collect)), ...);
 
   internal::DryRun run(internal::state_of(target), std::move(tensors), specs);
-  [[maybe_unused]] const auto stand_in = [&](const auto& input) { return run.stand_in(input); };
+  [[maybe_unused]] const auto fake_copy = [&](const auto& input) { return run.fake_copy(input); };
   return internal::map_leaves<at::Tensor, c10::IValue>(
-      internal::call(target, internal::map_leaves<at::Tensor, TensorSpec>(inputs, stand_in)...),
+      internal::call(target, internal::map_leaves<at::Tensor, TensorSpec>(inputs, fake_copy)...),
       [&](const auto& output) { return run.describe(output); });
 }
 

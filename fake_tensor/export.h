@@ -9,7 +9,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <iosfwd>
 #include <memory>
 
@@ -21,23 +20,6 @@ namespace fake_tensor {
 namespace capture {
 struct Graph;
 }  // namespace capture
-
-// Dimension `dim` of input number `input` may have any size in `range`.
-struct DynamicDim {
-  int64_t input;
-  int64_t dim;
-  Dim range;
-};
-
-namespace internal {
-
-struct Exported {
-  std::function<c10::IValue(const std::vector<at::Tensor>&)> function;
-  NamedTensors state{};
-  size_t parameters = 0;  // they come first in `state`
-};
-
-}  // namespace internal
 
 // A graph of ATen operators, with the weights that its module had when it was exported.
 class ExportedProgram {
@@ -86,7 +68,7 @@ c10::IValue call_with(Target& target, const std::vector<at::Tensor>& inputs,
 
 }  // namespace internal
 
-// Runs `target` on stand-ins for `inputs`, and records what it does. Nothing in it changes.
+// Runs `target` on fake copies for `inputs`, and records what it does. Nothing in it changes.
 //
 // `target` is a torch::nn module, a torch::jit::Module or a callable. It takes tensors, and returns
 // a tensor, or tuples, vectors and optionals of them, or an IValue. The inputs give sizes, dtypes

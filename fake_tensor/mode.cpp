@@ -1,15 +1,15 @@
 #include "fake_tensor/mode.h"
 
+#include "dispatch/core/mode.h"
+#include "dispatch/core/originals.h"
 #include "dispatch/machine/machine.h"
-#include "dispatch/mode.h"
-#include "dispatch/originals.h"
 
 namespace fake_tensor {
 
 using dispatch::Scope;
 
 FakeTensorMode::FakeTensorMode(Options options)
-    : mode_(std::make_shared<dispatch::Mode>(std::move(options))),
+    : mode_(dispatch::new_mode(std::move(options))),
       scope_(std::make_unique<Scope>(Scope::Kind::kEntered, mode_)) {}
 
 FakeTensorMode::~FakeTensorMode() {
@@ -24,9 +24,22 @@ std::vector<Assumption> FakeTensorMode::assumptions() const {
   return mode_->assumptions;
 }
 
-std::vector<Transfer> FakeTensorMode::transfers() const { return mode_->machine->transfers.rows(); }
+std::vector<Transfer> FakeTensorMode::transfers() const {
+  return dispatch::machine_of(*mode_).transfers.rows();
+}
 
-MemoryUsage FakeTensorMode::memory(int device) const { return mode_->machine->memory(device); }
+MemoryUsage FakeTensorMode::memory(int device) const {
+  return dispatch::machine_of(*mode_).memory(device);
+}
+
+std::vector<Transfer> internal::transfers_made_by(const std::function<void()>& code) {
+  dispatch::Mode* mode = dispatch::current_mode();
+  TORCH_CHECK(mode != nullptr, "transfers are recorded only inside a FakeTensorMode");
+  const std::shared_ptr<dispatch::Mode> kept = mode->shared_from_this();
+  const std::vector<Transfer> before = dispatch::machine_of(*kept).transfers.rows();
+  code();
+  return dispatch::machine_of(*kept).transfers.rows_since(before);
+}
 
 Suspend::Suspend() : scope_(std::make_unique<Scope>(Scope::Kind::kSuspended, nullptr)) {}
 

@@ -1,8 +1,8 @@
 #include "fake_tensor/symbolic_sizes.h"
 
-#include "dispatch/mode.h"
-#include "dispatch/symbolic/operators.h"
-#include "dispatch/symbolic/plain_reads.h"
+#include "dispatch/core/mode.h"
+#include "dispatch/trace/symbolic/operators.h"
+#include "dispatch/trace/symbolic/plain_reads.h"
 
 namespace fake_tensor {
 

@@ -1,10 +1,11 @@
 #include "fake_tensor/tensors.h"
 
+#include <ATen/core/functional.h>
 #include <absl/container/flat_hash_map.h>
 
-#include "dispatch/fake_impl.h"
-#include "dispatch/host.h"
-#include "dispatch/originals.h"
+#include "dispatch/core/host.h"
+#include "dispatch/core/originals.h"
+#include "dispatch/core/tensor.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/recipe.h"
 
@@ -62,16 +63,11 @@ std::optional<c10::Device> device_of(const NamedTensors& tensors) {
 }
 
 std::vector<c10::Device> devices_of(const NamedTensors& tensors) {
-  std::vector<c10::Device> devices;
-  for (const NamedTensor& named : tensors) {
-    const c10::Device device = named.tensor.device();
-    if (std::find(devices.begin(), devices.end(), device) == devices.end())
-      devices.push_back(device);
+  std::map<std::pair<c10::DeviceType, c10::DeviceIndex>, c10::Device> sorted;
+  for (const auto& [name, tensor] : tensors) {
+    sorted.emplace(std::pair(tensor.device().type(), tensor.device().index()), tensor.device());
   }
-  std::sort(devices.begin(), devices.end(), [](c10::Device a, c10::Device b) {
-    return std::pair(a.type(), a.index()) < std::pair(b.type(), b.index());
-  });
-  return devices;
+  return c10::fmap(sorted, [](const auto& item) { return item.second; });
 }
 
 void restore(const NamedTensors& tensors) {

@@ -8,21 +8,13 @@
 // tensors are the parameters and buffers of all its submodules.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <optional>
-#include <string>
-#include <vector>
+
+#include "fake_tensor/module_state.h"
 
 namespace fake_tensor {
 
 namespace internal {
-
-struct NamedTensor {
-  std::string name;
-  at::Tensor tensor;
-};
-using NamedTensors = std::vector<NamedTensor>;
 
 template <typename T>
 concept HasNamedTensors = requires(const T& module) {

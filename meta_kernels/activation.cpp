@@ -1,7 +1,6 @@
 // Activation functions and dropout, with their backward operators.
 
 #include "meta_kernels/pointwise.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -36,9 +35,8 @@ void check_threshold(const Call& call, ScalarType dtype) {
 }
 
 Results hardtanh(const Call& call) {
-  const ScalarType dtype = call.self().scalar_type();
   Spec clamped = Pointwise{kUnary, kNone, kReals | kWideUnsigned}.output(call);
-  check_bounds(call, "min_val", "max_val", dtype);
+  check_bounds(call, "min_val", "max_val", clamped.dtype);
   return preallocated(call, like(call.self()), std::move(clamped));
 }
 
@@ -59,17 +57,14 @@ Results rrelu_with_noise(const Call& call) {
     check_dtype(call, self.scalar_type(), {kFloats - c10::kHalf, kFloats});
     check_same_dtype(call, "self", {"noise"});
   }
-  return dense(self.sym_sizes(), self.scalar_type());
+  return contiguous_like(self);
 }
 
 // Only the CPU saves anything in the second output.
 Results log_sigmoid(const Call& call) {
   const Tensor& self = call.self();
   Spec output = Pointwise{kUnary, kNone, kFloats}.output(call);
-  if (!call.on_cuda()) {
-    const Spec contiguous = dense(self.sym_sizes(), self.scalar_type());
-    return {contiguous, contiguous};
-  }
+  if (!call.on_cuda()) return {contiguous_like(self), contiguous_like(self)};
   return {preallocated(call, like(self), std::move(output)),
           when(!call.has_out(), dense({0}, self.scalar_type()))};
 }
@@ -85,7 +80,7 @@ Spec half_of(const Call& call, Arg arg) {
   const Tensor& whole = call.tensor(arg);
   TORCH_CHECK(whole.dim() > 0, "glu does not support 0-dimensional tensors");
   const int64_t dim = wrap_dim(call.integer("dim"), whole.dim());
-  Spec half = converted(whole, whole.scalar_type());
+  Spec half = spec_of(whole);
   TORCH_CHECK(half.sizes[dim] % 2 == 0, call.name(),
               ": Halving dimension must be even, but dimension ", dim, " is size ",
               half.sizes[dim]);
@@ -132,14 +127,11 @@ Results native_dropout(const Call& call) {
   if (!call.on_cuda() && input.sym_numel() == 0) return {converted(input, dtype), like(input)};
 
   const Spec mask = like(input, c10::kBool);
-  if (!training) return {like(input), mask};
-  if (call.on_cuda()) {
-    if (call.real("p") != 1) check_dtype(call, dtype, kFloats);
-    return {like(input), mask};
-  }
+  if (training && call.on_cuda() && call.real("p") != 1) check_dtype(call, dtype, kFloats);
+  if (!training || call.on_cuda()) return {like(input), mask};
   TORCH_CHECK(call.real("p") >= 0 && call.real("p") <= 1,
               "dropout probability has to be between 0 and 1, but got ", call.real("p"));
-  check_dtype(call, dtype, kFloats | kComplex | c10::kComplexHalf);
+  check_dtype(call, dtype, kInexact | c10::kComplexHalf);
   return {elementwise(call, {input, mask}, dtype), mask};
 }
 
@@ -160,7 +152,7 @@ Spec masked_scale(const Call& call, ScalarType mask_dtype) {
 
 Results native_dropout_backward(const Call& call) {
   if (call.on_cuda()) return masked_scale(call, c10::kBool);
-  const Spec masked = Pointwise{kBinary, kCommon, kStandard | c10::kComplexHalf}.output(call);
+  const Spec masked = Pointwise{kBinary, kCommon, kArithmetic}.output(call);
   const Operands scaled = {masked, call.scalar("scale")};
   return elementwise(call, scaled, result_type(scaled));
 }
@@ -169,22 +161,24 @@ const Rules kRules = {
     {"relu", Pointwise{kUnary, kNone, kReals | kWideUnsigned}},
     {"elu hardshrink hardsigmoid hardswish leaky_relu mish softplus",
      Pointwise{kUnary, kNone, kFloats}},
-    {"silu", Pointwise{kUnary, kNone, kFloats | kComplex}},
+    {"silu", Pointwise{kUnary, kNone, kInexact}},
     {"gelu", Pointwise{kUnary, kNone, kFloats, check_approximation}},
     {"softshrink", Pointwise{kUnary, kNone, kFloats, check_lambda}},
     {"threshold", Pointwise{kUnary, kCommon, kReals, check_threshold}},
     {"hardtanh", hardtanh},
 
     {"hardshrink_backward hardsigmoid_backward hardswish_backward hardtanh_backward "
-     "logit_backward mish_backward softplus_backward softshrink_backward",
+     "mish_backward softplus_backward softshrink_backward",
      Pointwise{kBinary, kCommon, kFloats}},
-    {"sigmoid_backward tanh_backward",
-     Pointwise{kBinary, kCommon, and_cuda_complex_half(kFloats | kComplex)}},
-    {"silu_backward", Pointwise{kBinary, kCommon, {kFloats | kComplex, kFloats}}},
-    {"gelu_backward", Pointwise{kBinary, kCommon, kFloats, check_approximation}},
+    {"logit_backward", Pointwise{kBinary, kCommon, kFloats}, kNoCpuScalars},
+    {"sigmoid_backward tanh_backward", Pointwise{kBinary, kCommon, and_cuda_complex_half(kInexact)},
+     kNoCpuScalars},
+    {"silu_backward", Pointwise{kBinary, kCommon, {kInexact, kFloats}}, kNoCpuScalars},
+    {"gelu_backward", Pointwise{kBinary, kCommon, kFloats, check_approximation}, kNoCpuScalars},
     {"elu_backward", Pointwise{{2, {0, 5}}, kCommon, kFloats, check_invertible}},
     {"leaky_relu_backward", Pointwise{kBinaryReversed, kCommon, kFloats, check_invertible}},
-    {"threshold_backward", Pointwise{kBinaryReversed, kCommon, kReals, check_threshold}},
+    {"threshold_backward", Pointwise{kBinaryReversed, kCommon, kReals, check_threshold},
+     kNoCpuScalars},
 
     {"_prelu_kernel", prelu},
     {"_prelu_kernel_backward", prelu_backward},
@@ -197,7 +191,7 @@ const Rules kRules = {
     {"glu_backward_jvp", glu_backward_jvp},
 
     {"native_dropout", native_dropout},
-    {"native_dropout_backward", native_dropout_backward},
+    {"native_dropout_backward", native_dropout_backward, kNoCpuScalars},
     {"_fused_dropout", fused_dropout},
     {"_masked_scale", [](const Call& call) { return masked_scale(call, c10::kByte); }},
 };

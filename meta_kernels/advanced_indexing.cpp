@@ -1,7 +1,6 @@
 // `self[indices]`, to read and to write, where the indices are integer tensors, masks or None.
 #include <ATen/TensorUtils.h>
 
-#include "meta_kernels/dims.h"
 #include "meta_kernels/elementwise.h"
 #include "meta_kernels/rule.h"
 
@@ -190,14 +189,29 @@ Results index_put(const Call& call) {
               "Index put requires the source and destination dtypes match, got ",
               self.scalar_type(), " for the destination and ", given, " for the source.");
   check_dtype_unless_empty(call, call.tensor("values"),
-                           kStandard | c10::kComplexHalf | (kFloat8s - c10::kFloat8_e8m0fnu));
+                           kArithmetic | (kFloat8s - c10::kFloat8_e8m0fnu));
   check_values_fit(call, selection);
   return like(self);
 }
 
+constexpr Indices kIndices{"indices", Indices::Into::kEachDim, /*may_be_negative=*/true};
+
 const Rules kRules = {
-    {"index", index},
-    {"index_put _index_put_impl _unsafe_index_put", index_put},
+    {"index",
+     index,
+     {.on_cpu = "indices",
+      .transfers = Transfers::kIndexes,
+      .indices = kIndices,
+      .aliasing = Aliasing::kNone}},
+    {"_unsafe_index", kOwnKernel, {.on_cpu = "indices", .transfers = Transfers::kIndexes}},
+    {"index_put _index_put_impl _unsafe_index_put",
+     index_put,
+     {.cpu_scalar = "values",
+      .anywhere = "indices",
+      .transfers = Transfers::kIndexes,
+      .indices = kIndices,
+      .aliasing = Aliasing::kNone,
+      .writes_expanded = true}},
 };
 
 }  // namespace

@@ -1,11 +1,7 @@
 // The fused attention kernels, with the tensors that they save for backward.
 #include <ATen/OpMathType.h>
 
-#include <numeric>
-
-#include "meta_kernels/layouts.h"
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -47,10 +43,9 @@ void check_keys(const Call& call, int64_t heads_dim, int64_t sequence_dim) {
 }
 
 Attention attention_in(const Call& call, Support dtypes) {
-  const Tensor& query = call.tensor("query");
   const Order order = order_of(call);
   const int64_t rank = order == Order::kPacked ? 3 : 4;
-  check_rank(call, "query", rank);
+  const Tensor& query = check_rank(call, "query", rank);
   // With a block table, keys and values are pages of a cache.
   for (const char* name : {"key", "value"})
     check_rank(call, name, call.has("block_table") ? 4 : rank);
@@ -78,8 +73,7 @@ Spec laid_out_as_query(const Call& call, ShapeRef sizes, ScalarType dtype) {
   const Tensor& query = call.tensor("query");
   if (query.sym_sizes() == sizes) return like(query, dtype);
   const ShapeRef strides = query.sym_strides();
-  c10::DimVector order(sizes.size());
-  std::iota(order.begin(), order.end(), 0);
+  c10::DimVector order = row_major_order(sizes.size());
   std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
     return strides[a] != 0 && (strides[b] == 0 || strides[a] < strides[b]);
   });
@@ -94,17 +88,14 @@ Spec sequence_major(const Call& call, ShapeRef sizes) {
                                               : dense(sizes, dtype);
 }
 
-Results gradients(const Call& call, const Attention& attention,
-                  Spec (*layout)(const Call&, const Tensor&)) {
+enum class Gradients : bool { kLikeInputs, kSequenceMajor };
+
+Results gradients(const Call& call, const Attention& attention, Gradients layout) {
   check_sizes(call, call.has("grad_out") ? "grad_out" : "grad_out_", attention.output);
-  return {layout(call, call.tensor("query")), layout(call, call.tensor("key")),
-          layout(call, call.tensor("value"))};
-}
-
-Spec as_input(const Call& /*call*/, const Tensor& input) { return like(input); }
-
-Spec as_sequence_major(const Call& call, const Tensor& input) {
-  return sequence_major(call, input.sym_sizes());
+  const auto of = [&](const Tensor& input) {
+    return layout == Gradients::kLikeInputs ? like(input) : sequence_major(call, input.sym_sizes());
+  };
+  return {of(call.tensor("query")), of(call.tensor("key")), of(call.tensor("value"))};
 }
 
 // The CPU's kernel.
@@ -128,7 +119,7 @@ Results cpu_flash(const Call& call) {
 }
 
 Results cpu_flash_backward(const Call& call) {
-  return gradients(call, cpu_attention_in(call), as_sequence_major);
+  return gradients(call, cpu_attention_in(call), Gradients::kSequenceMajor);
 }
 
 // FlashAttention and cuDNN.
@@ -205,7 +196,7 @@ Results attend_in_place(const Call& call) {
 }
 
 Results half_backward(const Call& call) {
-  return gradients(call, half_attention_in(call), as_input);
+  return gradients(call, half_attention_in(call), Gradients::kLikeInputs);
 }
 
 // The memory-efficient kernel.
@@ -242,40 +233,40 @@ Results efficient(const Call& call) {
   return results;
 }
 
-// A slice of a tensor with padded rows.
-Spec bias_gradient(const Tensor& bias) {
-  constexpr int64_t kColumnBlock = 16;
-  Shape padded = shape_of(bias);
-  padded.back() = round_up(padded.back(), kColumnBlock);
-  return strided(bias.sym_sizes(), dense(padded, bias.scalar_type()).strides, bias.scalar_type());
-}
-
 Results efficient_backward(const Call& call) {
+  constexpr int64_t kColumnBlock = 16;
   TORCH_CHECK_NOT_IMPLEMENTED(!call.flag("shared_storage_dqdkdv"), call.name(),
                               ": fake gradients cannot share storage. Leave "
                               "shared_storage_dqdkdv at False.");
-  Results results = gradients(call, efficient_attention_in(call), as_sequence_major);
+  Results results = gradients(call, efficient_attention_in(call), Gradients::kSequenceMajor);
   const Tensor& bias = call.tensor(bias_argument(call));
   const bool wanted = call.has("grad_input_mask") ? call.flags("grad_input_mask").at(3)
                                                   : call.flag("bias_requires_grad");
-  const bool has_gradient = wanted && bias.defined() && bias.dim() > 0;
-  results.push_back(has_gradient ? Result(bias_gradient(bias)) : Result(Absent{}));
+  results.emplace_back(Absent{});
+  if (wanted && bias.defined() && bias.dim() > 0) {
+    results.back() = with_padded_rows(bias.sym_sizes(), bias.scalar_type(), kColumnBlock);
+  }
   return results;
 }
 
 const Rules kRules = {
     {"_scaled_dot_product_flash_attention_for_cpu", cpu_flash},
     {"_scaled_dot_product_flash_attention_for_cpu_backward", cpu_flash_backward},
-    {"_scaled_dot_product_flash_attention _flash_attention_forward", flash},
-    {"_scaled_dot_product_cudnn_attention _cudnn_attention_forward", cudnn},
+    {"_scaled_dot_product_flash_attention", flash, {.substitute = Substitute::kFlashAttention}},
+    {"_flash_attention_forward", flash},
+    {"_scaled_dot_product_cudnn_attention", cudnn, {.substitute = Substitute::kAttention}},
+    {"_cudnn_attention_forward", cudnn},
     {"_flash_attention_forward_no_dropout_inplace _cudnn_attention_forward_no_dropout_inplace",
      attend_in_place},
     {"_scaled_dot_product_flash_attention_backward _flash_attention_backward "
      "_scaled_dot_product_cudnn_attention_backward _cudnn_attention_backward",
-     half_backward},
-    {"_scaled_dot_product_efficient_attention _efficient_attention_forward", efficient},
+     half_backward,
+     {.on_cpu = "philox_seed philox_offset rng_state unused"}},
+    {"_scaled_dot_product_efficient_attention", efficient, {.substitute = Substitute::kAttention}},
+    {"_efficient_attention_forward", efficient},
     {"_scaled_dot_product_efficient_attention_backward _efficient_attention_backward",
-     efficient_backward},
+     efficient_backward,
+     {.on_cpu = "philox_seed philox_offset"}},
 };
 
 }  // namespace

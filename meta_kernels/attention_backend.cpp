@@ -19,6 +19,9 @@ struct Problem : AttentionInputs {
   SymInt value_features() const { return value.sym_size(-1); }
   SymInt queries() const { return query.sym_size(-2); }
   SymInt keys() const { return key.sym_size(-2); }
+  bool features_differ() const {
+    return features() != key.sym_size(-1) || features() != value_features();
+  }
   bool trains() const {
     return c10::GradMode::is_enabled() &&
            (query.requires_grad() || key.requires_grad() || value.requires_grad());
@@ -101,9 +104,7 @@ Objection cpu_flash_objection(const Problem& p) {
   if (p.dropout > 0) return "it has no dropout";
   if (p.key.sym_size(-3) != p.value.sym_size(-3)) return kUnequalHeads;
   if (!mask_broadcasts(p)) return kBadMask;
-  if (p.features() != p.key.sym_size(-1) || p.features() != p.value_features()) {
-    return kUnequalFeatures;
-  }
+  if (p.features_differ()) return kUnequalFeatures;
   return p.all(rows_are_contiguous) ? nullptr : kStrided;
 }
 
@@ -112,9 +113,7 @@ Objection flash_objection(const Problem& p) {
   if (!p.has_dtype_in(kHalves)) return kFullPrecision;
   if (p.mask.defined()) return "it takes no attn_mask";
   if (p.key.sym_size(-3) != p.value.sym_size(-3)) return kUnequalHeads;
-  if (p.features() != p.key.sym_size(-1) || p.features() != p.value_features()) {
-    return kUnequalFeatures;
-  }
+  if (p.features_differ()) return kUnequalFeatures;
   if (exceeds_grid(p)) return kLargeGrid;
   if (p.features() > 256) return "the head size must be at most 256";
   const bool little_shared_memory =
@@ -237,7 +236,7 @@ Results fused_sdp_choice(const Call& call) {
   return {c10::Scalar(static_cast<int64_t>(backend))};
 }
 
-const Rules kRules = {{"_fused_sdp_choice", fused_sdp_choice}};
+const Rules kRules = {{"_fused_sdp_choice", fused_sdp_choice, {.uncacheable = true}}};
 
 }  // namespace
 

@@ -1,6 +1,5 @@
 #include "meta_kernels/normalization.h"
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -93,8 +92,7 @@ Rule batch_norm_with_reserve(bool training) {
 
 // The layout of cuDNN's output, and of its gradient for the input.
 Spec cudnn_output(const Call& call) {
-  const Tensor& input = call.tensor("input");
-  check_rank(call, "input", 2, 5);
+  const Tensor& input = check_rank(call, "input", 2, 5);
   const ScalarType parameters =
       parameter_dtype(call, {"weight", "bias", "running_mean", "running_var"});
   TORCH_CHECK(parameters == at::toOpMathType(input.scalar_type()), call.name(),
@@ -113,9 +111,8 @@ Results cudnn_batch_norm(const Call& call) {
 }
 
 Results cudnn_batch_norm_backward(const Call& call) {
-  check_sizes(call, "grad_output", call.tensor("input").sym_sizes());
-  check_same_dtype(call, "input", {"grad_output"});
-  const Spec parameter = like(call.tensor("weight"), {}, MemoryFormat::Contiguous);
+  check_like(call, "grad_output", "input");
+  const Spec parameter = contiguous_like(call.tensor("weight"));
   return {cudnn_output(call), parameter, parameter};
 }
 
@@ -130,13 +127,8 @@ MemoryFormat gradient_format(const Call& call, bool training) {
                                              : MemoryFormat::Contiguous;
 }
 
-void check_grad_out(const Call& call) {
-  check_sizes(call, "grad_out", call.tensor("input").sym_sizes());
-  check_same_dtype(call, "input", {"grad_out"});
-}
-
 Results batch_norm_backward(const Call& call) {
-  check_grad_out(call);
+  check_like(call, "grad_out", "input");
   const Spec parameter = per_channel(call, checked_parameters(call));
   const MemoryFormat format = gradient_format(call, call.flag("train") || call.flag("update"));
   const std::vector<bool> wanted = call.flags("output_mask");
@@ -157,10 +149,9 @@ Results batch_norm_update_stats(const Call& call) {
 Results batch_norm_stats(const Call& call) { return {accumulator(call), accumulator(call)}; }
 
 Results batch_norm_gather_stats(const Call& call) {
-  check_rank(call, "mean", 2);
-  check_sizes(call, "invstd", call.tensor("mean").sym_sizes());
-  if (call.has("counts")) check_sizes(call, "counts", {call.tensor("mean").sym_size(0)});
-  const Tensor& mean = call.tensor("mean");
+  const Tensor& mean = check_rank(call, "mean", 2);
+  check_sizes(call, "invstd", mean.sym_sizes());
+  if (call.has("counts")) check_sizes(call, "counts", {mean.sym_size(0)});
   const Spec statistic = dense({mean.sym_size(1)}, at::toOpMathType(mean.scalar_type()));
   return {statistic, statistic};
 }
@@ -178,8 +169,8 @@ Results batch_norm_elemt(const Call& call) {
 
 Results batch_norm_backward_reduce(const Call& call) {
   check_saved_statistics(call);
-  check_grad_out(call);
-  const Spec sum = like(call.tensor("mean"), {}, MemoryFormat::Contiguous);
+  check_like(call, "grad_out", "input");
+  const Spec sum = contiguous_like(call.tensor("mean"));
   const Spec parameter = per_channel(call, checked_parameters(call));
   return {when(call.flag("input_g"), sum), when(call.flag("input_g"), sum),
           when(call.flag("weight_g"), parameter), when(call.flag("bias_g"), parameter)};
@@ -187,23 +178,27 @@ Results batch_norm_backward_reduce(const Call& call) {
 
 Results batch_norm_backward_elemt(const Call& call) {
   check_saved_statistics(call);
-  check_grad_out(call);
+  check_like(call, "grad_out", "input");
   const Tensor& input = call.tensor("input");
   const bool kept = is_channels_last(input) && is_channels_last(call.tensor("grad_out"));
   return like(input, {}, kept ? MemoryFormat::Preserve : MemoryFormat::Contiguous);
 }
 
 const Rules kRules = {
-    {"native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training",
-     native_batch_norm},
+    {"native_batch_norm _native_batch_norm_legit", native_batch_norm, {.updates_statistics = true}},
+    {"_native_batch_norm_legit_no_training", native_batch_norm},
     {"_batch_norm_with_update", batch_norm_with_reserve(/*training=*/true)},
     {"_batch_norm_no_update", batch_norm_with_reserve(/*training=*/false)},
     {"native_batch_norm_backward batch_norm_backward", batch_norm_backward},
-    {"cudnn_batch_norm", cudnn_batch_norm},
+    {"cudnn_batch_norm",
+     cudnn_batch_norm,
+     {.substitute = Substitute::kBatchNorm, .updates_statistics = true}},
     {"cudnn_batch_norm_backward", cudnn_batch_norm_backward},
-    {"batch_norm_update_stats", batch_norm_update_stats},
+    {"batch_norm_update_stats", batch_norm_update_stats, {.updates_statistics = true}},
     {"batch_norm_stats", batch_norm_stats},
-    {"batch_norm_gather_stats batch_norm_gather_stats_with_counts", batch_norm_gather_stats},
+    {"batch_norm_gather_stats batch_norm_gather_stats_with_counts",
+     batch_norm_gather_stats,
+     {.updates_statistics = true}},
     {"batch_norm_elemt", batch_norm_elemt},
     {"batch_norm_backward_reduce", batch_norm_backward_reduce},
     {"batch_norm_backward_elemt", batch_norm_backward_elemt},

@@ -9,11 +9,6 @@ namespace {
 
 using enum Promotion;
 
-constexpr Dtypes kArithmetic = kStandard | c10::kComplexHalf;
-constexpr Dtypes kOrdered = kReals | c10::kBool;
-
-bool is_integer(ScalarType dtype) { return c10::isIntegralType(dtype, /*includeBool=*/true); }
-
 void check_alpha(const Call& call, ScalarType dtype) {
   const c10::Scalar alpha = call.scalar("alpha");
   TORCH_CHECK(!alpha.isBoolean() || dtype == c10::kBool, call.name(),
@@ -42,7 +37,7 @@ Results add_relu(const Call& call) {
 
 Results div(const Call& call) {
   if (!call.has("rounding_mode")) {
-    return Pointwise{kBinary, kToFloat, and_cuda_complex_half(kFloats | kComplex)}(call);
+    return Pointwise{kBinary, kToFloat, and_cuda_complex_half(kInexact)}(call);
   }
   const std::string_view mode = call.text("rounding_mode");
   TORCH_CHECK(mode == "trunc" || mode == "floor",
@@ -117,7 +112,7 @@ void check_addcdiv(const Call& call, ScalarType dtype) {
 }
 
 Results lerp(const Call& call) {
-  constexpr Support kSupport = and_cuda_complex_half(kFloats | kComplex);
+  constexpr Support kSupport = and_cuda_complex_half(kInexact);
   check_same_dtype(call, "self", {"end"});
   if (!call.is_tensor("weight")) {
     check_fits(call.scalar("weight"), at::toOpMathType(call.self().scalar_type()));
@@ -126,34 +121,42 @@ Results lerp(const Call& call) {
   return Pointwise{kTernary, call.tensor("weight").dim() == 0 ? kCommon : kNone, kSupport}(call);
 }
 
+const Pointwise kBitwise{kBinary, kCommon, kIntegers | kWideUnsigned | c10::kBool};
+
 const Rules kRules = {
-    {"add", Pointwise{kBinary, kCommon, kArithmetic, check_alpha}},
+    {"add", Pointwise{kBinary, kCommon, kArithmetic, check_alpha}, {.stores_gradients = true}},
     {"sub", Pointwise{kBinary, kCommon, kArithmetic, check_subtraction}},
-    {"rsub", Pointwise{kBinaryReversed, kCommon, kArithmetic, check_subtraction}},
+    {"rsub", Pointwise{kBinaryReversed, kCommon, kArithmetic, check_subtraction}, kTakesCpuScalars},
     {"_add_relu", add_relu},
     {"mul", Pointwise{kBinary, kCommon, {kArithmetic | kWideUnsigned | kFloat8s, kArithmetic}}},
     {"div", div},
-    {"floor_divide fmod remainder", Pointwise{kBinary, kCommon, kReals}},
+    {"floor_divide fmod remainder", Pointwise{kBinary, kCommon, kReals}, kTakesCpuScalars},
     {"pow", pow},
     {"ldexp", ldexp},
-    {"fmax fmin maximum minimum", Pointwise{kBinary, kCommon, kOrdered | kWideUnsigned}},
-    {"heaviside", Pointwise{kBinary, kNone, kOrdered}},
+    {"fmax fmin maximum minimum", Pointwise{kBinary, kCommon, kSortable}},
+    {"heaviside", Pointwise{kBinary, kNone, kOrdered}, kTakesCpuScalars},
     {"complex polar", make_complex},
 
-    {"bitwise_and bitwise_or bitwise_xor",
-     Pointwise{kBinary, kCommon, kIntegers | kWideUnsigned | c10::kBool}},
-    {"bitwise_left_shift bitwise_right_shift __lshift__ __rshift__ __ilshift__ __irshift__ gcd lcm",
-     Pointwise{kBinary, kCommon, kIntegers}},
+    {"bitwise_and", kBitwise, {.values = Values::kAnd}},
+    {"bitwise_or", kBitwise, {.values = Values::kOr}},
+    {"bitwise_xor", kBitwise},
+    {"bitwise_left_shift bitwise_right_shift __lshift__ __rshift__ __ilshift__ __irshift__",
+     Pointwise{kBinary, kCommon, kIntegers}, kTakesCpuScalars},
+    {"gcd lcm", Pointwise{kBinary, kCommon, kIntegers}, kNoCpuScalars},
 
-    {"eq ne",
-     Pointwise{kBinary, kCompare, kStandard | kWideUnsigned | kFloat8s | complex_halves()}},
-    {"ge gt le lt", Pointwise{kBinary, kCompare, kOrdered}},
-    {"logical_and logical_or logical_xor", Pointwise{kBinary, kCompare, kStandard}},
+    {"eq ne", Pointwise{kBinary, kCompare, kStandard | kWideUnsigned | kFloat8s | complex_halves()},
+     kTakesCpuScalars},
+    {"ge gt le lt", Pointwise{kBinary, kCompare, kOrdered}, kTakesCpuScalars},
+    {"logical_and", Pointwise{kBinary, kCompare, kStandard}, {.values = Values::kAnd}},
+    {"logical_or", Pointwise{kBinary, kCompare, kStandard}, {.values = Values::kOr}},
+    {"logical_xor", Pointwise{kBinary, kCompare, kStandard}},
 
-    {"atan2 copysign special_xlog1py xlogy", Pointwise{kBinary, kToFloat, kFloats}},
-    {"hypot logaddexp2 nextafter", Pointwise{kBinary, kCommon, kFloats}},
-    {"logaddexp", Pointwise{kBinary, kCommon, and_cuda_complex_half(kFloats | kComplex)}},
-    {"igamma igammac", Pointwise{kBinary, kCommon, {kFloats, kFullFloats}}},
+    {"atan2 copysign special_xlog1py xlogy", Pointwise{kBinary, kToFloat, kFloats},
+     kTakesCpuScalars},
+    {"hypot", Pointwise{kBinary, kCommon, kFloats}},
+    {"logaddexp2 nextafter", Pointwise{kBinary, kCommon, kFloats}, kNoCpuScalars},
+    {"logaddexp", Pointwise{kBinary, kCommon, and_cuda_complex_half(kInexact)}, kNoCpuScalars},
+    {"igamma igammac", Pointwise{kBinary, kCommon, {kFloats, kFullFloats}}, kNoCpuScalars},
     {"special_chebyshev_polynomial_t special_chebyshev_polynomial_u "
      "special_chebyshev_polynomial_v special_chebyshev_polynomial_w special_hermite_polynomial_h "
      "special_hermite_polynomial_he special_laguerre_polynomial_l special_legendre_polynomial_p "
@@ -162,9 +165,10 @@ const Rules kRules = {
      Pointwise{kBinary, kToFloat, kFullFloats}},
 
     {"addcmul",
-     Pointwise{kTernary, kCommon, {kNumbers | c10::kComplexHalf, kNumbers}, check_value}},
-    {"addcdiv", Pointwise{kTernary, kCommon, kFloats | kComplex, check_addcdiv}},
-    {"lerp", lerp},
+     Pointwise{kTernary, kCommon, {kNumbers | c10::kComplexHalf, kNumbers}, check_value},
+     {.same_device = "self tensor1"}},
+    {"addcdiv", Pointwise{kTernary, kCommon, kInexact, check_addcdiv}, kNoCpuScalars},
+    {"lerp", lerp, {.same_device = "self end"}},
 };
 
 }  // namespace

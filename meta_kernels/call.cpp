@@ -6,18 +6,20 @@
 namespace fake_tensor::meta {
 namespace {
 
-const Tensor& tensor_in(const c10::IValue* value) {
+const c10::IValue kNone;
+
+const Tensor& tensor_in(const c10::IValue& value) {
   static const Tensor undefined;
-  if (value == nullptr || !value->isTensor()) return undefined;
-  return value->toTensor();
+  if (!value.isTensor()) return undefined;
+  return value.toTensor();
 }
 
 template <typename List, typename Convert>
-List list_of(const c10::IValue* value, Convert convert) {
+List list_of(const c10::IValue& value, Convert convert) {
   List list;
-  if (value == nullptr) return list;
-  if (!value->isList()) return List{convert(*value)};
-  for (const c10::IValue& item : value->toListRef()) list.push_back(convert(item));
+  if (value.isNone()) return list;
+  if (!value.isList()) return List{convert(value)};
+  for (const c10::IValue& item : value.toListRef()) list.push_back(convert(item));
   return list;
 }
 
@@ -28,16 +30,6 @@ int64_t integer_in(const c10::IValue& value) {
 SymInt size_in(const c10::IValue& value) { return value.toSymInt(); }
 
 double real_in(const c10::IValue& value) { return value.toScalar().toDouble(); }
-
-// The first letter settles nearly every comparison that the length does not.
-size_t position_in(const std::vector<std::string>& names, std::string_view name) {
-  size_t position = 0;
-  for (const std::string& each : names) {
-    if (each.size() == name.size() && each[0] == name[0] && each == name) break;
-    ++position;
-  }
-  return position;
-}
 
 }  // namespace
 
@@ -52,56 +44,58 @@ Signature::Signature(const c10::FunctionSchema& schema)
   if (in_place && !name.ends_with("__")) name.pop_back();
 }
 
-inline const c10::IValue* Call::find(Arg arg) const {
-  const auto& names = signature_.arguments;
-  const size_t position = arg.position_ >= 0 ? arg.position_ : position_in(names, arg.name_);
-  if (position >= names.size()) return nullptr;
+// The first letter settles nearly every comparison that the length does not.
+size_t Signature::position_of(std::string_view argument) const {
+  size_t position = 0;
+  for (const std::string& each : arguments) {
+    if (each.size() == argument.size() && each[0] == argument[0] && each == argument) break;
+    ++position;
+  }
+  return position;
+}
+
+inline const c10::IValue& Call::find(Arg arg) const {
+  const size_t position = arg.position_ >= 0 ? arg.position_ : signature_.position_of(arg.name_);
+  if (position >= signature_.arguments.size()) return kNone;
   const c10::IValue& value = arguments_[position];
-  const bool absent = value.isNone() || (value.isTensor() && !value.toTensor().defined());
-  return absent ? nullptr : &value;
+  return value.isTensor() && !value.toTensor().defined() ? kNone : value;
 }
 
 const c10::IValue& Call::require(Arg arg) const {
-  const c10::IValue* value = find(arg);
-  TORCH_CHECK(value != nullptr, name(), ": argument ",
+  const c10::IValue& value = find(arg);
+  TORCH_CHECK(!value.isNone(), name(), ": argument ",
               arg.position_ < 0 ? std::string(arg.name_) : std::to_string(arg.position_),
               " is required");
-  return *value;
+  return value;
 }
 
-bool Call::has(Arg arg) const { return find(arg) != nullptr; }
+bool Call::has(Arg arg) const { return !find(arg).isNone(); }
 
 bool Call::is_tensor(Arg arg) const { return tensor(arg).defined(); }
 
 bool Call::is_tensor_list(Arg arg) const {
-  const c10::IValue* value = find(arg);
-  return value != nullptr && (value->isTensorList() || value->isOptionalTensorList());
+  const c10::IValue& value = find(arg);
+  return value.isTensorList() || value.isOptionalTensorList();
 }
 
-bool Call::is_scalar(Arg arg) const {
-  const c10::IValue* value = find(arg);
-  return value != nullptr && value->isScalar();
-}
+bool Call::is_scalar(Arg arg) const { return find(arg).isScalar(); }
 
-bool Call::is_list(Arg arg) const {
-  const c10::IValue* value = find(arg);
-  return value != nullptr && value->isList();
-}
+bool Call::is_list(Arg arg) const { return find(arg).isList(); }
 
 bool Call::is_out(Arg arg) const {
-  const c10::IValue* value = find(arg);
+  const c10::IValue& value = find(arg);
   return std::any_of(signature_.outs.begin(), signature_.outs.end(),
-                     [&](size_t position) { return value == &arguments_[position]; });
+                     [&](size_t position) { return &value == &arguments_[position]; });
 }
 
 const Tensor& Call::tensor(Arg arg) const { return tensor_in(find(arg)); }
 
 const Tensor& Call::out(size_t index) const {
-  return tensor_in(index < signature_.outs.size() ? &arguments_[signature_.outs[index]] : nullptr);
+  return tensor_in(index < signature_.outs.size() ? arguments_[signature_.outs[index]] : kNone);
 }
 
 std::vector<Tensor> Call::tensors(Arg arg) const {
-  return list_of<std::vector<Tensor>>(find(arg), [](const auto& item) { return tensor_in(&item); });
+  return list_of<std::vector<Tensor>>(find(arg), tensor_in);
 }
 
 int64_t Call::integer(Arg arg) const { return integer_in(require(arg)); }
@@ -121,8 +115,8 @@ std::vector<double> Call::reals(Arg arg) const {
 }
 
 bool Call::flag(Arg arg) const {
-  const c10::IValue* value = find(arg);
-  return value != nullptr && value->toScalar().toBool();
+  const c10::IValue& value = find(arg);
+  return !value.isNone() && value.toScalar().toBool();
 }
 
 std::vector<bool> Call::flags(Arg arg) const {
@@ -138,14 +132,10 @@ std::vector<c10::Scalar> Call::scalars(Arg arg) const {
 
 std::string_view Call::text(Arg arg) const { return require(arg).toStringView(); }
 
-std::optional<ScalarType> Call::dtype(Arg arg) const {
-  const c10::IValue* value = find(arg);
-  return value != nullptr ? std::optional(value->toScalarType()) : std::nullopt;
-}
+std::optional<ScalarType> Call::dtype(Arg arg) const { return find(arg).toOptional<ScalarType>(); }
 
 std::optional<MemoryFormat> Call::memory_format(Arg arg) const {
-  const c10::IValue* value = find(arg);
-  return value != nullptr ? std::optional(value->toMemoryFormat()) : std::nullopt;
+  return find(arg).toOptional<MemoryFormat>();
 }
 
 }  // namespace fake_tensor::meta

@@ -17,6 +17,9 @@ namespace fake_tensor::meta {
 struct Signature {
   explicit Signature(const c10::FunctionSchema& schema);
 
+  // The number of arguments, if there is none of that name.
+  size_t position_of(std::string_view argument) const;
+
   std::string name;      // "add" for add.Tensor, add_.Tensor and add.out
   std::string overload;  // "" for the default overload
   std::vector<std::string> arguments;
@@ -58,7 +61,8 @@ class Data {
 
 struct Target {
   c10::Device device;
-  int capability;  // of the emulated GPU: 80 for sm80
+  int capability;       // of the emulated GPU: 80 for sm80
+  int torch_minor = 0;  // 16 for torch 2.16
 };
 
 class Call {
@@ -75,6 +79,7 @@ class Call {
   c10::Device device() const { return target_.device; }
   bool on_cuda() const { return target_.device.is_cuda(); }
   int capability() const { return target_.capability; }
+  int torch_minor() const { return target_.torch_minor; }
   Data& data() const { return data_; }
 
   // Whether this overload has the argument, and it is neither None nor an undefined tensor.
@@ -106,7 +111,7 @@ class Call {
   std::optional<MemoryFormat> memory_format(Arg arg = "memory_format") const;
 
  private:
-  const c10::IValue* find(Arg arg) const;
+  const c10::IValue& find(Arg arg) const;  // None where `has` is false
   const c10::IValue& require(Arg arg) const;
 
   const Signature& signature_;

@@ -2,7 +2,6 @@
 
 #include "meta_kernels/backends.h"
 #include "meta_kernels/elementwise.h"
-#include "meta_kernels/layouts.h"
 #include "meta_kernels/spatial.h"
 
 namespace fake_tensor::meta {
@@ -39,8 +38,7 @@ void check_channels(const Call& call, const Convolution& conv) {
 
 Convolution convolution_in(const Call& call, Batch batch) {
   const Tensor& input = call.tensor(call.has("input") ? "input" : "self");
-  const Tensor& weight = call.tensor("weight");
-  check_rank(call, "weight", 3, 5);
+  const Tensor& weight = check_rank(call, "weight", 3, 5);
   TORCH_CHECK(
       input.dim() == weight.dim() || (batch == Batch::kOptional && input.dim() == weight.dim() - 1),
       call.name(), ": Expected ", weight.dim(), "-dimensional input for ", weight.dim(),
@@ -241,7 +239,7 @@ SymInt count_windows(const Call& call, ShapeRef sizes) {
   return count;
 }
 
-constexpr Dtypes kColumnDtypes = kFloats | kComplex | c10::kBool;
+constexpr Dtypes kColumnDtypes = kInexact | c10::kBool;
 
 Results im2col(const Call& call) {
   const Tensor& self = call.self();
@@ -268,9 +266,8 @@ Results col2im(const Call& call) {
               ": expected size of input's dimension 2 to match the calculated number of sliding "
               "blocks ",
               windows, ", but got ", self.sym_size(-1));
-  Shape sizes = shape_of(self.sym_sizes().slice(0, self.dim() - 2));
-  sizes.append({self.sym_size(-2) / taps, image[0], image[1]});
-  return dense(sizes, self.scalar_type());
+  const ShapeRef batch = self.sym_sizes().slice(0, self.dim() - 2);
+  return dense(joined(batch, {self.sym_size(-2) / taps, image[0], image[1]}), self.scalar_type());
 }
 
 const Rules kRules = {

@@ -3,8 +3,6 @@
 #include <numeric>
 
 #include "meta_kernels/backends.h"
-#include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -18,10 +16,8 @@ Lengths lengths_in(const Call& call, const char* argument) {
 }
 
 void check_sequences(const Call& call) {
-  check_rank(call, "log_probs", 3);
-  check_rank(call, "targets", 1, 2);
-  const Tensor& log_probs = call.tensor("log_probs");
-  const ScalarType labels = call.tensor("targets").scalar_type();
+  const Tensor& log_probs = check_rank(call, "log_probs", 3);
+  const ScalarType labels = check_rank(call, "targets", 1, 2).scalar_type();
   TORCH_CHECK(log_probs.sym_numel() > 0, call.name(), ": log_probs tensor must not be empty");
   check_dtype(call, log_probs.scalar_type(), kFullFloats);
   TORCH_CHECK(labels == c10::kLong || labels == c10::kInt, call.name(),
@@ -72,7 +68,7 @@ Results ctc_loss(const Call& call) {
 
 Spec log_probs_gradient(const Call& call) {
   check_sequences(call);
-  return like(call.tensor("log_probs"), {}, MemoryFormat::Contiguous);
+  return contiguous_like(call.tensor("log_probs"));
 }
 
 Results cudnn_ctc_loss(const Call& call) {
@@ -111,12 +107,15 @@ Results use_cudnn_ctc_loss(const Call& call) {
 // The emulated GPU is not AMD's, but ctc_loss asks on every GPU.
 Results use_miopen_ctc_loss(const Call& /*call*/) { return {c10::Scalar(false)}; }
 
+constexpr std::string_view kLabels = "targets input_lengths target_lengths";
+
 const Rules kRules = {
-    {"_ctc_loss", ctc_loss},
-    {"_ctc_loss_backward", log_probs_gradient},
-    {"_cudnn_ctc_loss", cudnn_ctc_loss},
-    {"_use_cudnn_ctc_loss", use_cudnn_ctc_loss},
-    {"_use_miopen_ctc_loss", use_miopen_ctc_loss},
+    {"_ctc_loss", ctc_loss, {.on_cpu = "targets"}},
+    {"_ctc_loss.Tensor", ctc_loss, {.on_cpu = kLabels, .transfers = Transfers::kWaits}},
+    {"_ctc_loss_backward", log_probs_gradient, {.on_cpu = kLabels}},
+    {"_cudnn_ctc_loss", cudnn_ctc_loss, {.on_cpu = kLabels}},
+    {"_use_cudnn_ctc_loss", use_cudnn_ctc_loss, {.on_cpu = kLabels}},
+    {"_use_miopen_ctc_loss", use_miopen_ctc_loss, {.on_cpu = kLabels}},
 };
 
 }  // namespace

@@ -1,10 +1,6 @@
 // Operators whose output size depends on the values in a tensor. The size is exact when the values
 // that decide it are known, whether or not the other inputs are.
-#include <numeric>
-
 #include "meta_kernels/backends.h"
-#include "meta_kernels/dims.h"
-#include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -23,7 +19,7 @@ Spec coordinates(const Call& call, const SymInt& count) {
 }
 
 Results nonzero(const Call& call) {
-  check_dtype(call, call.self().scalar_type(), kStandard | c10::kComplexHalf);
+  check_dtype(call, call.self().scalar_type(), kArithmetic);
   return coordinates(call, nonzero_count(call, call.self()));
 }
 
@@ -55,7 +51,7 @@ Spec extra_output(bool wanted, ShapeRef sizes) {
 
 Results unique_elements(const Call& call) {
   const Tensor& self = call.self();
-  check_dtype(call, self.scalar_type(), kReals | kWideUnsigned | c10::kBool);
+  check_dtype(call, self.scalar_type(), kSortable);
   const SymInt count = unique_count(call, self.sym_numel(), 0);
   Results results = {dense({count}, self.scalar_type()),
                      extra_output(call.flag("return_inverse"), self.sym_sizes())};
@@ -69,14 +65,13 @@ Results unique_slices(const Call& call) {
   const Tensor& self = call.self();
   const int64_t dim = c10::maybe_wrap_dim(call.integer("dim"), self.dim(), /*wrap_scalar=*/false);
   const SymInt total = self.sym_size(dim);
-  check_dtype(call, self.scalar_type(), kReals | kWideUnsigned | c10::kBool);
+  check_dtype(call, self.scalar_type(), kSortable);
   TORCH_CHECK(product(without_dim(self, dim)) != 0, call.name(),
               ": There are 0 sized dimensions, and they aren't selected, so unique cannot be "
               "applied");
   const SymInt count = unique_count(call, total, dim);
   // The slices are gathered along the outermost dimension, which is then moved back.
-  c10::DimVector order(self.dim());
-  std::iota(order.begin(), order.end(), 0);
+  c10::DimVector order = row_major_order(self.dim());
   if (total != 0) std::rotate(order.begin(), order.begin() + dim, order.begin() + dim + 1);
   // The CPU computes both of the extra outputs, whether or not they were asked for.
   return {permuted(with_size(self, dim, count), self.scalar_type(), order),
@@ -142,12 +137,12 @@ Results repeat_interleave(const Call& call) {
 }
 
 const Rules kRules = {
-    {"nonzero", nonzero},
+    {"nonzero", nonzero, kWaits},
     {"nonzero_static", nonzero_static},
-    {"masked_select", masked_select},
-    {"_unique _unique2 unique_dim unique_consecutive unique_dim_consecutive", unique},
-    {"bincount", bincount},
-    {"repeat_interleave", repeat_interleave},
+    {"masked_select", masked_select, {.transfers = Transfers::kWaits, .aliasing = Aliasing::kNone}},
+    {"_unique _unique2 unique_dim unique_consecutive unique_dim_consecutive", unique, kWaits},
+    {"bincount", bincount, kWaits},
+    {"repeat_interleave", repeat_interleave, kWaits},
 };
 
 }  // namespace

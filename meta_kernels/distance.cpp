@@ -1,5 +1,4 @@
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -8,9 +7,7 @@ namespace {
 Shape batched(const Call& call, const SymInt& rows, const SymInt& columns) {
   const ShapeRef x1 = call.tensor("x1").sym_sizes();
   const ShapeRef x2 = call.tensor("x2").sym_sizes();
-  Shape sizes = broadcast(x1.slice(0, x1.size() - 2), x2.slice(0, x2.size() - 2));
-  sizes.append({rows, columns});
-  return sizes;
+  return joined(broadcast(x1.slice(0, x1.size() - 2), x2.slice(0, x2.size() - 2)), {rows, columns});
 }
 
 // Euclidean distances between many points come from a matrix product, which takes more dtypes.
@@ -64,8 +61,7 @@ Results cdist_backward(const Call& call) {
 }
 
 Spec pdist(const Call& call) {
-  const Tensor& self = call.tensor("self");
-  check_rank(call, "self", 2);
+  const Tensor& self = check_rank(call, "self", 2);
   TORCH_CHECK(self.is_contiguous(), call.name(), " requires contiguous input");
   const SymInt points = self.sym_size(0);
   if (points > 1 && self.sym_size(1) > 0) check_dtype(call, self.scalar_type(), kFullFloats);
@@ -74,7 +70,7 @@ Spec pdist(const Call& call) {
 
 Results pdist_backward(const Call& call) {
   check_sizes(call, "pdist", pdist(call).sizes);
-  return like(call.tensor("self"), {}, MemoryFormat::Contiguous);
+  return contiguous_like(call.tensor("self"));
 }
 
 const Rules kRules = {

@@ -4,7 +4,6 @@
 #include "meta_kernels/distribution.h"
 
 #include "meta_kernels/pointwise.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -98,7 +97,7 @@ Results bernoulli(const Call& call) {
   const Tensor& target = call.has_out() ? call.out() : self;
   const Tensor& probabilities = call.has("p") ? call.tensor("p") : self;
   Spec spec = dense(self.sym_sizes(), target.scalar_type());
-  check_drawable(call, spec.sizes, spec.dtype, kReals | c10::kBool);
+  check_drawable(call, spec.sizes, spec.dtype, kOrdered);
   if (probabilities.defined()) {
     if (self.sym_numel().maybe_as_int() == 0) return spec;
     check_dtype(call, probabilities.scalar_type(), kFloats);
@@ -145,9 +144,7 @@ Shape philox_key(const Call& call) {
 Results philox_split(const Call& call) {
   const SymInt splits = call.size("num_splits");
   TORCH_CHECK(splits > 0, call.name(), ": num_splits must be positive, got ", splits);
-  Shape sizes = philox_key(call);
-  sizes.insert(sizes.begin(), splits);
-  return dense(sizes, c10::kUInt64);
+  return dense(joined({splits}, philox_key(call)), c10::kUInt64);
 }
 
 Results philox_fold_in(const Call& call) {
@@ -174,14 +171,18 @@ Results philox_draw(const Call& call) {
 }
 
 const Rules kRules = {
-    {"cauchy_", cauchy},
-    {"exponential_", scaled_by("lambd")},
-    {"log_normal_", scaled_by("std")},
-    {"geometric_", geometric},
-    {"uniform_", uniform},
-    {"random_", random},
+    {"cauchy_", cauchy, kIgnoresSelf},
+    {"exponential_", scaled_by("lambd"), kIgnoresSelf},
+    {"log_normal_", scaled_by("std"), kIgnoresSelf},
+    {"geometric_", geometric, kIgnoresSelf},
+    {"uniform_", uniform, kIgnoresSelf},
+    {"random_", random, kIgnoresSelf},
     {"normal", normal},
+    {"normal_", normal, kIgnoresSelf},
+    // The Python package defines it, so that nn.init.trunc_normal_ is one draw.
+    {"fake_tensor::trunc_normal_", kOwnKernel, kIgnoresSelf},
     {"bernoulli", bernoulli},
+    {"bernoulli_", bernoulli, {.ignores_self = true, .anywhere = "p"}},
     {"multinomial", multinomial},
     {"poisson", per_parameter(kUnary, kFloats)},
     {"_sample_dirichlet _standard_gamma", per_parameter(kUnary, {kFullFloats, kFloats})},
@@ -194,7 +195,7 @@ const Rules kRules = {
 
 }  // namespace
 
-Dtypes continuous_dtypes() { return kFloats | kComplex | complex_halves(); }
+Dtypes continuous_dtypes() { return kInexact | complex_halves(); }
 
 void check_drawable(const Call& call, ShapeRef sizes, ScalarType dtype, Support support) {
   if (product(sizes).maybe_as_int() != 0) check_dtype(call, dtype, support);

@@ -2,9 +2,7 @@
 
 #include <c10/core/DefaultDtype.h>
 
-#include <numeric>
-
-#include "meta_kernels/shapes.h"
+#include "meta_kernels/layouts.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -93,12 +91,6 @@ bool is_dense(const Operand& operand) {
   return true;
 }
 
-c10::DimVector last_to_first(size_t rank) {
-  c10::DimVector order(rank);
-  std::iota(order.rbegin(), order.rend(), 0);
-  return order;
-}
-
 // The shortcut for operands of one shape that also agree on a layout.
 std::optional<Spec> shared_layout(OperandList operands, ShapeRef sizes, ScalarType dtype) {
   const auto all = [&](auto test) { return std::all_of(operands.begin(), operands.end(), test); };
@@ -128,36 +120,23 @@ const SymInt* stride_along(const Operand& operand, ShapeRef sizes, size_t dim) {
   return equal(stride, 0) ? nullptr : &stride;
 }
 
-enum class Order : uint8_t { kKeep, kSwap, kUndecided };
-
 // The first operand that tells two dimensions apart decides which one is inner.
-Order compare(OperandList operands, ShapeRef sizes, size_t inner, size_t outer) {
+Placement compare(OperandList operands, ShapeRef sizes, size_t inner, size_t outer) {
   for (const Operand& operand : operands) {
     const SymInt* a = stride_along(operand, sizes, inner);
     const SymInt* b = stride_along(operand, sizes, outer);
     if (a == nullptr || b == nullptr) continue;
-    if (!equal(*a, *b)) return *a < *b ? Order::kKeep : Order::kSwap;
-    if (sizes[inner] > sizes[outer]) return Order::kSwap;
+    if (!equal(*a, *b)) return *a < *b ? Placement::kKeep : Placement::kSwap;
+    if (sizes[inner] > sizes[outer]) return Placement::kSwap;
   }
-  return Order::kUndecided;
+  return Placement::kUndecided;
 }
 
-// The order is partial, so it takes the same insertion sort as TensorIterator to get its answer.
 Spec sorted_layout(OperandList operands, ShapeRef sizes, ScalarType dtype) {
-  c10::DimVector inner_first = last_to_first(sizes.size());
-  bool moved = false;
-  for (size_t next = 1; next < sizes.size(); ++next) {
-    size_t moving = next;
-    for (size_t other = next; other-- > 0;) {
-      const Order order = compare(operands, sizes, inner_first[other], inner_first[moving]);
-      if (order == Order::kKeep) break;
-      if (order == Order::kUndecided) continue;
-      std::swap(inner_first[other], inner_first[moving]);
-      moving = other;
-      moved = true;
-    }
-  }
-  if (!moved) return dense(sizes, dtype);
+  const c10::DimVector inner_first = innermost_first(sizes.size(), [&](size_t inner, size_t outer) {
+    return compare(operands, sizes, inner, outer);
+  });
+  if (std::is_sorted(inner_first.rbegin(), inner_first.rend())) return dense(sizes, dtype);
 
   // Unlike in `permuted`, an empty dimension zeroes the strides outside it.
   Spec spec = strided(sizes, sizes, dtype);
@@ -215,7 +194,7 @@ ScalarType floating(ScalarType dtype) {
 
 Spec converted(const Tensor& tensor, ScalarType dtype) {
   if (tensor.scalar_type() != dtype) return like(tensor, dtype);
-  return strided(tensor.sym_sizes(), tensor.sym_strides(), dtype);
+  return spec_of(tensor);
 }
 
 Spec elementwise(const Call& call, OperandList operands, ScalarType dtype, ScalarType computed_in) {

@@ -1,6 +1,4 @@
 #include "meta_kernels/backends.h"
-#include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -26,9 +24,7 @@ Results embedding(const Call& call) {
   TORCH_CHECK(weight.dim() == 2, call.name(), ": 'weight' must be 2-D");
   index_dtype(call, "indices");
   check_has_rows(call);
-  Shape sizes = shape_of(indices);
-  sizes.push_back(weight.sym_size(1));
-  return dense(sizes, weight.scalar_type());
+  return dense(joined(indices.sym_sizes(), {weight.sym_size(1)}), weight.scalar_type());
 }
 
 Spec table_gradient(const Call& call, Support dtypes) {
@@ -116,10 +112,12 @@ Results per_sample_weights_backward(const Call& call) {
 }
 
 const Rules kRules = {
-    {"embedding", embedding},
+    {"embedding", embedding, {.indices = {"indices", Indices::Into::kRows}}},
     {"embedding_dense_backward", embedding_backward},
     {"embedding_renorm_", embedding_renorm},
-    {"_embedding_bag _embedding_bag_forward_only", embedding_bag},
+    {"_embedding_bag _embedding_bag_forward_only",
+     embedding_bag,
+     {.indices = {.argument = "indices", .into = Indices::Into::kRows, .index_error = false}}},
     {"_embedding_bag_backward _embedding_bag_dense_backward", embedding_bag_backward},
     {"_embedding_bag_per_sample_weights_backward", per_sample_weights_backward},
 };

@@ -7,7 +7,6 @@
 
 #include "meta_kernels/distribution.h"
 #include "meta_kernels/pointwise.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -123,7 +122,10 @@ SymInt whole_steps(const Call& call, const Range& range) {
 }
 
 // How many steps lead from `start` to `end`, as a fraction.
-double real_steps(const Call& call, double start, double end, double step) {
+double real_steps(const Call& call, const Range& range) {
+  const double start = range.start.toDouble();
+  const double end = range.end.toDouble();
+  const double step = range.step.toDouble();
   TORCH_CHECK(std::isfinite(start) && std::isfinite(end) && std::isfinite(step), call.name(),
               ": unsupported range: ", start, " -> ", end, " by ", step);
   check_direction(call, end - start, step);
@@ -131,10 +133,6 @@ double real_steps(const Call& call, double start, double end, double step) {
   TORCH_CHECK(steps < static_cast<double>(std::numeric_limits<int64_t>::max()), call.name(),
               ": invalid size, possible overflow?");
   return steps;
-}
-
-double real_steps(const Call& call, const Range& range) {
-  return real_steps(call, range.start.toDouble(), range.end.toDouble(), range.step.toDouble());
 }
 
 Results arange(const Call& call) {
@@ -210,11 +208,12 @@ Spec kaiser_window(const Call& call) {
 }
 
 const Rules kRules = {
-    {"zeros zeros_like new_zeros ones ones_like new_ones", blank},
-    {"full full_like new_full", full},
+    {"zeros zeros_like new_zeros ones ones_like new_ones", blank, kFills},
+    {"full full_like new_full", full, kFills},
+    {"_efficientzerotensor", kOwnKernel, kFills},
     {"scalar_tensor", scalar_tensor},
-    {"rand rand_like randn randn_like", real_draws},
-    {"randint randint_like", integer_draws},
+    {"rand rand_like randn randn_like", real_draws, kIgnoresSelf},
+    {"randint randint_like", integer_draws, kIgnoresSelf},
     {"randperm", randperm},
     {"arange", arange},
     {"range.out", inclusive_range},

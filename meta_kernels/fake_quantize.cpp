@@ -2,7 +2,6 @@
 
 #include "meta_kernels/elementwise.h"
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {

@@ -5,8 +5,6 @@
 
 #include <bit>
 
-#include "meta_kernels/dims.h"
-#include "meta_kernels/layouts.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -85,7 +83,7 @@ Spec complex_to_complex(const Call& call) {
   const Dims dims = signal_dims(call, kComplexSignals);
   if (dims.empty()) return like(self);
   check_half_precision(call, self.sym_sizes(), dims);
-  if (uses_pocketfft(call)) return dense(self.sym_sizes(), self.scalar_type());
+  if (uses_pocketfft(call)) return contiguous_like(self);
   return complex_transform(call, spec_of(self), dims);
 }
 

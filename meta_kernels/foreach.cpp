@@ -4,7 +4,6 @@
 // unless the lists are uniform: then one kernel writes outputs that are `empty_like` the inputs.
 
 #include "meta_kernels/pointwise.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -87,8 +86,7 @@ Results foreach_with_packed_scalars(const Call& call) {
   for (size_t i = 0; i < self.size(); ++i) {
     const Operands operands = {self[i], first[i], second[i]};
     const Spec spec = elementwise(call, operands, result_type(operands));
-    check_dtype(call, spec.dtype,
-                call.name() == "_foreach_addcmul" ? kNumbers : kFloats | kComplex);
+    check_dtype(call, spec.dtype, call.name() == "_foreach_addcmul" ? kNumbers : kInexact);
     TORCH_CHECK(!call.in_place() || (self[i].sym_sizes() == ShapeRef(spec.sizes) &&
                                      c10::canCast(spec.dtype, self[i].scalar_type())),
                 call.name(), ": a result of ", spec.dtype, " and size ", ShapeRef(spec.sizes),
@@ -147,6 +145,8 @@ Results fused_adam(const Call& call) {
   return fused_step(call, {"exp_avgs", "exp_avg_sqs"});
 }
 
+Results fused_adagrad(const Call& call) { return fused_step(call, {"state_sums"}); }
+
 Results fused_sgd(const Call& call) {
   const bool buffered = !call.tensors("momentum_buffer_list").empty();
   TORCH_CHECK(call.tensors("self").empty() || buffered == (call.real("momentum") != 0), call.name(),
@@ -171,26 +171,39 @@ Results update_scale(const Call& call) {
 }
 
 const Rules kRules = {
-    {"_foreach_erf _foreach_erfc _foreach_frac _foreach_lgamma", foreach_of(kFloats)},
-    {"_foreach_acos _foreach_addcdiv _foreach_asin _foreach_atan _foreach_cos _foreach_cosh "
-     "_foreach_div _foreach_exp _foreach_expm1 _foreach_lerp _foreach_log _foreach_log10 "
+    {"_foreach_ceil _foreach_erf _foreach_erfc _foreach_floor _foreach_frac _foreach_lgamma "
+     "_foreach_round _foreach_trunc",
+     foreach_of(kFloats)},
+    {"_foreach_acos _foreach_asin _foreach_atan _foreach_cos _foreach_cosh "
+     "_foreach_div _foreach_exp _foreach_expm1 _foreach_log _foreach_log10 "
      "_foreach_log1p _foreach_log2 _foreach_pow _foreach_reciprocal _foreach_rsqrt "
      "_foreach_sigmoid _foreach_sin _foreach_sinh _foreach_sqrt _foreach_tan _foreach_tanh",
-     foreach_of(kFloats | kComplex)},
-    {"_foreach_ceil _foreach_floor _foreach_round _foreach_trunc", foreach_of(kFloats)},
+     foreach_of(kInexact)},
     {"_foreach_abs _foreach_clamp_max _foreach_clamp_min _foreach_maximum _foreach_minimum "
      "_foreach_sign",
      foreach_of(kReals)},
-    {"_foreach_addcmul", foreach_of(kFloats | kComplex)},
+    {"_foreach_addcdiv", foreach_of(kInexact), kNoCpuScalars},
+    {"_foreach_addcmul _foreach_lerp",
+     foreach_of(kInexact),
+     {.same_device = "self tensor1 tensors1"}},
     {"_foreach_neg _foreach_sub", foreach_of(kNumbers)},
-    {"_foreach_add _foreach_mul _foreach_zero_", foreach_of(kStandard)},
-    {"_foreach_addcdiv.Tensor _foreach_addcdiv_.Tensor _foreach_addcmul.Tensor "
-     "_foreach_addcmul_.Tensor",
-     foreach_with_packed_scalars},
+    {"_foreach_add _foreach_mul", foreach_of(kStandard)},
+    {"_foreach_zero_",
+     foreach_of(kStandard),
+     {.values = Values::kCopied, .ignores_self = true, .writes_expanded = true}},
+    {"_foreach_copy_",
+     kOwnKernel,
+     {.anywhere = "src", .transfers = Transfers::kCopies, .takes_real_source = true}},
+    {"_foreach_addcdiv.Tensor _foreach_addcdiv_.Tensor",
+     foreach_with_packed_scalars,
+     {.same_device = "*", .on_cpu = "scalars"}},
+    {"_foreach_addcmul.Tensor _foreach_addcmul_.Tensor",
+     foreach_with_packed_scalars,
+     {.same_device = "self tensor1", .on_cpu = "scalars"}},
 
-    {"_fused_adam_ _fused_adamw_", fused_adam},
-    {"_fused_adagrad_", [](const Call& call) { return fused_step(call, {"state_sums"}); }},
-    {"_fused_sgd_", fused_sgd},
+    {"_fused_adam_ _fused_adamw_", fused_adam, {.on_cpu = "lr"}},
+    {"_fused_adagrad_", fused_adagrad, {.on_cpu = "lr"}},
+    {"_fused_sgd_", fused_sgd, {.on_cpu = "lr"}},
     {"_amp_foreach_non_finite_check_and_unscale_", unscale},
     {"_amp_update_scale_", update_scale},
 };

@@ -1,7 +1,5 @@
 // Operators that read or write the elements that one index tensor names.
 #include "meta_kernels/backends.h"
-#include "meta_kernels/dims.h"
-#include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -11,10 +9,6 @@ constexpr Dtypes kScatterable = kStandard | kWideUnsigned;
 // The kernels look at the dtype only if there is an index to follow.
 void check_self_dtype(const Call& call, Support support) {
   if (!is_empty(call.tensor("index"))) check_dtype(call, call.self().scalar_type(), support);
-}
-
-Spec dense_like_self(const Call& call) {
-  return dense(call.self().sym_sizes(), call.self().scalar_type());
 }
 
 void check_index_dtype(const Call& call) {
@@ -94,7 +88,7 @@ Results scatter(const Call& call) {
     TORCH_CHECK(reduce == "add" || reduce == "multiply", call.name(),
                 "(): reduce argument must be either add or multiply, but got ", reduce);
   }
-  return dense_like_self(call);
+  return contiguous_like(call.self());
 }
 
 Support reduction_support(const Call& call) {
@@ -105,7 +99,7 @@ Support reduction_support(const Call& call) {
   TORCH_CHECK(reduce == "amax" || reduce == "amin" || reduce == "max" || reduce == "min",
               call.name(), "(): reduce argument must be either sum, prod, mean, amax or amin, got ",
               reduce);
-  return {kReals | c10::kBool, kReals};
+  return {kOrdered, kReals};
 }
 
 Results scatter_reduce(const Call& call) {
@@ -113,7 +107,7 @@ Results scatter_reduce(const Call& call) {
   check_elementwise_index(call);
   check_self_dtype(call, reduction_support(call));
   if (call.on_cuda() && call.text("reduce") == "prod") alert_nondeterministic(call);
-  return dense_like_self(call);
+  return contiguous_like(call.self());
 }
 
 Results index_select(const Call& call) {
@@ -128,6 +122,13 @@ Results index_select(const Call& call) {
   return dense(with_size(self, dim, count), self.scalar_type());
 }
 
+void check_source_shape(const Call& call, bool matches) {
+  TORCH_CHECK(matches, call.name(),
+              "(): source tensor shape must match self tensor shape, excluding the specified "
+              "dimension. Got self.shape = ",
+              call.self().sym_sizes(), " source.shape = ", call.tensor("source").sym_sizes());
+}
+
 // For the operators that write one slice of `source` for each index.
 Results write_slices(const Call& call) {
   const Tensor& self = call.self();
@@ -140,27 +141,21 @@ Results write_slices(const Call& call) {
   const SymInt count = call.tensor("index").sym_numel();
   TORCH_CHECK_INDEX(count == size_at(source, dim), call.name(), "(): Number of indices (", count,
                     ") should be equal to source.size(dim) (", size_at(source, dim), ")");
-  TORCH_CHECK(without_dim(self, dim) == without_dim(source, dim), call.name(),
-              "(): source tensor shape must match self tensor shape, excluding the specified "
-              "dimension. Got self.shape = ",
-              self.sym_sizes(), " source.shape = ", source.sym_sizes());
+  check_source_shape(call, without_dim(self, dim) == without_dim(source, dim));
   if (!is_empty(source)) check_has_room(call, size_at(self, dim));
-  return dense_like_self(call);
+  return contiguous_like(call.self());
 }
 
 Results index_copy(const Call& call) {
   check_index_is_long(call);
-  check_self_dtype(call, kStandard | c10::kComplexHalf);
+  check_self_dtype(call, kArithmetic);
   return write_slices(call);
 }
 
 Results index_add(const Call& call) {
   check_index_dtype(call);
   check_self_dtype(call, kScatterable | c10::kComplexHalf);
-  TORCH_CHECK(call.self().dim() == call.tensor("source").dim(), call.name(),
-              "(): source tensor shape must match self tensor shape, excluding the specified "
-              "dimension. Got self.shape = ",
-              call.self().sym_sizes(), " source.shape = ", call.tensor("source").sym_sizes());
+  check_source_shape(call, call.self().dim() == call.tensor("source").dim());
   return write_slices(call);
 }
 
@@ -179,7 +174,7 @@ Results index_fill(const Call& call) {
   check_index_is_long(call);
   check_index_is_vector(call);
   check_value_fits(call);
-  check_self_dtype(call, kStandard | c10::kComplexHalf);
+  check_self_dtype(call, kArithmetic);
   check_has_room(call, size_at(call.self(), dim));
   return like(call.self());
 }
@@ -237,17 +232,27 @@ Results masked_scatter_backward(const Call& call) {
   return dense(call.sizes("sizes"), call.self().scalar_type());
 }
 
+constexpr Indices kPerElement{.argument = "index", .index_error = false};
+constexpr Indices kFlat{"index", Indices::Into::kElements, /*may_be_negative=*/true};
+// These copy `self` and then write to the copy, so `out` may be `self`.
+constexpr Traits kScatters{.indices = kPerElement, .aliasing = Aliasing::kOnlySelf};
+constexpr Traits kUpdatesSlices{.indices = {"index"}, .aliasing = Aliasing::kOnlySelf};
+
 const Rules kRules = {
-    {"gather", gather},
-    {"scatter scatter_add", scatter},
-    {"scatter_reduce", scatter_reduce},
-    {"index_select", index_select},
-    {"index_copy", index_copy},
-    {"index_add", index_add},
-    {"index_reduce", nondeterministic_on_cuda(index_reduce)},
-    {"index_fill", index_fill},
-    {"take", take},
-    {"put", put},
+    {"gather", gather, {.indices = kPerElement, .aliasing = Aliasing::kNone}},
+    {"scatter scatter_add", scatter, kScatters},
+    {"scatter_reduce", scatter_reduce, kScatters},
+    {"index_select", index_select, {.indices = {"index"}, .aliasing = Aliasing::kNone}},
+    {"index_copy", index_copy, kUpdatesSlices},
+    {"index_add", index_add, kUpdatesSlices},
+    {"index_reduce", nondeterministic_on_cuda(index_reduce), kUpdatesSlices},
+    {"index_fill",
+     index_fill,
+     {.anywhere = "value",
+      .indices = {.argument = "index", .may_be_negative = true},
+      .writes_expanded = true}},
+    {"take", take, {.indices = kFlat, .aliasing = Aliasing::kNone}},
+    {"put", put, {.indices = kFlat, .aliasing = Aliasing::kNone}},
     {"masked_scatter", masked_scatter},
     {"masked_scatter_backward", masked_scatter_backward},
 };

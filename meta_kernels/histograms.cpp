@@ -2,15 +2,9 @@
 #include <cmath>
 
 #include "meta_kernels/backends.h"
-#include "meta_kernels/dims.h"
-#include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
 namespace {
-
-void check_bins(const Call& call, const SymInt& bins) {
-  TORCH_CHECK(bins > 0, call.name(), ": bins must be > 0, but got ", bins);
-}
 
 void check_range(const Call& call, double low, double high) {
   TORCH_CHECK(std::isfinite(low) && std::isfinite(high), call.name(), ": range of [", low, ", ",
@@ -47,7 +41,9 @@ Shape bin_counts(const Call& call) {
   } else {
     counts = call.sizes("bins");
   }
-  for (const SymInt& count : counts) check_bins(call, count);
+  for (const SymInt& count : counts) {
+    TORCH_CHECK(count > 0, call.name(), ": bins must be > 0, but got ", count);
+  }
   return counts;
 }
 

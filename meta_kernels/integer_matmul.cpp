@@ -1,5 +1,4 @@
 // Matrix products of 8-bit integers, and of activations with weights packed in 8 or 4 bits.
-#include "meta_kernels/dims.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -9,10 +8,9 @@ constexpr Dtypes kActivations = kHalves | c10::kFloat;
 
 // The sizes of an argument that must have the given rank and one of the given dtypes.
 ShapeRef operand(const Call& call, const char* name, int64_t rank, Support dtypes) {
-  check_rank(call, name, rank);
-  const Tensor& tensor = call.tensor(name);
-  TORCH_CHECK((call.on_cuda() ? dtypes.cuda : dtypes.cpu).contains(tensor.scalar_type()),
-              call.name(), ": ", name, " cannot have dtype ", tensor.scalar_type());
+  const Tensor& tensor = check_rank(call, name, rank);
+  TORCH_CHECK(dtypes.on(call).contains(tensor.scalar_type()), call.name(), ": ", name,
+              " cannot have dtype ", tensor.scalar_type());
   return tensor.sym_sizes();
 }
 
@@ -74,8 +72,7 @@ Results pack_int4_tiles(const Call& call) {
   check_tiles_supported(call, inner);
   const SymInt columns = weight[1] * 2;
   check_multiple(call, "the number of columns", columns, inner * kTileColumns);
-  return dense({(weight[0] + (kTileRows - 1)) / kTileRows, columns / (inner * kTileColumns), kWarp,
-                inner / 2},
+  return dense({ceil_div(weight[0], kTileRows), columns / (inner * kTileColumns), kWarp, inner / 2},
                c10::kInt);
 }
 
@@ -146,8 +143,7 @@ Results mixed_dtypes_linear(const Call& call) {
   TORCH_CHECK(input.dim() > 0 && input.sym_size(-1) == weight[0], call.name(),
               ": Expected input argument to have ", weight[0], " columns, but got size ",
               input.sym_sizes());
-  check_rank(call, "scale", 1);
-  const SymInt features = call.tensor("scale").sym_size(0);
+  const SymInt features = check_rank(call, "scale", 1).sym_size(0);
   TORCH_CHECK(weight[1] == features || weight[1] * 2 == features, call.name(),
               ": Expected weight argument to have either ", features, " or ", features / 2,
               " columns, but got ", weight[1]);

@@ -2,9 +2,6 @@
 // device, once the dtype is checked. LAPACK and cuSOLVER write their matrices column by column.
 #include <absl/strings/ascii.h>
 
-#include <numeric>
-
-#include "meta_kernels/dims.h"
 #include "meta_kernels/elementwise.h"
 #include "meta_kernels/rule.h"
 
@@ -36,8 +33,7 @@ Matrices square_matrices(const Call& call, const Tensor& tensor) {
 }
 
 Spec column_major(ShapeRef batch, const SymInt& rows, const SymInt& columns, ScalarType dtype) {
-  std::vector<int64_t> order(batch.size() + 2);
-  std::iota(order.begin(), order.end(), 0);
+  c10::DimVector order = row_major_order(batch.size() + 2);
   std::swap(order[batch.size()], order.back());
   return permuted(joined(batch, {rows, columns}), dtype, order);
 }
@@ -98,7 +94,7 @@ Results check_errors(const Call& call) {
 
 Results svd(const Call& call) {
   const auto [batch, m, n] = matrices(call, call.self());
-  check_dtype(call, call.self().scalar_type(), kFloats | kComplex);
+  check_dtype(call, call.self().scalar_type(), kInexact);
   const ScalarType dtype = lapack_dtype(call);
   if (call.has("driver")) {
     const std::string_view driver = call.text("driver");
@@ -133,10 +129,10 @@ Results eig(const Call& call) {
 Results matrix_exp(const Call& call) {
   const Tensor& self = call.self();
   const Matrices a = square_matrices(call, self);
-  check_dtype(call, self.scalar_type(), kFloats | kComplex);
+  check_dtype(call, self.scalar_type(), kInexact);
   if (a.rows == 0) return like(self);
   if (a.rows == 1) return elementwise(call, {self}, self.scalar_type());
-  return dense(self.sym_sizes(), self.scalar_type());
+  return contiguous_like(self);
 }
 
 Results matrix_sqrth(const Call& call) {
@@ -268,16 +264,16 @@ Results lstsq(const Call& call) {
 
 const Rules kRules = {
     {"linalg_cholesky_ex linalg_inv_ex linalg_qr linalg_polar linalg_ldl_factor_ex "
-     "linalg_ldl_solve linalg_lu_solve _linalg_det _linalg_slogdet _linalg_eigh "
-     "_linalg_solve_ex",
+     "linalg_ldl_solve linalg_lu_solve _linalg_det _linalg_slogdet _linalg_solve_ex",
      checked_libtorch},
+    {"_linalg_eigh", checked_libtorch, kWaits},
     {"linalg_lu linalg_lu_factor_ex", lu},
     {"triangular_solve", triangular_solve},
-    {"linalg_cross", cross},
-    {"_linalg_check_errors", check_errors},
-    {"_linalg_svd", svd},
-    {"_linalg_eigvals linalg_eigvals", eigenvalues},
-    {"linalg_eig", eig},
+    {"linalg_cross", cross, kNoAliasing},
+    {"_linalg_check_errors", check_errors, kWaits},
+    {"_linalg_svd", svd, kWaits},
+    {"_linalg_eigvals linalg_eigvals", eigenvalues, kWaits},
+    {"linalg_eig", eig, kWaits},
     {"linalg_matrix_exp", matrix_exp},
     {"linalg_matrix_sqrth", matrix_sqrth},
     {"cholesky_inverse", cholesky_inverse},
@@ -286,7 +282,7 @@ const Rules kRules = {
     {"geqrf", geqrf},
     {"linalg_householder_product", householder_product},
     {"ormqr", ormqr},
-    {"linalg_lstsq", lstsq},
+    {"linalg_lstsq", lstsq, kWaits},
 };
 
 }  // namespace

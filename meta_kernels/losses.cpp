@@ -1,10 +1,7 @@
 #include <ATen/core/Reduction.h>
 
 #include "meta_kernels/backends.h"
-#include "meta_kernels/elementwise.h"
 #include "meta_kernels/pointwise.h"
-#include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -13,10 +10,6 @@ bool reduces(const Call& call) { return call.integer("reduction") != at::Reducti
 
 Spec reduced(const Call& call, Spec losses) {
   return reduces(call) ? dense({}, losses.dtype) : std::move(losses);
-}
-
-Spec contiguous_gradient(const Call& call) {
-  return like(call.tensor("self"), {}, MemoryFormat::Contiguous);
 }
 
 void check_thresholds(const Call& call) {
@@ -52,7 +45,7 @@ Results huber_loss(const Call& call) {
 }
 
 Results regression_loss_backward(const Call& call) {
-  return written_into(call, contiguous_gradient(call), compared(call));
+  return written_into(call, contiguous_like(call.tensor("self")), compared(call));
 }
 
 Shape squeezed(const Tensor& tensor) {
@@ -104,9 +97,8 @@ void check_labels(const Call& call, Dtypes allowed) {
 using LossSizes = Shape (*)(const Call&);
 
 Shape nll_sizes(const Call& call) {
-  const Tensor& self = call.tensor("self");
   const Tensor& target = call.tensor("target");
-  check_rank(call, "self", 1, 2);
+  const Tensor& self = check_rank(call, "self", 1, 2);
   TORCH_CHECK(target.dim() <= 1, call.name(),
               ": 0D or 1D target tensor expected, multi-target not supported");
   const SymInt batch = self.dim() == 2 ? self.sym_size(0) : 1;
@@ -120,8 +112,7 @@ Shape nll_sizes(const Call& call) {
 }
 
 Shape nll2d_sizes(const Call& call) {
-  const Tensor& self = call.tensor("self");
-  check_rank(call, "self", 4);
+  const Tensor& self = check_rank(call, "self", 4);
   Shape sizes = {self.sym_size(0), self.sym_size(2), self.sym_size(3)};
   check_sizes(call, "target", sizes);
   check_dtype(call, self.scalar_type(), kFloats);
@@ -132,8 +123,7 @@ Shape nll2d_sizes(const Call& call) {
 
 // The samples and the classes of a margin loss, whose input may leave out either dimension.
 std::pair<SymInt, SymInt> margin_extents(const Call& call) {
-  const Tensor& self = call.tensor("self");
-  check_rank(call, "self", 0, 2);
+  const Tensor& self = check_rank(call, "self", 0, 2);
   const SymInt classes = self.dim() == 0 ? 1 : self.sym_size(-1);
   TORCH_CHECK(classes > 0, call.name(),
               ": Expected non-empty vector or matrix with optional 0-dim batch size, but got: ",
@@ -181,17 +171,12 @@ void check_has_classes(const Call& call) {
                     ": Target is out of bounds, since the input has no classes");
 }
 
-Results nll_loss_of(const Call& call, LossSizes sizes) {
-  Spec loss = class_loss(call, sizes);
+Results nll_loss(const Call& call) {
+  const bool images = call.name() == "nll_loss2d_forward";
+  if (images && call.on_cuda() && reduces(call)) alert_nondeterministic(call);
+  Spec loss = class_loss(call, images ? nll2d_sizes : nll_sizes);
   check_has_classes(call);
   return {std::move(loss), dense({}, call.self().scalar_type())};
-}
-
-Results nll_loss(const Call& call) { return nll_loss_of(call, nll_sizes); }
-
-Results nll_loss2d(const Call& call) {
-  if (call.on_cuda() && reduces(call)) alert_nondeterministic(call);
-  return nll_loss_of(call, nll2d_sizes);
 }
 
 Results multi_margin_loss(const Call& call) { return class_loss(call, multi_margin_sizes); }
@@ -208,7 +193,7 @@ Rule class_loss_backward(LossSizes sizes) {
     TORCH_CHECK(grad.sym_numel() == product(loss), call.name(),
                 ": expected grad_output to have size ", ShapeRef(loss), ", but got ",
                 grad.sym_sizes());
-    return contiguous_gradient(call);
+    return contiguous_like(call.tensor("self"));
   };
 }
 
@@ -230,9 +215,10 @@ const Rules kRules = {
     {"mse_loss_backward smooth_l1_loss_backward huber_loss_backward", regression_loss_backward},
     {"binary_cross_entropy", binary_cross_entropy},
     {"binary_cross_entropy_backward", cross_entropies},
-    {"nll_loss_forward", nll_loss},
+    {"nll_loss_forward nll_loss2d_forward",
+     nll_loss,
+     {.indices = {"target", Indices::Into::kClasses}}},
     {"nll_loss_backward", class_loss_backward(nll_sizes)},
-    {"nll_loss2d_forward", nll_loss2d},
     {"nll_loss2d_backward", nll_loss2d_backward},
     {"multi_margin_loss", multi_margin_loss},
     {"multi_margin_loss_backward", class_loss_backward(multi_margin_sizes)},

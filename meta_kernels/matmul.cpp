@@ -1,5 +1,4 @@
 // Products of matrices and vectors in the ordinary dtypes.
-#include "meta_kernels/dims.h"
 #include "meta_kernels/elementwise.h"
 #include "meta_kernels/rule.h"
 
@@ -7,7 +6,7 @@ namespace fake_tensor::meta {
 namespace {
 
 // cuBLAS multiplies no integers.
-constexpr Support kBlas(kNumbers, kFloats | kComplex);
+constexpr Support kBlas(kNumbers, kInexact);
 
 // The two factors follow `self` in the operators that add a product to it.
 struct Factors {
@@ -94,9 +93,7 @@ Results added_to_self(const Call& call) {
               factors.b.scalar_type());
   check_expands(call, call.self(), result.sizes);
   // Even when the product is empty, `self` is multiplied by a number.
-  if (dtype == c10::kBool && product(result.sizes) != 0) {
-    check_dtype(call, dtype, kBlas);
-  }
+  if (dtype == c10::kBool && product(result.sizes) != 0) check_dtype(call, dtype, kBlas);
   return result;
 }
 
@@ -122,17 +119,16 @@ void check_coefficient(const Call& call, const char* name, ScalarType dtype) {
   const c10::Scalar value = call.scalar(name);
   TORCH_CHECK(!value.isBoolean() || dtype == c10::kBool, "Boolean ", name,
               " only supported for Boolean results.");
-  TORCH_CHECK(value.isIntegral(/*includeBool=*/true) || !c10::isIntegralType(dtype, true),
+  TORCH_CHECK(value.isIntegral(/*includeBool=*/true) || !is_integer(dtype),
               "For integral input tensors, argument ", name,
               " must not be a floating point number.");
 }
 
 // Not BLAS, but an elementwise kernel over `self`, a column and a row.
 Results addr(const Call& call) {
-  check_rank(call, "vec1", 1);
-  check_rank(call, "vec2", 1);
   const Tensor& self = call.self();
-  const auto [a, b] = Factors(call, 1);
+  const Tensor& a = check_rank(call, "vec1", 1);
+  const Tensor& b = check_rank(call, "vec2", 1);
   const Shape sizes = {a.sym_size(0), b.sym_size(0)};
   check_expands(call, self, sizes);
   const Spec column = strided({sizes[0], 1}, {a.sym_stride(0), a.sym_stride(0)}, a.scalar_type());

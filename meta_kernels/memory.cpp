@@ -1,6 +1,5 @@
-// Allocation, copies, and the operators that only read a value.
+// Allocation, copies, aliases, and the operators that only read a value.
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -45,7 +44,7 @@ Results pin_memory(const Call& call) {
   const Tensor& self = call.self();
   TORCH_CHECK(self.is_cpu(), "cannot pin a tensor on ", self.device(),
               ": only dense CPU tensors can be pinned");
-  return strided(self.sym_sizes(), self.sym_strides(), self.scalar_type());
+  return spec_of(self);
 }
 
 c10::Scalar zero_of(ScalarType dtype) {
@@ -65,7 +64,7 @@ Results equal(const Call& call) {
   if (auto results = call.data().real_results()) return std::move(*results);
   // CUDA does not look at the values of a tensor that is compared with itself. The CPU looks for
   // NaN.
-  const bool sees_nan = !call.on_cuda() && !c10::isIntegralType(call.self().scalar_type(), true);
+  const bool sees_nan = !call.on_cuda() && !is_integer(call.self().scalar_type());
   if (!sees_nan && call.self().is_same(call.tensor("other"))) return {c10::Scalar(true)};
   return {call.data().assume_scalar(false)};
 }
@@ -97,7 +96,7 @@ Results assert_with_token(const Call& call) {
   return like(call.tensor("dep_token"));
 }
 
-Results verdict(const Call& call) {
+Results is_all_true(const Call& call) {
   check_dtype(call, call.self().scalar_type(), Dtypes(c10::kBool));
   return dense({}, c10::kBool);
 }
@@ -107,21 +106,57 @@ Results record_stream(const Call& call) {
   return {};
 }
 
+using enum Values;
+
 const Rules kRules = {
-    {"empty.memory_format", empty},
-    {"empty_strided.default", empty_strided},
-    {"empty_like.default clone.default _lazy_clone.default", same_shape},
-    {"_to_copy.default", to_copy},
-    {"copy_.default", copy},
-    {"_pin_memory.default", pin_memory},
-    {"_local_scalar_dense", item},
-    {"equal", equal},
-    {"is_set_to", is_set_to},
+    {"empty.memory_format", empty, {.values = kUninitialized, .special = Special::kEmpty}},
+    {"empty_strided.default", empty_strided, {.values = kUninitialized}},
+    {"empty_like.default", same_shape, {.values = kUninitialized}},
+    {"new_empty_strided", kOwnKernel, {.stores_gradients = true}},
+    {"clone.default", same_shape, {.values = kSameBytes, .stores_gradients = true}},
+    {"_lazy_clone.default", same_shape, kCopies},
+    {"_to_copy.default",
+     to_copy,
+     {.values = kSameBytes,
+      .transfers = Transfers::kCopies,
+      .takes_real_source = true,
+      .special = Special::kMove}},
+    {"copy_.default",
+     copy,
+     {.values = kSameBytes,
+      .ignores_self = true,
+      .anywhere = "src",
+      .transfers = Transfers::kCopies,
+      .takes_real_source = true}},
+    {"_pin_memory.default",
+     pin_memory,
+     {.values = kSameBytes,
+      .substitute = Substitute::kClone,
+      .takes_real_source = true,
+      .special = Special::kPin}},
+    {"is_pinned", kOwnKernel, {.special = Special::kIsPinned}},
+    {"lift lift_fresh", kOwnKernel, {.takes_real_source = true, .special = Special::kLift}},
+    {"lift_fresh_copy", kOwnKernel, {.takes_real_source = true}},
+    {"set_",
+     kOwnKernel,
+     {.anywhere = "*",
+      .changes_metadata = true,
+      .takes_real_source = true,
+      .special = Special::kSet}},
+    {"resize_as_ _resize_output_ shallow_copy_data_", kOwnKernel, {.changes_metadata = true}},
+    {"detach", kOwnKernel, {.takes_real_source = true, .stores_gradients = true}},
+    {"alias", kOwnKernel, {.takes_real_source = true, .runs_on_meta = true}},
+    {"_unsafe_view.default", kOwnKernel, {.runs_on_meta = true}},
+
+    {"_local_scalar_dense", item, {.transfers = Transfers::kReads}},
+    {"equal", equal, {.same_device = "*", .transfers = Transfers::kWaits}},
+    {"allclose", kOwnKernel, kWaits},
+    {"is_set_to", is_set_to, {.anywhere = "*", .uncacheable = true}},
     {"_assert_async", assert_async},
     {"_functional_assert_async", assert_with_token},
     {"_make_dep_token", make_token},
-    {"_is_all_true", verdict},
-    {"record_stream", record_stream},
+    {"_is_all_true", is_all_true, {.values = kValidityCheck}},
+    {"record_stream", record_stream, {.writes_nothing = true}},
 };
 
 }  // namespace

@@ -1,11 +1,7 @@
 // Layer, RMS, group and weight normalization.
 #include "meta_kernels/normalization.h"
 
-#include <torch/headeronly/version.h>
-
-#include "meta_kernels/layouts.h"
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -53,8 +49,7 @@ Results rms_norm(const Call& call) {
 
 Results row_norm_backward(const Call& call) {
   row_statistic(call);
-  check_sizes(call, "grad_out", call.tensor("input").sym_sizes());
-  check_same_dtype(call, "input", {"grad_out"});
+  check_like(call, "grad_out", "input");
   const std::array names = {"input", "weight", "bias"};
   Results results;
   for (const bool wanted : call.flags("output_mask")) {
@@ -80,8 +75,7 @@ MemoryFormat grouped_format(const Call& call) {
   }
   TORCH_CHECK(input.sym_numel() == call.size("N") * channels * call.size("HxW"), call.name(),
               ": N * C * HxW does not match the input of size ", input.sym_sizes());
-  constexpr bool kCudaKeepsChannelsLast = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 16;
-  if (call.on_cuda() && !kCudaKeepsChannelsLast) return MemoryFormat::Contiguous;
+  if (call.on_cuda() && call.torch_minor() < 16) return MemoryFormat::Contiguous;
   return input.suggest_memory_format();
 }
 

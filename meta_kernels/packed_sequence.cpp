@@ -1,7 +1,6 @@
 #include <ATen/EmptyTensor.h>
 
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -47,7 +46,8 @@ Results pack_padded_sequence(const Call& call) {
   return {dense(sizes, input.scalar_type()), batch_sizes(lengths)};
 }
 
-const Rules kRules = {{"_pack_padded_sequence.default", pack_padded_sequence}};
+const Rules kRules = {
+    {"_pack_padded_sequence.default", pack_padded_sequence, {.on_cpu = "lengths"}}};
 
 }  // namespace
 }  // namespace fake_tensor::meta

@@ -2,8 +2,6 @@
 
 #include <ATen/OpMathType.h>
 
-#include "meta_kernels/shapes.h"
-
 namespace fake_tensor::meta {
 namespace {
 

@@ -1,9 +1,18 @@
 #include "meta_kernels/backends.h"
-#include "meta_kernels/dims.h"
 #include "meta_kernels/spatial.h"
 
 namespace fake_tensor::meta {
 namespace {
+
+// Where a kernel keeps the channels-last layout of a batched input.
+enum class ChannelsLast : uint8_t { kDropped, kKeptOnCpu, kKept };
+
+MemoryFormat output_format(const Call& call, const Tensor& input, ChannelsLast policy) {
+  const bool kept =
+      policy == ChannelsLast::kKept || (policy == ChannelsLast::kKeptOnCpu && !call.on_cuda());
+  if (!kept || input.dim() != spatial_rank(call) + 2) return MemoryFormat::Contiguous;
+  return input.suggest_memory_format();
+}
 
 // The spatial sizes of the output.
 using Extents = Shape (*)(const Call&, int64_t rank);
@@ -54,8 +63,7 @@ Shape unpadded_sliding_extents(const Call& call, int64_t rank) {
 
 // Adaptive kernels let the first dimension be empty, even where it holds the channels.
 void check_adaptive_image(const Call& call, const char* argument, int64_t rank) {
-  check_rank(call, argument, rank + 1, rank + 2);
-  const Tensor& image = call.tensor(argument);
+  const Tensor& image = check_rank(call, argument, rank + 1, rank + 2);
   const int64_t checked = call.name().ends_with("avg_pool2d") ? rank : image.dim() - 1;
   TORCH_CHECK(product(spatial_sizes(image, checked)) > 0, call.name(), ": expected ", argument,
               " to have non-zero size for non-batch dimensions, but got size ", image.sym_sizes());
@@ -79,9 +87,8 @@ Shape fractional_extents(const Call& call, int64_t rank) {
                 " too large relative to input of size ", self.sym_sizes());
   }
   if (call.has("random_samples")) {
-    const Tensor& samples = call.tensor("random_samples");
     check_same_dtype(call, "self", {"random_samples"});
-    check_rank(call, "random_samples", 3);
+    const Tensor& samples = check_rank(call, "random_samples", 3);
     const SymInt batch = self.dim() == rank + 2 ? self.sym_size(0) : 1;
     check_sizes(call, "random_samples",
                 {samples.sym_size(0).max(batch), self.sym_size(-rank - 1), rank});
@@ -107,17 +114,16 @@ Rule average(Pool pool) {
 
 Rule maximum(Pool pool) {
   return [pool](const Call& call) -> Results {
-    Spec values = pooled(call, pool);
-    Spec indices = strided(values.sizes, values.strides, c10::kLong);
-    return {std::move(values), std::move(indices)};
+    const Spec values = pooled(call, pool);
+    return {values, strided(values.sizes, values.strides, c10::kLong)};
   };
 }
 
 void check_indices(const Call& call, ShapeRef sizes) {
   check_sizes(call, "indices", sizes);
-  TORCH_CHECK(
-      call.tensor("indices").scalar_type() == c10::kLong, call.name(),
-      ": elements in indices should be type int64 but got: ", call.tensor("indices").scalar_type());
+  const ScalarType dtype = call.tensor("indices").scalar_type();
+  TORCH_CHECK(dtype == c10::kLong, call.name(),
+              ": elements in indices should be type int64 but got: ", dtype);
 }
 
 Rule backward(Pool pool) {

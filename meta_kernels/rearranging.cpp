@@ -3,9 +3,7 @@
 #include <ATen/TensorUtils.h>
 #include <ATen/WrapDimUtilsMulti.h>
 
-#include "meta_kernels/dims.h"
 #include "meta_kernels/elementwise.h"
-#include "meta_kernels/layouts.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -100,7 +98,7 @@ Results chunk_cat(const Call& call) {
     TORCH_CHECK(dim < tensor.dim(), "_chunk_cat expects dim < ndim for all input tensors");
     TORCH_CHECK(sizes.slice(0, dim) == first.sym_sizes().slice(0, dim),
                 "_chunk_cat expects same sizes of 0,...,dim-1 dimensions for all tensors");
-    length += (sizes[dim] + (chunks - 1)) / chunks * product(sizes.slice(dim + 1));
+    length += ceil_div(sizes[dim], chunks) * product(sizes.slice(dim + 1));
   }
   return dense(joined(first.sym_sizes().slice(0, dim), {chunks, length}), first.scalar_type())
       .castable();
@@ -129,7 +127,7 @@ Results roll(const Call& call) {
   const Shape shifts = call.sizes("shifts");
   const c10::DimVector dims = call.integers("dims");
   TORCH_CHECK(!shifts.empty(), "roll: `shifts` required");
-  if (dims.empty() && shifts.size() == 1) return dense(self.sym_sizes(), self.scalar_type());
+  if (dims.empty() && shifts.size() == 1) return contiguous_like(self);
   TORCH_CHECK(shifts.size() == dims.size(),
               "roll: shifts and dimensions must align. shifts: ", shifts.size(),
               ", dims:", dims.size());
@@ -160,8 +158,8 @@ Results repeat(const Call& call) {
 Results triangle(const Call& call) {
   TORCH_CHECK(call.self().dim() >= 2, call.name(),
               ": input tensor must have at least 2 dimensions");
-  check_dtype_unless_empty(call, call.self(), kStandard | c10::kComplexHalf);
-  return dense(call.self().sym_sizes(), call.self().scalar_type());
+  check_dtype_unless_empty(call, call.self(), kArithmetic);
+  return contiguous_like(call.self());
 }
 
 Results narrow_copy(const Call& call) {
@@ -214,12 +212,12 @@ Results unfold_backward(const Call& call) {
 }
 
 const Rules kRules = {
-    {"cat", cat},
-    {"stack _stack", stack},
-    {"_chunk_cat", chunk_cat},
+    {"cat", cat, {.values = Values::kCopied, .aliasing = Aliasing::kNone}},
+    {"stack _stack", stack, kCopies},
+    {"_chunk_cat", chunk_cat, kCopies},
     {"flip", flip},
     {"roll", roll},
-    {"repeat", repeat},
+    {"repeat", repeat, kCopies},
     {"tril triu", triangle},
     {"narrow_copy", narrow_copy},
     {"as_strided", as_strided},

@@ -3,16 +3,12 @@
 #include <bitset>
 
 #include "meta_kernels/pointwise.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
 
 constexpr int64_t kMaxRank = 64;
 using DimSet = std::bitset<kMaxRank>;
-
-constexpr Dtypes kOrdered = kReals | c10::kBool;
-constexpr Dtypes kInexact = kFloats | kComplex;
 
 // No dimension at all stands for every dimension.
 DimSet reduced_dims(const Call& call) {
@@ -67,7 +63,7 @@ ScalarType accumulated_dtype(const Call& call) {
   if (const std::optional<ScalarType> dtype = call.dtype()) return *dtype;
   if (call.has_out()) return call.out().scalar_type();
   const ScalarType dtype = call.self().scalar_type();
-  return c10::isIntegralType(dtype, /*includeBool=*/true) ? c10::kLong : dtype;
+  return is_integer(dtype) ? c10::kLong : dtype;
 }
 
 Rule accumulation(Support support) {
@@ -199,13 +195,13 @@ Results renorm(const Call& call) {
                 "renorm: cannot compute the inf norm of slices that are empty");
   }
   check_dtype(call, self.scalar_type(), kInexact);
-  return dense(self.sym_sizes(), self.scalar_type());
+  return contiguous_like(self);
 }
 
 Results trace(const Call& call) {
   const Tensor& self = call.self();
   TORCH_CHECK(self.dim() == 2, "trace: expected a matrix, but got tensor with dim ", self.dim());
-  check_dtype(call, self.scalar_type(), {kNumbers, kStandard | c10::kComplexHalf});
+  check_dtype(call, self.scalar_type(), {kNumbers, kArithmetic});
   return dense({}, accumulated_dtype(call));
 }
 

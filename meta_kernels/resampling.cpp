@@ -8,6 +8,15 @@
 namespace fake_tensor::meta {
 namespace {
 
+// Checks the dtype of the first argument, and leaves the rest to libtorch's meta kernel. Its CPU
+// and CUDA kernels must take their outputs from that one.
+Rule libtorch_rule_for(Support support) {
+  return [support](const Call& call) {
+    check_dtype(call, call.self().scalar_type(), support);
+    return Results::from_libtorch();
+  };
+}
+
 // CUDA runs its contiguous kernels on images with few channels, but then copies the result into an
 // output that is laid out as on the CPU.
 Rule upsample(Support dtypes) {
@@ -63,7 +72,7 @@ Results pad(const Call& call) {
 Results pad_backward(const Call& call) {
   const Tensor& self = call.tensor("self");
   check_gradient(call, padded_sizes(call));
-  check_dtype(call, self.scalar_type(), kFloats | kComplex);
+  check_dtype(call, self.scalar_type(), kInexact);
   return like(self, {}, padded_format(call));
 }
 
@@ -108,11 +117,9 @@ const char* sampled_argument(const Call& call) { return call.has("input") ? "inp
 
 Spec sampled(const Call& call) {
   const char* name = sampled_argument(call);
-  const Tensor& input = call.tensor(name);
-  const Tensor& grid = call.tensor("grid");
   const int64_t rank = call.name().starts_with("cudnn") ? 2 : spatial_rank(call);
-  check_rank(call, name, rank + 2);
-  check_rank(call, "grid", rank + 2);
+  const Tensor& input = check_rank(call, name, rank + 2);
+  const Tensor& grid = check_rank(call, "grid", rank + 2);
   TORCH_CHECK(grid.sym_size(0) == input.sym_size(0) && grid.sym_size(-1) == rank, call.name(),
               ": expected grid and input to have same batch size, and grid to have size ", rank,
               " in last dimension, but got ", grid.sym_sizes(), " and ", input.sym_sizes());
@@ -126,9 +133,8 @@ Spec sampled(const Call& call) {
 Results grid_sampler_backward(const Call& call) {
   check_sizes(call, "grad_output", sampled(call).sizes);
   const bool input_wanted = !call.has("output_mask") || call.flags("output_mask").at(0);
-  return {
-      when(input_wanted, like(call.tensor(sampled_argument(call)), {}, MemoryFormat::Contiguous)),
-      like(call.tensor("grid"), {}, MemoryFormat::Contiguous)};
+  return {when(input_wanted, contiguous_like(call.tensor(sampled_argument(call)))),
+          contiguous_like(call.tensor("grid"))};
 }
 
 Results cudnn_affine_grid(const Call& call) {

@@ -2,9 +2,7 @@
 
 #include <c10/core/GradMode.h>
 
-#include "meta_kernels/layouts.h"
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -52,8 +50,7 @@ Result bias_gradient(const Call& call, const Spec& gates) {
 
 Results lstm_cell_backward(const Call& call) {
   if (!has_any(call, {"grad_hy", "grad_cy"})) return Results(3, Absent{});
-  const Tensor& cx = call.tensor("cx");
-  check_rank(call, "cx", 2);
+  const Tensor& cx = check_rank(call, "cx", 2);
   for (const char* name : {"grad_hy", "grad_cy", "cy"}) {
     if (call.has(name)) check_sizes(call, name, cx.sym_sizes());
   }
@@ -63,8 +60,7 @@ Results lstm_cell_backward(const Call& call) {
 }
 
 Results gru_cell_backward(const Call& call) {
-  const Tensor& grad = call.tensor("grad_hy");
-  check_rank(call, "grad_hy", 2);
+  const Tensor& grad = check_rank(call, "grad_hy", 2);
   check_sizes(call, "workspace", widened(grad, kGruSaved).sizes);
   const Spec gates = widened(grad, kGruGates);
   return {gates, gates, contiguous_like(grad), bias_gradient(call, gates),
@@ -130,8 +126,7 @@ void check_state(const Call& call, const char* name, const Rnn& rnn, const SymIn
 }
 
 Rnn checked_rnn(const Call& call) {
-  const Tensor& input = call.self();
-  check_rank(call, "input", is_packed(call) ? 2 : 3);
+  const Tensor& input = check_rank(call, "input", is_packed(call) ? 2 : 3);
   check_dtype(call, input.scalar_type(), {{}, kFloats});
   check_same_dtype(call, "input", {"hx", "cx"});
   Rnn rnn = rnn_in(call, input.sym_size(-1));
@@ -208,9 +203,8 @@ SymInt onednn_workspace_size(const Tensor& input, const SymInt& hidden) {
 }
 
 Results mkldnn_rnn_layer(const Call& call) {
-  const Tensor& input = call.self();
   const SymInt hidden = call.size("hidden_size");
-  check_rank(call, "input", 3);
+  const Tensor& input = check_rank(call, "input", 3);
   check_dtype(call, input.scalar_type(), {kFloats - c10::kDouble, {}});
   check_same_dtype(call, "input", {"weight0", "weight1"});
   check_sizes(call, "weight0", {kLstmGates * hidden, input.sym_size(2)});
@@ -240,7 +234,7 @@ const Rules kRules = {
     {"_cudnn_rnn", cudnn_rnn},
     {"_cudnn_rnn_backward", cudnn_rnn_backward},
     {"_cudnn_rnn_flatten_weight", flatten_weight},
-    {"mkldnn_rnn_layer", mkldnn_rnn_layer},
+    {"mkldnn_rnn_layer", mkldnn_rnn_layer, {.uncacheable = true}},
     {"mkldnn_rnn_layer_backward", mkldnn_rnn_layer_backward},
 };
 

@@ -1,52 +1,53 @@
 #include "meta_kernels/rule.h"
 
-#include <absl/container/node_hash_map.h>
+#include <ATen/core/function_schema.h>
+#include <absl/container/flat_hash_map.h>
+
+#include <deque>
 
 #include "meta_kernels/names.h"
 
 namespace fake_tensor::meta {
 namespace {
 
-struct Entry {
-  Rule rule;
-  int claims = 0;
+struct Registry {
+  std::deque<Row> rows;
+  absl::flat_hash_map<std::string, const Row*> by_name;
 };
 
 // Never destroyed: fake tensors may be used while the process exits.
-absl::node_hash_map<std::string, Entry>& registry() {
-  static auto* const entries = new absl::node_hash_map<std::string, Entry>();
-  return *entries;
+Registry& registry() {
+  static auto* const instance = new Registry();
+  return *instance;
 }
 
-const Rule* named(const std::string& name) {
-  const auto found = registry().find(name);
-  return found == registry().end() ? nullptr : &found->second.rule;
+const Row* named(const std::string& name) {
+  const auto found = registry().by_name.find(name);
+  return found == registry().by_name.end() ? nullptr : found->second;
 }
 
 }  // namespace
 
 Rules::Rules(std::initializer_list<Row> rows) {
   for (const Row& row : rows) {
-    for (const std::string_view name : names_in(row.names)) {
-      Entry& entry = registry()[std::string(name)];
-      entry.rule = row.rule;
-      ++entry.claims;
-    }
+    const Row* kept = &registry().rows.emplace_back(row);
+    for (const auto name : names_in(row.names)) registry().by_name[std::string(name)] = kept;
   }
 }
 
-FoundRule find_rule(std::string_view full_name, const Signature& signature) {
-  const std::string name(full_name);
-  const std::string overload = signature.overload.empty() ? "default" : signature.overload;
-  if (const Rule* rule = named(name + "." + overload)) return {rule, true};
-  if (const Rule* rule = named(name)) return {rule, false};
-  return {named(signature.name), false};
+FoundRow find_row(const c10::FunctionSchema& schema) {
+  if (!schema.name().starts_with("aten::")) return {named(schema.name())};
+  const std::string name = schema.name().substr(schema.name().rfind(':') + 1);
+  const std::string overload = schema.overload_name().empty() ? "default" : schema.overload_name();
+  if (const Row* row = named(name + "." + overload)) return {row, true};
+  if (const Row* row = named(name)) return {row};
+  return {named(Signature(schema).name)};
 }
 
-std::vector<std::pair<std::string, int>> rule_names() {
-  std::vector<std::pair<std::string, int>> names;
-  for (const auto& [name, entry] : registry()) names.emplace_back(name, entry.claims);
-  return names;
+std::vector<const Row*> all_rows() {
+  std::vector<const Row*> rows;
+  for (const Row& row : registry().rows) rows.push_back(&row);
+  return rows;
 }
 
 }  // namespace fake_tensor::meta

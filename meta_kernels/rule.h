@@ -4,7 +4,7 @@
 //     TORCH_CHECK(call.self().dim() == 2, call.name(), ": expected a matrix");
 //     return dense({}, call.self().scalar_type());
 //   }
-//   const Rules kRules = {{"trace", trace}};
+//   const Rules kRules = {{"trace", trace}, {"nonzero", nonzero, kWaits}};
 #pragma once
 
 #include <functional>
@@ -12,35 +12,39 @@
 
 #include "meta_kernels/call.h"
 #include "meta_kernels/dtypes.h"
+#include "meta_kernels/layouts.h"
+#include "meta_kernels/shapes.h"
 #include "meta_kernels/spec.h"
+#include "meta_kernels/traits.h"
 
 namespace fake_tensor::meta {
 
 using Rule = std::function<Results(const Call&)>;
 
-// Registers rules for ATen operators while the library loads.
-//
+// In place of a rule, for a row that only has traits: the operator's own kernel gives its results.
+inline constexpr std::nullptr_t kOwnKernel = nullptr;
+
 // `names` is a list separated by spaces. "add" covers every overload of add and add_ that is not a
 // mere composite of other operators. "add_" covers the in-place ones, and "add.out" or
-// "add.default" a single overload. The narrowest name wins.
-class Rules {
- public:
-  struct Row {
-    std::string_view names;
-    Rule rule;
-  };
+// "add.default" a single overload. An operator has the one row that names it most narrowly.
+// Names outside ATen have their namespace.
+struct Row {
+  std::string_view names;
+  Rule rule;
+  Traits traits{};
+};
+
+// Registers rows while the library loads.
+struct Rules {
   Rules(std::initializer_list<Row> rows);
 };
 
-struct FoundRule {
-  const Rule* rule = nullptr;
+struct FoundRow {
+  const Row* row = nullptr;
   bool names_overload = false;
 };
+FoundRow find_row(const c10::FunctionSchema& schema);
 
-// `full_name` is the operator's name without its namespace, such as "add_".
-FoundRule find_rule(std::string_view full_name, const Signature& signature);
-
-// Every registered name, with the number of rows that claim it.
-std::vector<std::pair<std::string, int>> rule_names();
+std::vector<const Row*> all_rows();
 
 }  // namespace fake_tensor::meta

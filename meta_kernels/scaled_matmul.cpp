@@ -1,8 +1,6 @@
 // Products of float8 and float4 matrices with scales, and products of groups of matrices.
 #include <ATen/BlasBackend.h>
 
-#include "meta_kernels/dims.h"
-#include "meta_kernels/layouts.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -12,8 +10,6 @@ using at::blas::ScalingType;
 
 constexpr ScalarType kFloat4 = c10::kFloat4_e2m1fn_x2;
 constexpr int64_t kAlignment = 16;  // bytes
-
-SymInt blocks(const SymInt& size, int64_t block) { return (size + (block - 1)) / block; }
 
 bool is_row_major(const Tensor& matrix) { return matrix.sym_stride(-1) == 1; }
 bool is_column_major(const Tensor& matrix) { return matrix.sym_stride(-2) == 1; }
@@ -74,7 +70,7 @@ std::optional<ScalingType> recipe_of(const Tensor& factor, const Tensor& scale, 
   const SymInt inner = factor.sym_size(1 - outer) * (factor.scalar_type() == kFloat4 ? 2 : 1);
   if (scale.scalar_type() != c10::kFloat) {
     const bool exponents = scale.scalar_type() == c10::kFloat8_e8m0fnu;
-    const SymInt count = round_up(rows, 128) * round_up(blocks(inner, exponents ? 32 : 16), 4);
+    const SymInt count = round_up(rows, 128) * round_up(ceil_div(inner, exponents ? 32 : 16), 4);
     if (scale.sym_numel() != count || !scale.is_contiguous()) return std::nullopt;
     if (exponents) return ScalingType::BlockWise1x32;
     if (scale.scalar_type() == c10::kFloat8_e4m3fn) return ScalingType::BlockWise1x16;
@@ -85,9 +81,9 @@ std::optional<ScalingType> recipe_of(const Tensor& factor, const Tensor& scale, 
   const SymInt across = scale.sym_size(outer);
   const SymInt along = scale.sym_size(1 - outer);
   if (across == rows && along == 1 && scale.is_contiguous()) return ScalingType::RowWise;
-  if (along != blocks(inner, 128)) return std::nullopt;
+  if (along != ceil_div(inner, 128)) return std::nullopt;
   if (across == rows) return ScalingType::BlockWise1x128;
-  if (across == blocks(rows, 128)) return ScalingType::BlockWise128x128;
+  if (across == ceil_div(rows, 128)) return ScalingType::BlockWise128x128;
   return std::nullopt;
 }
 
@@ -174,11 +170,8 @@ Spec grouped_product(const Call& call, ScalarType dtype) {
   check_group_layout(call, call.self());
   check_group_layout(call, call.tensor("mat2"));
   TORCH_CHECK(!call.has("bias"), call.name(), ": Bias not supported yet");
-  const Shape sizes = grouped_sizes(call);
-  Shape padded = sizes;
-  padded.back() =
-      round_up(sizes.back(), kAlignment / static_cast<int64_t>(c10::elementSize(dtype)));
-  return strided(sizes, dense(padded, dtype).strides, dtype);
+  const int64_t multiple = kAlignment / static_cast<int64_t>(c10::elementSize(dtype));
+  return with_padded_rows(grouped_sizes(call), dtype, multiple);
 }
 
 Results grouped_mm(const Call& call) {

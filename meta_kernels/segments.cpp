@@ -1,5 +1,4 @@
 // Operators on rows of different lengths that lie end to end in one tensor.
-#include "meta_kernels/dims.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -56,7 +55,7 @@ Results jagged_to_padded(const Call& call) {
   TORCH_CHECK(values.dim() > 0, call.name(), ": values must have at least one dimension");
   TORCH_CHECK(lengths.size() == offsets.size(), call.name(), ": expected ", offsets.size(),
               " max_lengths, but got ", lengths.size());
-  check_dtype(call, values.scalar_type(), kReals | c10::kBool);
+  check_dtype(call, values.scalar_type(), kOrdered);
   const Shape front = joined({offsets[0].sym_size(0) - 1}, lengths);
   return dense(joined(front, values.sym_sizes().slice(1)), values.scalar_type());
 }

@@ -1,12 +1,11 @@
 // Pointwise operators that pick or overwrite values: clamp, where and the fills.
 
 #include "meta_kernels/pointwise.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
 
-constexpr Dtypes kOrdered = kReals | kWideUnsigned;
+constexpr Dtypes kClampable = kReals | kWideUnsigned;
 
 Results clamp_by_numbers(const Call& call) {
   const Tensor& self = call.self();
@@ -15,7 +14,7 @@ Results clamp_by_numbers(const Call& call) {
     if (call.has(bound)) operands.emplace_back(call.scalar(bound));
   }
   const ScalarType dtype = result_type(operands);
-  check_dtype(call, dtype, kOrdered);
+  check_dtype(call, dtype, kClampable);
   check_bounds(call, "min", "max", dtype);
   return elementwise(call, {converted(self, dtype)}, dtype);
 }
@@ -26,9 +25,9 @@ Results clamp(const Call& call) {
   if (!call.is_tensor("min") && !call.is_tensor("max")) return clamp_by_numbers(call);
   // With one bound, it is `maximum` or `minimum`, which also take bool.
   if (call.has("min") && call.has("max")) {
-    return Pointwise{kTernary, Promotion::kCommon, kOrdered}(call);
+    return Pointwise{kTernary, Promotion::kCommon, kClampable}(call);
   }
-  return Pointwise{{2, {0, call.has(1) ? 1 : 2}}, Promotion::kCommon, kOrdered | c10::kBool}(call);
+  return Pointwise{{2, {0, call.has(1) ? 1 : 2}}, Promotion::kCommon, kSortable}(call);
 }
 
 Results where(const Call& call) {
@@ -59,7 +58,7 @@ Results masked_fill(const Call& call) {
               "masked_fill_ only supports boolean masks, but got mask with dtype ",
               mask.scalar_type());
   check_value_is_zero_dim(call);
-  check_dtype(call, dtype, kStandard | c10::kComplexHalf);
+  check_dtype(call, dtype, kArithmetic);
   if (call.is_scalar("value")) check_fits(call.scalar("value"), dtype);
   return dense(broadcast(mask.sym_sizes(), self.sym_sizes()), dtype);
 }
@@ -74,10 +73,18 @@ Results fill(const Call& call) {
 }
 
 const Rules kRules = {
-    {"clamp clamp_max clamp_min", clamp},
-    {"where", where},
-    {"masked_fill", masked_fill},
-    {"fill_ zero_", fill},
+    {"clamp_max clamp_min", clamp},
+    {"clamp clamp_max.Tensor clamp_max_ clamp_min.Tensor clamp_min_", clamp, kNoCpuScalars},
+    {"where", where, kTakesCpuScalars},
+    {"masked_fill",
+     masked_fill,
+     {.same_device = "*", .cpu_scalar = "value", .writes_expanded = true}},
+    {"fill_ zero_",
+     fill,
+     {.values = Values::kCopied,
+      .ignores_self = true,
+      .anywhere = "value",
+      .writes_expanded = true}},
 };
 
 }  // namespace

@@ -36,12 +36,13 @@ void check_sizes(const Call& call, const char* argument, ShapeRef expected) {
               " to have size ", expected, ", but got ", sizes);
 }
 
-void check_rank(const Call& call, const char* argument, int64_t least, int64_t most) {
+const Tensor& check_rank(const Call& call, const char* argument, int64_t least, int64_t most) {
   const Tensor& tensor = call.tensor(argument);
   TORCH_CHECK(tensor.defined() && tensor.dim() >= least && tensor.dim() <= most, call.name(),
               ": expected ", argument, " to be ", least, "D",
               least == most ? "" : c10::str(" to ", most, "D"), ", but got size ",
               tensor.sym_sizes());
+  return tensor;
 }
 
 }  // namespace fake_tensor::meta

@@ -1,7 +1,6 @@
 // Softmax, its logarithm and its masked form, with their backward operators.
 
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -19,7 +18,7 @@ void check_input(const Call& call) {
 Results softmax(const Call& call) {
   const Tensor& input = call.self();
   check_input(call);
-  if (!call.flag("half_to_float")) return dense(input.sym_sizes(), input.scalar_type());
+  if (!call.flag("half_to_float")) return contiguous_like(input);
   TORCH_CHECK(call.on_cuda(), "softmax with half to float conversion is not supported on CPU");
   TORCH_CHECK(input.scalar_type() == c10::kHalf, call.name(),
               ": conversion is supported for Half type only");
@@ -31,8 +30,7 @@ Results softmax_backward(const Call& call) {
   const ScalarType dtype = gradient.scalar_type();
   const ScalarType input_dtype = call.dtype("input_dtype").value_or(dtype);
   check_input(call);
-  check_sizes(call, "output", gradient.sym_sizes());
-  check_same_dtype(call, "grad_output", {"output"});
+  check_like(call, "output", "grad_output");
   const bool narrows = dtype == c10::kFloat && input_dtype == c10::kHalf;
   TORCH_CHECK(call.on_cuda() ? narrows || input_dtype == dtype : !narrows, call.name(),
               ": cannot give a gradient of ", input_dtype, " from one of ", dtype, " on ",
@@ -79,7 +77,7 @@ Results masked_softmax(const Call& call) {
   const Tensor& mask = call.tensor("mask");
   const bool expanded = mask.dim() != input.dim() && call.integer("mask_type") == kAttention;
   if (exceeds_fused_kernel(call) || expanded || !mask.is_contiguous()) {
-    return dense(input.sym_sizes(), input.scalar_type());
+    return contiguous_like(input);
   }
   TORCH_CHECK(mask.dim() == input.dim() || input.sym_size(1) % 2 == 0, call.name(),
               ": a padding mask is only supported when num_heads is even");

@@ -1,11 +1,8 @@
 // Sorting, order statistics, and searching in what is sorted.
-#include "meta_kernels/dims.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
 namespace {
-
-constexpr Dtypes kSortable = kReals | kWideUnsigned | c10::kBool;
 
 Results values_and_indices(const Call& call, ShapeRef sizes) {
   return {dense(sizes, call.self().scalar_type()), dense(sizes, c10::kLong)};
@@ -55,7 +52,7 @@ Results median(const Call& call) {
   return dense({}, call.self().scalar_type());
 }
 
-Results mode(const Call& call) { return pick(call, kReals | c10::kBool); }
+Results mode(const Call& call) { return pick(call, kOrdered); }
 
 void check_side(const Call& call) {
   if (!call.has("side")) return;
@@ -78,7 +75,7 @@ Results positions_in(const Call& call, const Tensor& sorted) {
               "boundaries tensor and input value tensor must match, but got ",
               sorted.sym_sizes(), " and ", sizes);
   if (!values.defined()) {
-    check_dtype(call, sorted.scalar_type(), kReals | c10::kBool);
+    check_dtype(call, sorted.scalar_type(), kOrdered);
   } else if (!is_empty(values)) {
     check_dtype(call, c10::promoteTypes(values.scalar_type(), sorted.scalar_type()), kReals);
   }
@@ -97,14 +94,16 @@ Results searchsorted(const Call& call) {
 }
 
 Results bucketize(const Call& call) {
-  check_rank(call, "boundaries", 1);
-  return positions_in(call, call.tensor("boundaries"));
+  return positions_in(call, check_rank(call, "boundaries", 1));
 }
 
 const Rules kRules = {
-    {"sort", sort},           {"topk", topk},
-    {"kthvalue", kthvalue},   {"median nanmedian", median},
-    {"mode", mode},           {"searchsorted", searchsorted},
+    {"sort", sort},
+    {"topk", topk},
+    {"kthvalue", kthvalue, kNoAliasing},
+    {"median nanmedian", median},
+    {"mode", mode},
+    {"searchsorted", searchsorted},
     {"bucketize", bucketize},
 };
 

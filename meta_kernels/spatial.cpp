@@ -23,8 +23,7 @@ Shape per_dimension(const Call& call, const char* argument, int64_t rank, int64_
 }
 
 void check_image(const Call& call, const char* argument, int64_t rank) {
-  check_rank(call, argument, rank + 1, rank + 2);
-  const Tensor& image = call.tensor(argument);
+  const Tensor& image = check_rank(call, argument, rank + 1, rank + 2);
   for (const SymInt& size : spatial_sizes(image, rank + 1)) {
     TORCH_CHECK(size > 0, call.name(), ": expected ", argument,
                 " to have non-zero size for non-batch dimensions, but got size ",
@@ -37,28 +36,12 @@ ShapeRef spatial_sizes(const Tensor& tensor, int64_t rank) {
 }
 
 Shape with_spatial_sizes(const Tensor& tensor, ShapeRef sizes) {
-  Shape result = shape_of(tensor.sym_sizes().slice(0, tensor.dim() - sizes.size()));
-  result.append(sizes.begin(), sizes.end());
-  return result;
-}
-
-MemoryFormat output_format(const Call& call, const Tensor& input, ChannelsLast policy) {
-  const bool kept =
-      policy == ChannelsLast::kKept || (policy == ChannelsLast::kKeptOnCpu && !call.on_cuda());
-  if (!kept || input.dim() != spatial_rank(call) + 2) return MemoryFormat::Contiguous;
-  return input.suggest_memory_format();
+  return joined(tensor.sym_sizes().slice(0, tensor.dim() - sizes.size()), sizes);
 }
 
 void check_gradient(const Call& call, ShapeRef output_sizes) {
   check_sizes(call, "grad_output", output_sizes);
   check_same_dtype(call, "self", {"grad_output"});
-}
-
-Rule libtorch_rule_for(Support support) {
-  return [support](const Call& call) {
-    check_dtype(call, call.self().scalar_type(), support);
-    return Results::from_libtorch();
-  };
 }
 
 }  // namespace fake_tensor::meta

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 
@@ -20,16 +19,7 @@ void check_image(const Call& call, const char* argument, int64_t rank);
 ShapeRef spatial_sizes(const Tensor& tensor, int64_t rank);
 Shape with_spatial_sizes(const Tensor& tensor, ShapeRef sizes);
 
-// Where a kernel keeps the channels-last layout of a batched input.
-enum class ChannelsLast : uint8_t { kDropped, kKeptOnCpu, kKept };
-
-MemoryFormat output_format(const Call& call, const Tensor& input, ChannelsLast policy);
-
 // Throws unless `grad_output` has these sizes, and the dtype of `self`.
 void check_gradient(const Call& call, ShapeRef output_sizes);
-
-// Checks the dtype of the first argument, and leaves the rest to libtorch's meta kernel. Its CPU
-// and CUDA kernels must take their outputs from that one.
-Rule libtorch_rule_for(Support support);
 
 }  // namespace fake_tensor::meta

@@ -2,7 +2,7 @@
 
 #include <c10/util/safe_numerics.h>
 
-#include <numeric>
+#include "meta_kernels/layouts.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -31,33 +31,18 @@ Spec laid_out(ShapeRef sizes, ScalarType dtype, c10::IntArrayRef order, EmptyDim
   return spec;
 }
 
-c10::DimVector row_major(size_t rank) {
-  c10::DimVector order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
 // The dense layout closest to one with gaps or overlaps. Broadcast dimensions keep their place.
 Spec compacted(const Tensor& tensor, ScalarType dtype) {
   const ShapeRef sizes = tensor.sym_sizes();
   const ShapeRef strides = tensor.sym_strides();
-  c10::DimVector inner_first = row_major(sizes.size());
-  std::reverse(inner_first.begin(), inner_first.end());
-  for (size_t next = 1; next < inner_first.size(); ++next) {
-    size_t moving = next;
-    for (size_t other = next; other-- > 0;) {
-      const auto a = inner_first[other];
-      const auto b = inner_first[moving];
-      if (strides[a] == 0 || strides[b] == 0) continue;
-      if (strides[a] < strides[b]) break;
-      if (strides[a] > strides[b] || sizes[a] > sizes[b]) {
-        std::swap(inner_first[other], inner_first[moving]);
-        moving = other;
-      }
-    }
-  }
-  std::reverse(inner_first.begin(), inner_first.end());
-  return permuted(sizes, dtype, inner_first);
+  c10::DimVector order = innermost_first(sizes.size(), [&](size_t a, size_t b) {
+    if (strides[a] == 0 || strides[b] == 0) return Placement::kUndecided;
+    if (strides[a] < strides[b]) return Placement::kKeep;
+    return strides[a] > strides[b] || sizes[a] > sizes[b] ? Placement::kSwap
+                                                          : Placement::kUndecided;
+  });
+  std::reverse(order.begin(), order.end());
+  return permuted(sizes, dtype, order);
 }
 
 }  // namespace
@@ -65,7 +50,7 @@ Spec compacted(const Tensor& tensor, ScalarType dtype) {
 Spec dense(ShapeRef sizes, ScalarType dtype, MemoryFormat format) {
   switch (format) {
     case MemoryFormat::Contiguous:
-      return permuted(sizes, dtype, row_major(sizes.size()));
+      return permuted(sizes, dtype, row_major_order(sizes.size()));
     case MemoryFormat::ChannelsLast:
       TORCH_CHECK(sizes.size() == 4, "required rank 4 tensor to use channels_last format");
       return laid_out(sizes, dtype, {0, 2, 3, 1}, EmptyDimension::kCountsAsZero);

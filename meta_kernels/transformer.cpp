@@ -1,6 +1,5 @@
 // The fused layers that nn.MultiheadAttention and nn.TransformerEncoderLayer use for inference.
 #include "meta_kernels/rule.h"
-#include "meta_kernels/shapes.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -11,8 +10,7 @@ void check_heads(const Call& call, const SymInt& features, int64_t heads) {
 }
 
 Results split_qkv(const Call& call) {
-  check_rank(call, "qkv", 3);
-  const ShapeRef sizes = call.self().sym_sizes();
+  const ShapeRef sizes = check_rank(call, "qkv", 3).sym_sizes();
   const int64_t heads = call.integer("num_heads");
   TORCH_CHECK(sizes[2] % 3 == 0, call.name(), ": qkv of size ", sizes, " has no three equal parts");
   check_heads(call, sizes[2] / 3, heads);
@@ -27,8 +25,7 @@ Results split_qkv(const Call& call) {
 // Checks a linear layer, and gives the number of features that it produces.
 SymInt check_linear(const Call& call, const char* weight, const char* bias,
                     const SymInt& features) {
-  check_rank(call, weight, 2);
-  SymInt outputs = call.tensor(weight).sym_size(0);
+  SymInt outputs = check_rank(call, weight, 2).sym_size(0);
   check_sizes(call, weight, {outputs, features});
   if (call.has(bias)) check_sizes(call, bias, {outputs});
   check_same_dtype(call, 0, {weight, bias});
@@ -47,8 +44,7 @@ void check_mask(const Call& call, int64_t heads) {
 
 // The output of the attention block, whose input is the first argument.
 Spec attended(const Call& call, const char* input, int64_t heads) {
-  check_rank(call, input, 3);
-  const ShapeRef sizes = call.self().sym_sizes();
+  const ShapeRef sizes = check_rank(call, input, 3).sym_sizes();
   const SymInt features = call.size("embed_dim");
   check_sizes(call, input, {sizes[0], sizes[1], features});
   check_dtype(call, call.self().scalar_type(), kFloats);

@@ -44,7 +44,7 @@ Results abs(const Call& call) {
 }
 
 Results angle(const Call& call) {
-  constexpr Support kSupport = and_cuda_complex_half(kFloats | kComplex);
+  constexpr Support kSupport = and_cuda_complex_half(kInexact);
   if (gives_real_part(call)) return real_part(call, kSupport);
   return Pointwise{kUnary, kToFloat, kSupport}(call);
 }
@@ -55,18 +55,13 @@ Results logical_not(const Call& call) {
 }
 
 Results nan_to_num(const Call& call) {
-  const Tensor& self = call.self();
-  if (c10::isIntegralType(self.scalar_type(), /*includeBool=*/true)) {
-    return dense(self.sym_sizes(), self.scalar_type());
-  }
-  return Pointwise{kUnary, kNone, kFloats | kComplex}(call);
+  if (is_integer(call.self().scalar_type())) return contiguous_like(call.self());
+  return Pointwise{kUnary, kNone, kInexact}(call);
 }
 
 Results frexp(const Call& call) {
-  Spec mantissa = Pointwise{kUnary, kNone, kFloats}.output(call);
-  Spec exponent = mantissa;
-  exponent.dtype = c10::kInt;
-  return {std::move(mantissa), std::move(exponent)};
+  const Spec mantissa = Pointwise{kUnary, kNone, kFloats}.output(call);
+  return {mantissa, strided(mantissa.sizes, mantissa.strides, c10::kInt)};
 }
 
 Results mvlgamma_out(const Call& call) {
@@ -76,14 +71,10 @@ Results mvlgamma_out(const Call& call) {
   return dense(call.self().sym_sizes(), floating(dtype)).castable();
 }
 
-constexpr Dtypes kOrdered = kReals | kWideUnsigned | c10::kBool;
-constexpr Dtypes kArithmetic = kStandard | c10::kComplexHalf;
-
 const Rules kRules = {
     {"acos acosh asin asinh atan atanh cos cosh exp log rsqrt sigmoid sin sinh sqrt tan tanh",
-     Pointwise{kUnary, kToFloat, and_cuda_complex_half(kFloats | kComplex)}},
-    {"exp2 expm1 log10 log1p log2 reciprocal sinc",
-     Pointwise{kUnary, kToFloat, kFloats | kComplex}},
+     Pointwise{kUnary, kToFloat, and_cuda_complex_half(kInexact)}},
+    {"exp2 expm1 log10 log1p log2 reciprocal sinc", Pointwise{kUnary, kToFloat, kInexact}},
     {"digamma erf erfc erfinv i0 lgamma logit special_entr special_i0e special_i1 special_i1e",
      Pointwise{kUnary, kToFloat, kFloats}},
     {"special_airy_ai special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1 "
@@ -97,11 +88,11 @@ const Rules kRules = {
     {"round", round},
     {"frac", Pointwise{kUnary, kNone, kFloats}},
     {"neg", Pointwise{kUnary, kNone, kArithmetic, check_negation}},
-    {"sign", Pointwise{kUnary, kNone, kReals | c10::kBool}},
+    {"sign", Pointwise{kUnary, kNone, kOrdered}},
     {"sgn conj_physical.out conj_physical_", Pointwise{kUnary, kNone, kArithmetic}},
     {"bitwise_not", Pointwise{kUnary, kNone, kIntegers | c10::kBool}},
-    {"isneginf isposinf signbit", Pointwise{kUnary, kTest, kOrdered}},
-    {"isnan", Pointwise{kUnary, kTest, kOrdered | kComplex | kFloat8s | complex_halves()}},
+    {"isneginf isposinf signbit", Pointwise{kUnary, kTest, kSortable}},
+    {"isnan", Pointwise{kUnary, kTest, kSortable | kComplex | kFloat8s | complex_halves()}},
     {"abs", abs},
     {"angle", angle},
     {"logical_not", logical_not},

@@ -11,6 +11,7 @@ target_link_libraries(_C PRIVATE fake_tensor fake_tensor_dependencies
 # With `python/` of the build tree on PYTHONPATH, the package runs from its sources.
 set(staged "${PROJECT_BINARY_DIR}/python/fake_tensor")
 set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${staged}")
+file(WRITE "${staged}/version.txt" "${PROJECT_VERSION}\n")
 file(WRITE "${staged}/torch_version.txt" "${FAKE_TENSOR_TORCH_VERSION}\n")
 file(GLOB package_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/fake_tensor"
      fake_tensor/*)
@@ -25,5 +26,5 @@ if(SKBUILD)
   set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
   target_link_options(_C PRIVATE LINKER:--disable-new-dtags)
   install(TARGETS _C DESTINATION .)
-  install(FILES "${staged}/torch_version.txt" DESTINATION .)
+  install(FILES "${staged}/version.txt" "${staged}/torch_version.txt" DESTINATION .)
 endif()

@@ -9,8 +9,12 @@ struct Mode;
 
 namespace fake_tensor::python {
 
+using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
+
+void bind_builtins(pybind11::module_& module);
 void bind_cuda(pybind11::module_& module);
 void bind_dry_run(pybind11::module_& module);
+void bind_files(pybind11::module_& module);
 void bind_host(pybind11::module_& module);
 void bind_machine(pybind11::module_& module);
 void bind_mode(pybind11::module_& module);
@@ -25,5 +29,9 @@ c10::Device cuda_device(int64_t index);
 // Lets CUDA calls past Python's check that a driver is present. It stays so, since fake tensors
 // outlive their mode; a call that would need the driver then fails further down, in the same words.
 void skip_cuda_startup();
+
+// Parts of that, to be called once and with the GIL.
+void replace_ddp_timer();
+void wrap_indexing();
 
 }  // namespace fake_tensor::python

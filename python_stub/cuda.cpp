@@ -1,9 +1,9 @@
 // The virtual machine's current device, streams and generators, for torch.cuda.
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "dispatch/machine/machine.h"
 #include "dispatch/machine/virtual_device.h"
-#include "dispatch/mode.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -34,6 +34,8 @@ c10::Device cuda_device(int64_t index) {
 
 void bind_cuda(py::module_& module) {
   module.def("construct_as", &construct_as);
+  module.def("cudnn_version", [] { return at::detail::getCUDAHooks().versionCuDNN(); });
+  module.def("resolve_device", [](int64_t index) { return cuda_device(index).index(); });
   module.def("current_device", [] { return guard().getDevice().index(); });
   module.def("exchange_device",
              [](int64_t index) { return guard().exchangeDevice(cuda_device(index)).index(); });
@@ -45,8 +47,9 @@ void bind_cuda(py::module_& module) {
     guard().setDevice(cuda_device(index));
     guard().exchangeStream(c10::Stream(c10::Stream::UNSAFE, cuda_device(index), id));
   });
-  module.def("default_generator",
-             [](int64_t index) { return required_mode().machine->generator(cuda_device(index)); });
+  module.def("default_generator", [](int64_t index) {
+    return machine_of(required_mode()).generator(cuda_device(index));
+  });
 }
 
 }  // namespace fake_tensor::python

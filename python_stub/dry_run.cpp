@@ -1,4 +1,4 @@
-// The scope in which infer_outputs runs a module on stand-ins.
+// The scope in which infer_outputs runs a module on fake copies.
 #include "fake_tensor/dry_run.h"
 
 #include <pybind11/stl.h>
@@ -23,6 +23,12 @@ struct OpenDryRun {
     skip_cuda_startup();
   }
 
+  at::Tensor fake_copy(const at::Tensor& tensor) { return run.value().fake_copy(tensor); }
+  at::Tensor empty(Sizes shape, Sizes strides, at::ScalarType dtype, c10::Device device) {
+    return run.value().fake_copy(TensorSpec{std::move(shape), std::move(strides), dtype, device});
+  }
+  c10::Device device_of(const at::Tensor& output) { return run.value().describe(output).device; }
+
   std::optional<internal::DryRun> run;
 };
 
@@ -33,17 +39,9 @@ void bind_dry_run(py::module_& module) {
       .def(py::init<const std::vector<at::Tensor>&, std::vector<at::Tensor>,
                     const std::vector<c10::Device>&>())
       .def("end", [](OpenDryRun& open) { open.run.reset(); })
-      .def("stand_in", [](OpenDryRun& open,
-                          const at::Tensor& tensor) { return open.run.value().stand_in(tensor); })
-      .def("empty",
-           [](OpenDryRun& open, Sizes shape, Sizes strides, at::ScalarType dtype,
-              c10::Device device) {
-             return open.run.value().stand_in(
-                 TensorSpec{std::move(shape), std::move(strides), dtype, device});
-           })
-      .def("device_of", [](OpenDryRun& open, const at::Tensor& output) {
-        return open.run.value().describe(output).device;
-      });
+      .def("fake_copy", &OpenDryRun::fake_copy)
+      .def("empty", &OpenDryRun::empty)
+      .def("device_of", &OpenDryRun::device_of);
 }
 
 }  // namespace fake_tensor::python

@@ -1,18 +1,15 @@
 // What the C++ library needs from Python: its exceptions, its stack, and its start-up of CUDA.
-#include "dispatch/host.h"
+#include "dispatch/core/host.h"
 
-#include <c10/core/impl/FakeTensorModeTLS.h>
+#include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
-#include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/utils/device_lazy_init.h>
-#include <torch/library.h>
 
-#include "dispatch/autograd.h"
-#include "dispatch/fake_impl.h"
+#include "dispatch/compat/kernels.h"
+#include "dispatch/core/tensor.h"
+#include "dispatch/engine/steps.h"
 #include "dispatch/machine/virtual_device.h"
 #include "python_stub/bindings.h"
-#include "python_stub/ddp_timer.h"
-#include "python_stub/indexing.h"
 
 namespace fake_tensor::python {
 namespace {
@@ -20,7 +17,7 @@ namespace {
 namespace py = pybind11;
 
 // Never released: C++ may raise until the process ends.
-std::array<PyObject*, 3> exception_types{};
+std::array<py::handle, 3> exception_types;
 PyObject* locator = nullptr;
 
 // The one kind of exception whose Python type PyTorch's bindings let us choose.
@@ -32,7 +29,7 @@ struct HostError : torch::PyTorchError {
 };
 
 void raise(dispatch::Failure failure, std::string message) {
-  throw HostError(exception_types.at(static_cast<size_t>(failure)), std::move(message));
+  throw HostError(exception_types.at(static_cast<size_t>(failure)).ptr(), std::move(message));
 }
 
 std::string locate() {
@@ -47,17 +44,16 @@ void start_cuda_for_real(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /
   TORCH_CHECK(false, "Torch not compiled with CUDA enabled");
 }
 
-bool in_pytorchs_cpp_mode() { return c10::impl::FakeTensorModeTLS::get_state() != nullptr; }
-
-// Python refuses setattr on a type that C defined, such as torch.Generator.
-void force_attribute(const py::object& owner, const char* name, const py::object& value) {
-  auto* type = reinterpret_cast<PyTypeObject*>(owner.ptr());
-  if (PyType_Check(owner.ptr()) == 0 || PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) != 0) {
-    return py::setattr(owner, name, value);
-  }
-  py::handle(type->tp_dict)[name] = value;
-  PyType_Modified(type);
+// Not under std::call_once, where a second thread would wait while it holds the GIL.
+void apply_patches() {
+  static std::atomic<bool> applied = false;
+  if (applied || Py_IsInitialized() == 0) return;
+  const py::gil_scoped_acquire gil;
+  py::module_::import("fake_tensor._patches.lifetimes").attr("begin")();
+  applied = true;
 }
+
+const dispatch::BeforeMode kPatch(&apply_patches, dispatch::BeforeMode::When::kEach);
 
 }  // namespace
 
@@ -68,18 +64,14 @@ void skip_cuda_startup() {
   std::call_once(once, [] {
     replace_ddp_timer();
     wrap_indexing();
-  });
-  // A build without CUDA has no kernel that would fail in those words, so it gets two.
-  [[maybe_unused]] static const auto* const kernels = [] {
-    auto* library = new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA,
-                                       __FILE__, __LINE__);
+    // A build without CUDA has no kernel that would fail in those words, so it gets two.
     const auto empty = c10::Dispatcher::singleton().findSchemaOrThrow("aten::empty_strided", "");
-    if (empty.hasKernelForDispatchKey(c10::DispatchKey::CUDA)) return library;
+    if (empty.hasKernelForDispatchKey(c10::DispatchKey::CUDA)) return;
     for (const char* name : {"empty.memory_format", "empty_strided"}) {
-      library->impl(name, torch::CppFunction::makeFromBoxedFunction<&start_cuda_for_real>());
+      compat::new_library("aten", c10::DispatchKey::CUDA)
+          .impl(name, torch::CppFunction::makeFromBoxedFunction<&start_cuda_for_real>());
     }
-    return library;
-  }();
+  });
 }
 
 void bind_host(py::module_& module) {
@@ -95,23 +87,17 @@ void bind_host(py::module_& module) {
   constexpr auto kFake = c10::DispatchKey::Fake;
   module.def("is_fake_key_off", [] { return c10::impl::tls_is_dispatch_key_excluded(kFake); });
   module.def("let_fake_key_through", [] {
-    if (!in_pytorchs_cpp_mode()) c10::impl::tls_set_dispatch_key_excluded(kFake, false);
+    if (!compat::in_pytorchs_fake_mode()) c10::impl::tls_set_dispatch_key_excluded(kFake, false);
   });
   module.def("keys_to_hide", [](bool on_pytorchs_fakes) {
-    const c10::DispatchKeySet ours(dispatch::kBorrowKey);
-    return (on_pytorchs_fakes || in_pytorchs_cpp_mode() ? ours : ours.add(kFake)).raw_repr();
+    const c10::DispatchKeySet ours(dispatch::kResumeKey);
+    return (on_pytorchs_fakes || compat::in_pytorchs_fake_mode() ? ours : ours.add(kFake))
+        .raw_repr();
   });
   module.def("include_fake_key", [] { c10::impl::tls_set_dispatch_key_included(kFake, true); });
-  module.def("prepare_engine", [] {
-    auto& engine = torch::autograd::Engine::get_default_engine();
-    const py::gil_scoped_release for_the_threads_of_real_devices;
-    dispatch::prepare_engine(engine);
-  });
-  module.def("force_attribute", &force_attribute);
-  module.def("set_host", [](py::object unknown_value, py::object unsupported_operator,
-                            py::object real_tensor, py::object user_location) {
-    exception_types = {unknown_value.release().ptr(), unsupported_operator.release().ptr(),
-                       real_tensor.release().ptr()};
+  module.def("prepare_engine", &dispatch::prepare_engine, WithoutGil());
+  module.def("set_host", [](std::array<py::object, 3> types, py::object user_location) {
+    std::ranges::transform(types, exception_types.begin(), &py::object::release);
     locator = user_location.release().ptr();
     dispatch::host() = {.raise = &raise, .locate = &locate};
   });

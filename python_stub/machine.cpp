@@ -4,8 +4,8 @@
 #include <absl/cleanup/cleanup.h>
 #include <pybind11/stl.h>
 
-#include "dispatch/fake_impl.h"
-#include "dispatch/mode.h"
+#include "dispatch/core/tensor.h"
+#include "dispatch/machine/profiles.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -13,8 +13,9 @@ namespace {
 
 namespace py = pybind11;
 using dispatch::CachingAllocator;
-using dispatch::Machine;
 using dispatch::MemoryStats;
+using dispatch::Mode;
+using py::literals::operator""_a;
 
 // In the order of their enumerators.
 constexpr std::array kKinds{"host_to_device", "device_to_host", "peer", "synchronization"};
@@ -24,19 +25,52 @@ constexpr std::array kMetrics{"allocation",     "allocated_bytes", "requested_by
 static_assert(kMetrics.size() == MemoryStats::kMetrics &&
               kPools.size() == dispatch::kBothSizes + 1);
 
-py::tuple to_tuple(const Transfer& made) {
-  return py::make_tuple(kKinds.at(static_cast<size_t>(made.kind)), made.op, made.location,
-                        made.source, made.destination, made.blocking, made.bytes, made.count);
+// Python's Gpu has only these fields. The name brings back the rest of a profile.
+Gpu custom_gpu(int major, int minor, int64_t bytes, std::string name) {
+  Gpu gpu(major, minor, bytes);
+  gpu.name = std::move(name);
+  gpu.multiprocessors = profile_of(gpu).multiprocessors;
+  return gpu;
 }
 
-py::list to_list(const std::vector<Transfer>& transfers) {
-  py::list rows;
-  for (const Transfer& transfer : transfers) rows.append(to_tuple(transfer));
+// By the names that torch.cuda.get_device_properties has for them.
+py::dict properties_of(const Gpu& gpu) {
+  const GpuProfile& profile = profile_of(gpu);
+  const auto [since, threads, shared] = multiprocessor_of(gpu);
+  const int reserved = gpu.capability >= 80 ? 1 : 0;  // KiB of shared memory that CUDA keeps
+  return py::dict(
+      "name"_a = gpu.name, "major"_a = gpu.capability / 10, "minor"_a = gpu.capability % 10,
+      "total_memory"_a = gpu.memory, "multi_processor_count"_a = gpu.multiprocessors,
+      "max_threads_per_multi_processor"_a = threads,
+      "shared_memory_per_multiprocessor"_a = shared << 10,
+      "shared_memory_per_block_optin"_a = (shared - reserved) << 10,
+      "L2_cache_size"_a = profile.l2_mebibytes << 20, "clock_rate"_a = profile.clock_mhz * 1000,
+      "memory_clock_rate"_a = profile.memory_clock_mhz * 1000,
+      "memory_bus_width"_a = profile.bus_bits);
+}
+
+// The fields of Python's Transfer.
+using Row = std::tuple<std::string, std::string, std::string, c10::Device, c10::Device, bool,
+                       int64_t, int64_t>;
+
+Transfer from_row(const Row& row) {
+  const auto& [kind, op, location, source, destination, blocking, bytes, count] = row;
+  const auto index = static_cast<Transfer::Kind>(std::ranges::find(kKinds, kind) - kKinds.begin());
+  return {index, op, location, source, destination, blocking, bytes, count};
+}
+
+std::vector<Row> transfers_since(Mode& mode, const std::vector<Row>& earlier) {
+  std::vector<Transfer> before;
+  std::ranges::transform(earlier, std::back_inserter(before), from_row);
+  std::vector<Row> rows;
+  for (const Transfer& made : machine_of(mode).transfers.rows_since(before)) {
+    rows.emplace_back(kKinds.at(static_cast<size_t>(made.kind)), made.op, made.location,
+                      made.source, made.destination, made.blocking, made.bytes, made.count);
+  }
   return rows;
 }
 
 py::dict stats_of(CachingAllocator& allocator) {
-  using py::literals::operator""_a;
   const MemoryStats stats = allocator.stats();
   py::dict all("num_alloc_retries"_a = stats.retries, "num_ooms"_a = stats.out_of_memory_errors);
   for (size_t metric = 0; metric < kMetrics.size(); ++metric) {
@@ -52,34 +86,17 @@ py::dict stats_of(CachingAllocator& allocator) {
   return all;
 }
 
-py::list samples_of(Machine& machine) {
-  py::list rows;
-  for (const auto& [device, samples] : machine.timeline.samples()) {
-    for (const auto& [time, allocated, reserved] : samples) {
-      rows.append(py::make_tuple(time, device, allocated, reserved));
-    }
-  }
-  return rows;
-}
-
-py::list events_of(Machine& machine) {
-  py::list rows;
-  for (const auto& [time, row, bytes] : machine.timeline.events()) {
-    rows.append(py::make_tuple(time, row, bytes));
-  }
-  return rows;
-}
-
 // For tolist() and the like, which read a tensor without calling an operator.
 void note_download(const at::Tensor& tensor, std::string op) {
   if (!dispatch::is_fake(tensor) || !tensor.is_cuda() ||
       tensor.sym_numel().maybe_as_int().value_or(0) == 0) {
     return;
   }
-  dispatch::Mode* mode = dispatch::current_mode();
+  Mode* mode = dispatch::current_mode();
   if (mode == nullptr) mode = dispatch::fake_storage(tensor)->mode().get();
-  mode->machine->transfers.add_copy(std::move(op), tensor.device(), c10::kCPU,
-                                    static_cast<int64_t>(tensor.nbytes()), /*non_blocking=*/false);
+  machine_of(*mode).transfers.add_copy(std::move(op), tensor.device(), c10::kCPU,
+                                       static_cast<int64_t>(tensor.nbytes()),
+                                       /*non_blocking=*/false);
 }
 
 // Storage.resize_ calls no operator either.
@@ -89,19 +106,18 @@ void resize_storage(const c10::Storage& storage, int64_t bytes) {
   const c10::SymInt before = storage.sym_nbytes();
   absl::Cleanup undo = [&] { storage.set_nbytes(before); };
   storage.set_nbytes(bytes);
-  dispatch::observe_size(fake);
+  dispatch::MemoryLedger::follow_size(fake);
   std::move(undo).Cancel();
   if (before > bytes) fake.set_contents({});
 }
 
-void bind_allocator(py::module_& module) {
-  py::class_<CachingAllocator>(module, "Allocator")
-      .def("stats", &stats_of)
-      .def("available", &CachingAllocator::available)
-      .def("empty_cache", &CachingAllocator::empty_cache)
-      .def("reset_peaks", &CachingAllocator::reset_peaks)
-      .def("reset_totals", &CachingAllocator::reset_totals)
-      .def_property("fraction", &CachingAllocator::fraction, &CachingAllocator::set_fraction);
+auto memory_of(Mode& mode, int64_t index) {
+  const auto [allocated, peak_allocated, reserved, peak_reserved] = machine_of(mode).memory(index);
+  return std::tuple(allocated, peak_allocated, reserved, peak_reserved);
+}
+
+CachingAllocator& allocator_of(Mode& mode, c10::DeviceIndex index) {
+  return machine_of(mode).allocator(index);
 }
 
 }  // namespace
@@ -109,38 +125,34 @@ void bind_allocator(py::module_& module) {
 void bind_machine(py::module_& module) {
   py::class_<Gpu>(module, "Gpu")
       .def(py::init<std::string>())
-      .def(py::init<int, int, int64_t>())
-      .def_readwrite("name", &Gpu::name)
+      .def(py::init(&custom_gpu))
+      .def_readonly("name", &Gpu::name)
       .def_readonly("capability", &Gpu::capability)
       .def_readonly("memory", &Gpu::memory)
-      .def_readonly("multiprocessors", &Gpu::multiprocessors);
+      .def("properties", &properties_of);
 
-  bind_allocator(module);
-  py::class_<Machine>(module, "Machine")
-      .def(
-          "allocator", [](Machine & machine, int64_t index) -> auto& {
-            return machine.allocator(cuda_device(index).index());
-          },
-          py::return_value_policy::reference_internal)
-      .def("memory",
-           [](Machine& machine, int64_t index) {
-             const auto [allocated, peak_allocated, reserved, peak_reserved] =
-                 machine.memory(index);
-             return py::make_tuple(allocated, peak_allocated, reserved, peak_reserved);
-           })
-      .def("out_of_memory_errors",
-           [](Machine& machine, c10::DeviceIndex index) {
-             return machine.allocator(index).stats().out_of_memory_errors;
-           })
-      .def("transfers", [](Machine& machine) { return to_list(machine.transfers.rows()); })
+  py::class_<CachingAllocator>(module, "Allocator")
+      .def("stats", &stats_of)
+      .def("available", &CachingAllocator::available)
+      .def("empty_cache", &CachingAllocator::empty_cache)
+      .def("reset_peaks", &CachingAllocator::reset_peaks)
+      .def("reset_totals", &CachingAllocator::reset_totals)
+      .def_property("fraction", &CachingAllocator::fraction, &CachingAllocator::set_fraction);
+
+  py::class_<Mode, std::shared_ptr<Mode>>(module.attr("Mode"))
+      .def("allocator", &allocator_of, py::return_value_policy::reference_internal)
+      .def("memory", &memory_of)
+      .def("transfers", &transfers_since, "since"_a = py::list())
       .def_property(
-          "sync_debug_mode", [](Machine& machine) { return machine.transfers.on_blocking.load(); },
-          [](Machine& machine, int level) { machine.transfers.on_blocking = level; })
-      .def("start_timeline", [](Machine& machine) { machine.timeline.start(); })
-      .def("memory_samples", &samples_of)
-      .def("transfer_events", &events_of);
+          "sync_debug_mode",
+          [](Mode& mode) { return machine_of(mode).transfers.on_blocking.load(); },
+          [](Mode& mode, int level) { machine_of(mode).transfers.on_blocking = level; })
+      .def("start_timeline", [](Mode& mode) { machine_of(mode).timeline.start(); })
+      .def("memory_samples", [](Mode& mode) { return machine_of(mode).timeline.samples(); })
+      .def("transfer_events", [](Mode& mode) { return machine_of(mode).timeline.events(); });
 
   module.def("format_bytes", &dispatch::format_bytes);
+  module.def("describe_transfer", [](const Row& row) { return c10::str(from_row(row)); });
   module.def("note_download", &note_download);
   module.def("resize_storage", &resize_storage);
 }

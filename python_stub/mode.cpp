@@ -1,16 +1,12 @@
 // Modes, their scopes, and their policy for unknown values.
-#include "dispatch/mode.h"
-
-#include <pybind11/complex.h>
 #include <pybind11/stl.h>
 
-#include "dispatch/cache.h"
-#include "dispatch/interposer.h"
+#include "dispatch/core/originals.h"
+#include "dispatch/engine/cache.h"
 #include "dispatch/machine/machine.h"
 #include "dispatch/machine/virtual_device.h"
-#include "dispatch/originals.h"
+#include "dispatch/values/assumptions.h"
 #include "dispatch/values/draws.h"
-#include "dispatch/values/questions.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -19,29 +15,14 @@ namespace {
 namespace py = pybind11;
 using dispatch::Mode;
 using dispatch::Scope;
-using Number = std::variant<bool, int64_t, double, std::complex<double>>;
-
-Number to_number(const c10::Scalar& scalar) {
-  if (scalar.isBoolean()) return scalar.toBool();
-  if (scalar.isComplex()) return std::complex<double>(scalar.toComplexDouble());
-  return scalar.isFloatingPoint() ? Number(scalar.toDouble()) : Number(scalar.toLong());
-}
+using Number = std::variant<bool, int64_t, double, c10::complex<double>>;
 
 c10::Scalar to_scalar(const Number& number) {
-  return std::visit(
-      []<typename T>(T value) -> c10::Scalar {
-        if constexpr (std::is_same_v<T, std::complex<double>>) {
-          return c10::complex<double>(value);
-        } else {
-          return value;
-        }
-      },
-      number);
+  return std::visit([](auto value) { return c10::Scalar(value); }, number);
 }
 
 py::tuple to_tuple(const Assumption& made) {
-  return py::make_tuple(made.op, made.cause, made.location, made.is_size, to_number(made.answer),
-                        made.count);
+  return py::make_tuple(made.op, made.cause, made.location, made.is_size, made.answer, made.count);
 }
 
 // The package keeps the user's callback, so that a fake tensor never holds a Python object.
@@ -56,7 +37,7 @@ std::optional<c10::Scalar> ask_python(const Assumption& proposed) {
 std::shared_ptr<Mode> new_mode(Gpu gpu, int devices, std::optional<int64_t> memory_limit,
                                bool allow_non_fake_inputs, bool assume, bool ask,
                                int64_t known_value_limit, bool save_unknown) {
-  return std::make_shared<Mode>(Options{
+  return dispatch::new_mode({
       .gpu = std::move(gpu),
       .devices = devices,
       .memory_limit = memory_limit,
@@ -82,15 +63,23 @@ std::unique_ptr<OpenScope> open(std::shared_ptr<Mode> mode) {
   return std::make_unique<OpenScope>(kKind, std::move(mode));
 }
 
-// The size that a user's fake kernel asks for with `ctx.new_dynamic_size`.
+// The user's operator whose fake kernel is running, or null.
+const dispatch::Plan* user_operator() {
+  const auto* caller = dispatch::Caller::innermost();
+  while (caller != nullptr && caller->plan.kernel != dispatch::Kernel::kUser)
+    caller = caller->outer;
+  return caller != nullptr ? &caller->plan : nullptr;
+}
+
+// The size that this kernel asks for with `ctx.new_dynamic_size`.
 int64_t assume_dynamic_size(std::optional<int64_t> upper_bound) {
-  const dispatch::Invocation& call = *dispatch::AskingOnBehalfOf::current();
-  dispatch::Questions questions(call);
-  if (upper_bound) return questions.assume_size(*upper_bound).expect_int();
-  return questions
-      .assume_unbounded_size(
-          "Its fake kernel gives no upper bound, so pass a callback as unknown_values that does")
-      .expect_int();
+  const std::string& op = user_operator()->name;
+  const std::string cause = "it depends on data";
+  if (upper_bound) return dispatch::assume_size(op, cause, *upper_bound).expect_int();
+  return dispatch::assume({op, cause, true, std::nullopt,
+                           "Its fake kernel gives no upper bound, so pass a callback as "
+                           "unknown_values that does"})
+      .toLong();
 }
 
 }  // namespace
@@ -108,12 +97,10 @@ void bind_mode(py::module_& module) {
            py::arg("memory_limit"), py::arg("allow_non_fake_inputs"), py::arg("assume"),
            py::arg("ask"), py::arg("known_value_limit"), py::arg("save_unknown"))
       .def("enter", &open<Scope::Kind::kEntered>)
-      .def("borrow", &open<Scope::Kind::kBorrowed>)
+      .def("resume", &open<Scope::Kind::kResumed>)
       .def_property_readonly("gpu", [](const Mode& mode) { return mode.gpu; })
-      .def_property_readonly("machine", [](const Mode& mode) { return mode.machine.get(); })
+      .def("use_routes", [](Mode& mode, uint8_t routes) { mode.routes = Mode::Routes{routes}; })
       .def_property_readonly("devices", [](const Mode& mode) { return mode.options.devices; })
-      .def_property_readonly("save_unknown",
-                             [](const Mode& mode) { return mode.options.save_unknown; })
       .def("assumptions", [](Mode& mode) {
         const std::lock_guard lock(mode.mutex);
         py::list rows;
@@ -135,16 +122,17 @@ void bind_mode(py::module_& module) {
   module.def("is_installed", &dispatch::is_installed);
 
   module.def("assume_values", [](std::string op, std::string cause) {
-    return to_number(dispatch::assume({std::move(op), std::move(cause), false, 0.0}));
+    return dispatch::assume({std::move(op), std::move(cause), false, 0.0});
   });
-  module.def("in_user_kernel", [] { return dispatch::AskingOnBehalfOf::current() != nullptr; });
+  module.def("in_user_kernel", [] { return user_operator() != nullptr; });
   module.def("assume_dynamic_size", &assume_dynamic_size);
 
   module.def(
       "private_generator", [] { return dispatch::private_generator(required_mode()); },
-      py::call_guard<py::gil_scoped_release>());
+      WithoutGil());
   module.def("reset_private_generator", [](const std::optional<at::Generator>& generator) {
-    dispatch::reset_private_generator(required_mode(), generator);
+    generator ? reset_private_generator(required_mode(), *generator)
+              : required_mode().restart_draws();
   });
 }
 

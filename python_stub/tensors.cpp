@@ -4,9 +4,8 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "dispatch/core/originals.h"
 #include "dispatch/machine/virtual_device.h"
-#include "dispatch/originals.h"
-#include "dispatch/special.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/recipe.h"
 #include "python_stub/bindings.h"
@@ -17,7 +16,6 @@ namespace {
 namespace py = pybind11;
 using dispatch::FakeStorage;
 using Pairs = std::vector<std::pair<std::string, at::Tensor>>;
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
 // Lets a function of named tensors take Python's list of pairs.
 template <auto kFunction>

@@ -4,8 +4,6 @@
 
 #include <mutex>
 
-#include "dispatch/machine/timeline.h"
-
 namespace fake_tensor::dispatch {
 namespace {
 
@@ -179,10 +177,6 @@ inline Block* CachingAllocator::new_block(int64_t pool, int64_t size, uint64_t a
   return block;
 }
 
-inline void CachingAllocator::retire(Block* block) {
-  block->next = std::exchange(spare_blocks_, block);
-}
-
 void CachingAllocator::refuse(int64_t bytes) {
   ++stats_.out_of_memory_errors;
   TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ",
@@ -196,10 +190,6 @@ int64_t CachingAllocator::limit() const {
   if (!fraction_) return option_limit_;
   const double share = *fraction_ * static_cast<double>(std::min(capacity_, kLargestLimit));
   return std::min(option_limit_, static_cast<int64_t>(share));
-}
-
-int64_t CachingAllocator::total(MemoryStats::Metric metric) const {
-  return stats_.tallies[metric].total();
 }
 
 inline void CachingAllocator::account(int64_t pool, const Fragments& change) {

@@ -6,15 +6,14 @@
 #include <deque>
 #include <vector>
 
+#include "dispatch/core/spin_lock.h"
 #include "dispatch/machine/free_blocks.h"
 #include "dispatch/machine/memory_stats.h"
-#include "dispatch/spin_lock.h"
+#include "dispatch/machine/timeline.h"
 #include "fake_tensor/ledgers.h"
 #include "fake_tensor/options.h"
 
 namespace fake_tensor::dispatch {
-
-class Timeline;
 
 // "1.50 GiB"
 std::string format_bytes(int64_t bytes);
@@ -53,11 +52,11 @@ class CachingAllocator {
   void take(Block& block, Fragments& change);
   void release_idle_segments();
   Block* new_block(int64_t pool, int64_t size, uint64_t address);
-  void retire(Block* block);
+  void retire(Block* block) { block->next = std::exchange(spare_blocks_, block); }
 
   [[noreturn]] void refuse(int64_t bytes);
   int64_t limit() const;
-  int64_t total(MemoryStats::Metric metric) const;
+  int64_t total(MemoryStats::Metric metric) const { return stats_.tallies[metric].total(); }
   void account(int64_t pool, const Fragments& change);
   void sample();
 

@@ -1,13 +1,9 @@
-#include <ATen/detail/CUDAHooksInterface.h>
+// Makes libtorch's queries about CUDA answer for the mode, and outside one as they did before.
 #include <c10/core/CPUAllocator.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
 
-#include <new>
-
+#include "dispatch/compat/cuda.h"
 #include "dispatch/machine/machine.h"
 #include "dispatch/machine/virtual_device.h"
-#include "dispatch/machine/virtual_generator.h"
-#include "dispatch/mode.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -37,6 +33,8 @@ DeviceIndex current_index() {
   Type method() const override { return faking() ? (in_mode) : before().method(); }
 #define FAKE_TENSOR_FORWARD(Type, method) \
   Type method() const override { return before().method(); }
+#define FAKE_TENSOR_FORWARD_WITH(Type, method, Argument) \
+  Type method(Argument argument) const override { return before().method(argument); }
 
 struct VirtualHooks final : Hooks {
   FAKE_TENSOR_ANSWER(bool, isBuilt, true)
@@ -73,6 +71,11 @@ struct VirtualHooks final : Hooks {
   FAKE_TENSOR_FORWARD(std::string, showConfig)
   FAKE_TENSOR_FORWARD(const at::cuda::NVRTC&, nvrtc)
   FAKE_TENSOR_FORWARD(c10::Allocator*, getCUDADeviceAllocator)
+  FAKE_TENSOR_FORWARD_WITH(bool, isPinnedPtr, const void*)
+  FAKE_TENSOR_FORWARD_WITH(c10::Device, getDeviceFromPtr, void*)
+  FAKE_TENSOR_FORWARD_WITH(int64_t, cuFFTGetPlanCacheMaxSize, DeviceIndex)
+  FAKE_TENSOR_FORWARD_WITH(int64_t, cuFFTGetPlanCacheSize, DeviceIndex)
+  FAKE_TENSOR_FORWARD_WITH(void, cuFFTClearPlanCache, DeviceIndex)
 
   void init() const override {
     if (!faking()) before().init();
@@ -85,45 +88,29 @@ struct VirtualHooks final : Hooks {
   }
   const at::Generator& getDefaultGenerator(DeviceIndex index) const override {
     if (!faking()) return before().getDefaultGenerator(index);
-    return current_mode()->machine->generator(resolve_cuda_device(index, *current_mode()));
+    return machine_of(*current_mode()).generator(resolve_cuda_device(index, *current_mode()));
   }
   at::Generator getNewGenerator(DeviceIndex index) const override {
     return faking() ? new_virtual_generator({c10::kCUDA, index}) : before().getNewGenerator(index);
   }
-  bool isPinnedPtr(const void* data) const override { return before().isPinnedPtr(data); }
-  c10::Device getDeviceFromPtr(void* data) const override {
-    return before().getDeviceFromPtr(data);
-  }
-  int64_t cuFFTGetPlanCacheMaxSize(DeviceIndex index) const override {
-    return before().cuFFTGetPlanCacheMaxSize(index);
-  }
   void cuFFTSetPlanCacheMaxSize(DeviceIndex index, int64_t size) const override {
     before().cuFFTSetPlanCacheMaxSize(index, size);
-  }
-  int64_t cuFFTGetPlanCacheSize(DeviceIndex index) const override {
-    return before().cuFFTGetPlanCacheSize(index);
-  }
-  void cuFFTClearPlanCache(DeviceIndex index) const override {
-    before().cuFFTClearPlanCache(index);
   }
 };
 
 #undef FAKE_TENSOR_ANSWER
 #undef FAKE_TENSOR_FORWARD
+#undef FAKE_TENSOR_FORWARD_WITH
+
+const BeforeMode kInstall([] {
+  if (!has_working_gpu()) compat::replace_cuda_hooks<VirtualHooks>();
+});
 
 }  // namespace
 
 bool has_working_gpu() {
   static const bool found = before().hasCUDA();
   return found;
-}
-
-// libtorch reads its registry of hooks once, before we are loaded, and keeps the object for ever.
-// The only way in is to construct ours where that one stands. Both are a bare vtable pointer.
-void install_cuda_hooks() {
-  static_assert(sizeof(VirtualHooks) == sizeof(Hooks) && sizeof(Hooks) == sizeof(void*));
-  if (has_working_gpu()) return;
-  new (const_cast<Hooks*>(&at::detail::getCUDAHooks())) VirtualHooks();
 }
 
 }  // namespace fake_tensor::dispatch

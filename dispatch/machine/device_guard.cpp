@@ -1,11 +1,9 @@
-#include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <torch/version.h>
-
+// Gives c10 a guard for CUDA devices, streams and events.
 #include <bit>
 #include <chrono>
 
+#include "dispatch/compat/cuda.h"
 #include "dispatch/machine/virtual_device.h"
-#include "dispatch/mode.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -13,8 +11,6 @@ namespace {
 using c10::Device;
 using c10::DeviceIndex;
 using c10::Stream;
-
-thread_local Selection current;
 
 // As in CUDA's own stream ids, the low bits hold the priority, which is from 0 to -3.
 constexpr int kPriorities = 4;
@@ -30,14 +26,14 @@ void check_ordinal(DeviceIndex index, int count) {
 
 // Outside a mode the guard still serves fake tensors that outlived theirs, on whichever device.
 DeviceIndex index_of(Device device) {
-  const DeviceIndex index = device.has_index() ? device.index() : current.device;
+  const DeviceIndex index = device.has_index() ? device.index() : current_device().device;
   const Active scope = active();
   check_ordinal(index, scope.entered ? scope.mode->options.devices : kMaxDevices);
   return index;
 }
 
 // Nothing runs, so every stream is idle and every event has happened.
-class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
+class VirtualGuard final : public compat::DeviceGuard {
  public:
   c10::DeviceType type() const override { return c10::kCUDA; }
 
@@ -48,18 +44,19 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
 
   c10::DeviceCapability getDeviceCapability(Device /*device*/) const override { return {}; }
 
-  Device getDevice() const override { return {c10::kCUDA, current.device}; }
-  void setDevice(Device device) const override { current.device = index_of(device); }
+  Device getDevice() const override { return {c10::kCUDA, current_device().device}; }
+  void setDevice(Device device) const override { current_device().device = index_of(device); }
   Device exchangeDevice(Device device) const override {
-    return {c10::kCUDA, std::exchange(current.device, index_of(device))};
+    return {c10::kCUDA, std::exchange(current_device().device, index_of(device))};
   }
   void uncheckedSetDevice(Device device) const noexcept override {
-    if (device.has_index() && device.index() < kMaxDevices) current.device = device.index();
+    if (device.has_index() && device.index() < kMaxDevices)
+      current_device().device = device.index();
   }
 
   Stream getStream(Device device) const override {
     const DeviceIndex index = index_of(device);
-    return Stream(Stream::UNSAFE, {c10::kCUDA, index}, current.streams[index]);
+    return Stream(Stream::UNSAFE, {c10::kCUDA, index}, current_device().streams[index]);
   }
   Stream getDefaultStream(Device device) const override {
     return Stream(Stream::DEFAULT, {c10::kCUDA, index_of(device)});
@@ -76,7 +73,7 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
   Stream exchangeStream(Stream stream) const override {
     const DeviceIndex index = index_of(stream.device());
     return Stream(Stream::UNSAFE, stream.device(),
-                  std::exchange(current.streams[index], stream.id()));
+                  std::exchange(current_device().streams[index], stream.id()));
   }
   void* getStreamNativeHandle(const Stream stream) const override {
     return std::bit_cast<void*>(stream.id());
@@ -84,10 +81,6 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
   bool queryStream(const Stream& /*stream*/) const override { return true; }
   void synchronizeStream(const Stream& /*stream*/) const override {}
   void synchronizeDevice(DeviceIndex /*index*/) const override {}
-
-#if TORCH_VERSION_MINOR >= 16
-  void waitStream(const Stream& /*waiter*/, const Stream& /*source*/) const override {}
-#endif
 
   // An event's handle is the time at which it was recorded.
   void record(void** event, const Stream& /*stream*/, DeviceIndex /*index*/,
@@ -104,17 +97,16 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
   }
 };
 
-}  // namespace
-
-Selection& selection() { return current; }
-
-void install_device_guard() {
-  if (has_working_gpu()) return;
+void install() {
   // Never destroyed: it has to outlive every fake tensor and every thread.
   static const auto* const guard = new VirtualGuard();
-  auto& registered = c10::impl::device_guard_impl_registry[static_cast<size_t>(c10::kCUDA)];
-  if (registered.load(std::memory_order_relaxed) != guard) registered.store(guard);
+  if (!has_working_gpu()) compat::replace_cuda_guard(guard);
 }
+
+// PyTorch's own fake mode may have replaced it since the last time.
+const BeforeMode kInstall(&install, BeforeMode::When::kEach);
+
+}  // namespace
 
 Device resolve_cuda_device(DeviceIndex index, const Mode& mode) {
   if (index < 0) index = c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();

@@ -1,17 +1,15 @@
 // Attention and the RNNs are composite operators that run above the Fake key, and pick their GPU
 // kernels through device stubs, not through the dispatcher. libtorch's own CUDA stubs ask the
 // driver, and a CPU-only build has none.
-#include "dispatch/machine/device_stubs.h"
-
 #include <ATen/native/RNN.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_cudnn_rnn.h>
 #include <ATen/ops/cudnn_is_acceptable_native.h>
-#include <torch/library.h>
 
-#include "dispatch/composites.h"
-#include "dispatch/fake_impl.h"
-#include "dispatch/mode.h"
+#include "dispatch/compat/cuda.h"
+#include "dispatch/compat/kernels.h"
+#include "dispatch/core/tensor.h"
+#include "dispatch/machine/machine.h"
 #include "meta_kernels/attention_backend.h"
 #include "meta_kernels/rnn.h"
 
@@ -27,16 +25,13 @@ using at::Tensor;
 using at::TensorList;
 using meta::RnnMode;
 
-int emulated_capability() {
-  return (current_mode() != nullptr ? *current_mode() : *default_mode()).gpu.capability;
-}
-
 int64_t choose_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                          const std::optional<Tensor>& mask, double dropout, bool is_causal,
                          std::optional<double> /*scale*/, bool enable_gqa) {
+  const Mode& mode = current_mode() != nullptr ? *current_mode() : *default_mode();
   return static_cast<int64_t>(meta::choose_attention_backend(
       {query, key, value, mask.value_or(Tensor()), dropout, is_causal, enable_gqa},
-      {query.device(), emulated_capability()}));
+      {query.device(), mode.gpu.capability}));
 }
 
 // What attention does on a device that has no stub.
@@ -138,10 +133,7 @@ bool cudnn_is_acceptable(const Tensor& tensor) {
 void keep_parameters_unflattened() {
   // The Fake key is the first that a call reaches in inference mode.
   for (const auto key : {c10::DispatchKey::AutogradCUDA, c10::DispatchKey::Fake}) {
-    // Never destroyed, since fake tensors may last as long as the process.
-    static auto* const libraries = new std::list<torch::Library>();
-    libraries->emplace_back(torch::Library::IMPL, "aten", key, __FILE__, __LINE__)
-        .impl("cudnn_is_acceptable", TORCH_FN(cudnn_is_acceptable));
+    compat::new_library("aten", key).impl("cudnn_is_acceptable", TORCH_FN(cudnn_is_acceptable));
   }
 }
 
@@ -153,12 +145,7 @@ bool is_fake_argument(const auto& /*other*/) { return false; }
 template <typename Stub, typename Result, typename... Arguments>
 void interpose(at::native::DispatchStub<Result (*)(Arguments...), Stub>& stub, auto emulation,
                auto otherwise) {
-  using Function = Result (*)(Arguments...);
-  // A stub has a setter but no getter. Its only member holds the pointers.
-  static_assert(std::is_standard_layout_v<Stub> &&
-                sizeof(Stub) == sizeof(at::native::DispatchStubImpl));
-  static const auto previous = reinterpret_cast<Function>(
-      reinterpret_cast<at::native::DispatchStubImpl&>(stub).cuda_dispatch_ptr);
+  static const auto previous = compat::cuda_function_of(stub);
   static const auto emulated = emulation;
   static const auto absent = otherwise;
   stub.set_cuda_dispatch_ptr([](Arguments... arguments) -> Result {
@@ -171,12 +158,9 @@ void interpose(at::native::DispatchStub<Result (*)(Arguments...), Stub>& stub, a
 
 void interpose_rnn(auto& stub, auto emulation) { interpose(stub, emulation, emulation); }
 
-}  // namespace
-
-void install_device_stubs() {
+const BeforeMode kInstall([] {
   namespace native = at::native;
   keep_parameters_unflattened();
-  wrap_composites();
   interpose(native::_fused_sdp_choice_stub, choose_attention, choose_math);
   interpose_rnn(native::lstm_cudnn_stub, lstm);
   interpose_rnn(native::lstm_packed_cudnn_stub, packed_lstm);
@@ -186,6 +170,7 @@ void install_device_stubs() {
   interpose_rnn(native::rnn_tanh_packed_cudnn_stub, packed_rnn<RnnMode::kTanh>);
   interpose_rnn(native::rnn_relu_cudnn_stub, rnn<RnnMode::kRelu>);
   interpose_rnn(native::rnn_relu_packed_cudnn_stub, packed_rnn<RnnMode::kRelu>);
-}
+});
 
+}  // namespace
 }  // namespace fake_tensor::dispatch

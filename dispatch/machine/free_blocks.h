@@ -3,6 +3,7 @@
 
 #include <absl/container/btree_set.h>
 
+#include <algorithm>
 #include <array>
 #include <tuple>
 
@@ -63,9 +64,18 @@ class FreeBlocks {
     }
   };
 
-  void retire_one();
-  void erase_from_tree(Block* block);
-  Block* best_in_tree(int64_t pool, int64_t size) const;
+  // The tree's code stays out of line, to keep the common path short.
+  [[gnu::noinline]] void retire_one() {
+    tree_.insert(recent_.front());
+    std::shift_left(recent_.begin(), recent_.end(), 1);
+    --recent_count_;
+  }
+  [[gnu::noinline]] void erase_from_tree(Block* block) { tree_.erase(block); }
+  [[gnu::noinline]] Block* best_in_tree(int64_t pool, int64_t size) const {
+    Block wanted{.pool = pool, .size = size};
+    const auto found = tree_.lower_bound(&wanted);
+    return found != tree_.end() && (*found)->pool == pool ? *found : nullptr;
+  }
 
   absl::btree_set<Block*, Order> tree_;
   std::array<Block*, 4> recent_{};

@@ -2,17 +2,54 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
-#include "dispatch/machine/virtual_generator.h"
+#include "dispatch/machine/virtual_device.h"
 
 namespace fake_tensor::dispatch {
 
+void MemoryLedger::on_call(const Event& event) {
+  for (const at::Tensor* output : event.outputs) {
+    if (FakeStorage* storage = fake_storage(*output)) follow_size(*storage);
+  }
+  if (!event.outputs.empty()) return;
+  for (const Operand& operand : event.operands) {
+    if (operand.written && operand.storage != nullptr) follow_size(*operand.storage);
+  }
+}
+
+void MemoryLedger::follow_size(FakeStorage& storage) {
+  const c10::Device device = storage.logical_device();
+  if (!device.is_cuda()) return;
+  const int64_t bytes = storage.sym_nbytes().maybe_as_int().value_or(0);
+  if (bytes == storage.allocation().bytes) return;
+  // As in a real resize, the new block is taken before the old one goes.
+  CachingAllocator& allocator = machine_of(*storage.mode()).allocator(device.index());
+  const c10::StreamId stream = current_device().streams[device.index()];
+  const auto release = [](void* held) {
+    static_cast<Block*>(held)->owner->free(static_cast<Block*>(held));
+  };
+  storage.allocation() = {{bytes > 0 ? allocator.allocate(bytes, stream) : nullptr, release},
+                          bytes};
+}
+
+void DrawCounter::on_call(const Event& event) {
+  const Plan& plan = event.plan;
+  if (!plan.random || !event.device.is_cuda() || !plan.draws_random_numbers(event.arguments()))
+    return;
+  const c10::IValue& given = event.argument("generator");
+  const bool has_own = given.isGenerator() && given.toGenerator().defined();
+  advance_virtual_generator(has_own ? given.toGenerator()
+                                    : machine_of(event.mode).generator(event.device));
+}
+
 Machine::Device::Device(c10::DeviceIndex index, Machine& machine)
-    : allocator(index, machine.options_, machine.timeline),
-      generator(new_default_generator({c10::kCUDA, index}, machine.seed_)) {}
+    : allocator(index, machine.options, machine.timeline),
+      generator(new_virtual_generator({c10::kCUDA, index}, /*is_default=*/true, machine.seed_)) {}
 
 // manual_seed gives every device the CPU's seed, so one called before the mode holds inside it.
-Machine::Machine(const Options& options)
-    : options_(options), seed_(at::detail::getDefaultCPUGenerator().current_seed()) {}
+Machine::Machine(Options chosen)
+    : Mode(std::move(chosen)), seed_(at::detail::getDefaultCPUGenerator().current_seed()) {
+  observers = {&memory_, &transfers, &draws_};
+}
 
 Machine::~Machine() {
   for (const std::atomic<Device*>& device : devices_) delete device.load();
@@ -24,12 +61,15 @@ Machine::Device& Machine::add_device(c10::DeviceIndex index) {
   return devices_.at(index).compare_exchange_strong(found, made.get()) ? *made.release() : *found;
 }
 
-const at::Generator& Machine::generator(c10::Device cuda) { return device(cuda.index()).generator; }
-
 MemoryUsage Machine::memory(int64_t index) {
-  TORCH_CHECK_VALUE(index >= 0 && index < options_.devices, "memory: there is no cuda:", index,
-                    " on a machine with ", options_.devices, " devices");
+  TORCH_CHECK_VALUE(index >= 0 && index < options.devices, "memory: there is no cuda:", index,
+                    " on a machine with ", options.devices, " devices");
   return allocator(static_cast<c10::DeviceIndex>(index)).usage();
+}
+
+const std::shared_ptr<Mode>& default_mode() {
+  static const auto* const mode = new std::shared_ptr<Mode>(new_mode({}));
+  return *mode;
 }
 
 }  // namespace fake_tensor::dispatch

@@ -1,4 +1,4 @@
-// The state of one mode's virtual machine.
+// A mode's virtual machine.
 #pragma once
 
 #include <ATen/core/Generator.h>
@@ -6,23 +6,33 @@
 #include <array>
 #include <atomic>
 
+#include "dispatch/core/observer.h"
 #include "dispatch/machine/caching_allocator.h"
 #include "dispatch/machine/timeline.h"
 #include "dispatch/machine/transfer_ledger.h"
-#include "dispatch/mode.h"
-#include "fake_tensor/options.h"
 
 namespace fake_tensor::dispatch {
 
-class Machine {
+// Enters each new or resized storage in the allocator of its device.
+struct MemoryLedger final : Observer {
+  void on_call(const Event& event) override;
+
+  // Throws c10::OutOfMemoryError past the limit.
+  static void follow_size(FakeStorage& storage);
+};
+
+// Moves a GPU's generator on with each draw.
+struct DrawCounter final : Observer {
+  void on_call(const Event& event) override;
+};
+
+class Machine final : public Mode {
  public:
-  explicit Machine(const Options& options);
+  explicit Machine(Options chosen);
   ~Machine();
-  Machine(const Machine&) = delete;
-  Machine& operator=(const Machine&) = delete;
 
   CachingAllocator& allocator(c10::DeviceIndex index) { return device(index).allocator; }
-  const at::Generator& generator(c10::Device device);
+  const at::Generator& generator(c10::Device cuda) { return device(cuda.index()).generator; }
 
   // Refuses a device that the machine does not have.
   MemoryUsage memory(int64_t index);
@@ -44,10 +54,20 @@ class Machine {
   }
   Device& add_device(c10::DeviceIndex index);
 
-  const Options& options_;
+  MemoryLedger memory_;
+  DrawCounter draws_;
   uint64_t seed_;
   // Made on first use. A tensor from a larger machine may bring a device that this one lacks.
   std::array<std::atomic<Device*>, kMaxDevices> devices_{};
 };
+
+inline Machine& machine_of(Mode& mode) { return static_cast<Machine&>(mode); }
+
+inline std::shared_ptr<Mode> new_mode(Options options) {
+  return std::make_shared<Machine>(std::move(options));
+}
+
+// For fake tensors that are reached with no scope and belong to no mode.
+const std::shared_ptr<Mode>& default_mode();
 
 }  // namespace fake_tensor::dispatch

@@ -53,13 +53,16 @@ void Timeline::add(c10::DeviceIndex device, int64_t allocated, int64_t reserved)
 
 void Timeline::add_transfer(size_t row, int64_t bytes) {
   const std::lock_guard lock(mutex_);
-  if (events_.size() < kMaxEvents) events_.push_back({now(), row, bytes});
+  if (events_.size() < kMaxEvents) events_.emplace_back(now(), row, bytes);
 }
 
-std::map<int, std::vector<Sample>> Timeline::samples() {
+std::vector<std::tuple<double, int, int64_t, int64_t>> Timeline::samples() {
   const std::lock_guard lock(mutex_);
-  std::map<int, std::vector<Sample>> all;
-  for (const auto& [device, series] : series_) all[device] = series.samples;
+  std::vector<std::tuple<double, int, int64_t, int64_t>> all;
+  for (const auto& [device, series] : series_) {
+    for (const auto& [time, used, held] : series.samples)
+      all.emplace_back(time, device, used, held);
+  }
   return all;
 }
 

@@ -18,11 +18,6 @@ class Timeline {
     int64_t allocated;
     int64_t reserved;
   };
-  struct Event {
-    double microseconds;
-    size_t row;  // in the ledger of transfers
-    int64_t bytes;
-  };
 
   void start();
   bool is_on() const { return on_.load(std::memory_order_relaxed); }
@@ -30,9 +25,10 @@ class Timeline {
   void add(c10::DeviceIndex device, int64_t allocated, int64_t reserved);
   void add_transfer(size_t row, int64_t bytes);
 
-  // A long run is thinned out, keeping the highs and the lows.
-  std::map<int, std::vector<Sample>> samples();
-  // The first 100,000.
+  // Microseconds, device, allocated and reserved. A long run keeps only its highs and lows.
+  std::vector<std::tuple<double, int, int64_t, int64_t>> samples();
+  // Microseconds, row in the ledger of transfers, and bytes. Only the first 100,000.
+  using Event = std::tuple<double, size_t, int64_t>;
   std::vector<Event> events();
 
  private:

@@ -1,11 +1,12 @@
 #include "dispatch/machine/transfer_ledger.h"
 
-#include "dispatch/host.h"
-#include "dispatch/machine/timeline.h"
+#include "dispatch/core/host.h"
+#include "dispatch/machine/caching_allocator.h"
 
 namespace fake_tensor::dispatch {
 namespace {
 
+using meta::Transfers;
 using Kind = Transfer::Kind;
 
 // Past this many rows, transfers from new lines are counted without their line.
@@ -15,7 +16,70 @@ int64_t saturating_sum(int64_t a, int64_t b) {
   return a + std::min(b, std::numeric_limits<int64_t>::max() - a);
 }
 
+bool flag(const Event& event, std::string_view name) {
+  return event.argument(name).isBool() && event.argument(name).toBool();
+}
+
+int64_t bytes_of(const at::Tensor& tensor, size_t item_size) {
+  return tensor.sym_numel().maybe_as_int().value_or(0) * static_cast<int64_t>(item_size);
+}
+
+// `x[mask] = number` becomes masked_fill, which needs no count of the mask.
+bool only_fills(const Event& event) {
+  const c10::IValue& values = event.argument("values");
+  const auto is_index = [&](const Operand& one) { return one.name_in(event.plan) == "indices"; };
+  return values.isTensor() && values.toTensor().is_cpu() && values.toTensor().dim() == 0 &&
+         !flag(event, "accumulate") && std::ranges::count_if(event.operands, is_index) == 1;
+}
+
 }  // namespace
+
+void TransferLedger::on_call(const Event& event) {
+  const Transfers transfers = event.plan.traits.transfers;
+  if (transfers == Transfers::kNone) return;
+  // A composite operator that states its transfers speaks for the calls that it makes.
+  for (const Caller* caller = event.caller; caller != nullptr; caller = caller->outer) {
+    if (caller->plan.traits.transfers != Transfers::kNone) return;
+  }
+  if (transfers == Transfers::kCopies) {
+    if (!event.plan.writes) return add_copy(event, *event.operands[0].tensor, *event.outputs[0]);
+    // The targets come first, and then as many sources.
+    const auto sources = event.operands.last(event.operands.size() / 2);
+    for (const Operand& source : sources) {
+      add_copy(event, *source.tensor, *event.operands[source.index].tensor);
+    }
+  } else if (!event.device.is_cuda()) {
+    return;
+  } else if (transfers == Transfers::kIndexes) {
+    add_indexing(event);
+  } else if (event.argument("output_size").isNone()) {
+    const bool reads = transfers == Transfers::kReads;
+    add_wait(event.plan.name, event.device, reads ? event.operands[0].tensor->element_size() : 0);
+  }
+}
+
+void TransferLedger::add_copy(const Event& event, const at::Tensor& from, const at::Tensor& to) {
+  if (from.device() == to.device() || from.is_meta() || to.is_meta()) return;
+  if (to.sym_numel().maybe_as_int() == 0) return;
+  const bool non_blocking = flag(event, "non_blocking");
+  // A blocking copy converts on the CPU, and any other on the GPU or at its source.
+  const bool converts_at_source = from.is_cpu() ? !non_blocking : non_blocking || to.is_cuda();
+  add_copy(event.plan.name, from.device(), to.device(),
+           bytes_of(to, converts_at_source ? to.itemsize() : from.itemsize()), non_blocking);
+}
+
+void TransferLedger::add_indexing(const Event& event) {
+  for (const Operand& operand : event.operands) {
+    const at::Tensor& index = *operand.tensor;
+    if (operand.name_in(event.plan) != "indices") continue;
+    if (index.is_cpu()) {
+      add_copy(event.plan.name, c10::kCPU, event.device, bytes_of(index, index.itemsize()),
+               /*non_blocking=*/false);
+    } else if (is_mask(index) && !only_fills(event)) {
+      add_wait(event.plan.name, event.device, 0);
+    }
+  }
+}
 
 void TransferLedger::add_copy(std::string op, c10::Device source, c10::Device destination,
                               int64_t bytes, bool non_blocking) {
@@ -31,23 +95,18 @@ void TransferLedger::add_wait(std::string op, c10::Device device, int64_t bytes)
   add({Kind::kSynchronization, std::move(op), user_location(), device, c10::kCPU, true, bytes});
 }
 
-TransferLedger::Key TransferLedger::key_of(const Transfer& transfer) {
-  return {transfer.op,
-          transfer.location,
-          transfer.kind,
-          transfer.source.index(),
-          transfer.destination.index(),
-          transfer.blocking};
-}
-
 void TransferLedger::add(Transfer transfer) {
   if (transfer.blocking && on_blocking != kAllow) {
     TORCH_CHECK(on_blocking != kThrow, "called a synchronizing CUDA operation: ", transfer);
     TORCH_WARN("called a synchronizing CUDA operation: ", transfer);
   }
+  const auto key = [&] {
+    return Key(transfer.op, transfer.location, transfer.kind, transfer.source.index(),
+               transfer.destination.index(), transfer.blocking);
+  };
   const std::lock_guard lock(mutex_);
-  if (rows_.size() >= kMaxRows && !positions_.contains(key_of(transfer))) transfer.location.clear();
-  const auto [entry, is_new] = positions_.try_emplace(key_of(transfer), rows_.size());
+  if (rows_.size() >= kMaxRows && !positions_.contains(key())) transfer.location.clear();
+  const auto [entry, is_new] = positions_.try_emplace(key(), rows_.size());
   if (timeline_.is_on()) timeline_.add_transfer(entry->second, transfer.bytes);
   if (is_new) return rows_.push_back(std::move(transfer));
   Transfer& row = rows_[entry->second];
@@ -71,3 +130,15 @@ std::vector<Transfer> TransferLedger::rows_since(const std::vector<Transfer>& ea
 }
 
 }  // namespace fake_tensor::dispatch
+
+std::ostream& fake_tensor::operator<<(std::ostream& stream, const Transfer& transfer) {
+  if (!transfer.location.empty()) stream << transfer.location << ": ";
+  if (transfer.kind == Transfer::Kind::kSynchronization) {
+    stream << transfer.op << " waits for " << transfer.source;
+  } else {
+    stream << transfer.op << " copies " << dispatch::format_bytes(transfer.bytes) << " from "
+           << transfer.source << " to " << transfer.destination;
+  }
+  if (transfer.count > 1) stream << " (" << transfer.count << " calls)";
+  return stream;
+}

@@ -8,18 +8,21 @@
 #include <tuple>
 #include <vector>
 
+#include "dispatch/core/observer.h"
+#include "dispatch/machine/timeline.h"
 #include "fake_tensor/ledgers.h"
 
 namespace fake_tensor::dispatch {
 
-class Timeline;
-
-class TransferLedger {
+class TransferLedger final : public Observer {
  public:
   // The levels of torch.cuda.set_sync_debug_mode.
   enum OnBlocking : uint8_t { kAllow, kWarn, kThrow };
 
   explicit TransferLedger(Timeline& timeline) : timeline_(timeline) {}
+
+  // Enters the copies between devices and the waits that the CUDA kernel would make.
+  void on_call(const Event& event) override;
 
   // These fill in the user's line.
   void add_copy(std::string op, c10::Device source, c10::Device destination, int64_t bytes,
@@ -36,8 +39,9 @@ class TransferLedger {
  private:
   using Key = std::tuple<std::string, std::string, Transfer::Kind, int, int, bool>;
 
-  static Key key_of(const Transfer& transfer);
   void add(Transfer transfer);
+  void add_copy(const Event& event, const at::Tensor& from, const at::Tensor& to);
+  void add_indexing(const Event& event);
 
   Timeline& timeline_;
   std::mutex mutex_;  // guards the members below

@@ -2,31 +2,22 @@
 // guard and hooks stay in place.
 #pragma once
 
-#include <c10/core/Stream.h>
+#include <ATen/core/Generator.h>
 
-#include <array>
-
-#include "dispatch/mode.h"
+#include "dispatch/core/mode.h"
 
 namespace fake_tensor::dispatch {
-
-// A thread's current device and streams. When a mode ends, they are as it found them.
-struct Selection {
-  c10::DeviceIndex device = 0;
-  std::array<c10::StreamId, kMaxDevices> streams{};
-};
-Selection& selection();
-
-// Makes libtorch's queries about CUDA answer for the mode, and outside one as they did before.
-void install_cuda_hooks();
-
-// Gives c10 a guard for CUDA devices, streams and events. PyTorch's own fake mode replaces the
-// guard, so this is called again whenever a scope begins.
-void install_device_guard();
 
 bool has_working_gpu();
 
 // The device that an index means, with -1 for the current one. Refuses an index as CUDA does.
 c10::Device resolve_cuda_device(c10::DeviceIndex index, const Mode& mode);
+
+// A CUDA generator that keeps a seed and an offset, and draws nothing.
+at::Generator new_virtual_generator(c10::Device device, bool is_default = false,
+                                    uint64_t seed = c10::default_rng_seed_val);
+
+// Marks a draw. A real kernel moves the offset by an amount that depends on its launch.
+void advance_virtual_generator(const at::Generator& generator);
 
 }  // namespace fake_tensor::dispatch

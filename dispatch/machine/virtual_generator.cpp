@@ -1,11 +1,9 @@
-#include "dispatch/machine/virtual_generator.h"
-
 #include <ATen/EmptyTensor.h>
 
 #include <cstring>
 
-#include "dispatch/values/draws.h"
-#include "dispatch/values/evaluate.h"
+#include "dispatch/core/tensor.h"
+#include "dispatch/machine/virtual_device.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -22,7 +20,7 @@ class VirtualGenerator final : public c10::GeneratorImpl {
     *state_ = {seed, 0};
     // at::manual_seed comes here for each device, and nothing else shows that the CPU generator
     // was given the seed it already had.
-    if (is_default_ && current_mode() != nullptr) reset_private_generator(*current_mode());
+    if (is_default_ && current_mode() != nullptr) current_mode()->restart_draws();
   }
   uint64_t seed() override {
     *state_ = {c10::detail::getNonDeterministicRandom(/*is_cuda=*/true), 0};
@@ -37,13 +35,18 @@ class VirtualGenerator final : public c10::GeneratorImpl {
     return bytes.getIntrusivePtr();
   }
   void set_state(const c10::TensorImpl& state) override {
-    const Reading reading = read(at::Tensor::wrap_tensor_impl(
+    at::detail::check_rng_state(state);
+    TORCH_CHECK(state.numel() == sizeof(State), "RNG state is wrong size");
+    const at::Tensor bytes = at::Tensor::wrap_tensor_impl(
         c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(
-            const_cast<c10::TensorImpl*>(&state))));
-    TORCH_CHECK(reading, "RNG state is unknown: ", reading.problem);
-    at::detail::check_rng_state(*reading.tensor.unsafeGetTensorImpl());
-    TORCH_CHECK(reading.tensor.numel() == sizeof(State), "RNG state is wrong size");
-    std::memcpy(state_.get(), reading.tensor.const_data_ptr(), sizeof(State));
+            const_cast<c10::TensorImpl*>(&state)));
+    std::array<uint8_t, sizeof(State)> values{};
+    // A fake state gives its values only through operators.
+    for (int index = 0; index < std::ssize(values); ++index) {
+      values.at(index) =
+          is_fake(bytes) ? bytes[index].item<uint8_t>() : bytes.const_data_ptr<uint8_t>()[index];
+    }
+    *state_ = std::bit_cast<State>(values);
   }
 
   // These two share the state and do not copy it. Compiled checkpointing replays dropout with them.
@@ -77,12 +80,8 @@ class VirtualGenerator final : public c10::GeneratorImpl {
 
 }  // namespace
 
-at::Generator new_virtual_generator(c10::Device device) {
-  return at::make_generator<VirtualGenerator>(device, false);
-}
-
-at::Generator new_default_generator(c10::Device device, uint64_t seed) {
-  return at::make_generator<VirtualGenerator>(device, true, seed);
+at::Generator new_virtual_generator(c10::Device device, bool is_default, uint64_t seed) {
+  return at::make_generator<VirtualGenerator>(device, is_default, seed);
 }
 
 void advance_virtual_generator(const at::Generator& generator) {

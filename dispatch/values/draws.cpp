@@ -66,17 +66,6 @@ bool add_generator_argument(Recipe& recipe) {
 
 }  // namespace
 
-bool draws_random_numbers(const Invocation& call) {
-  if (!call.plan.random) return false;
-  const auto& names = call.plan.signature.arguments;
-  for (size_t position = 0; position < names.size(); ++position) {
-    const c10::IValue& value = call.arguments[position];
-    if (names[position].starts_with("dropout") && value.isDouble()) return value.toDouble() != 0;
-    if (names[position].starts_with("train") && value.isBool() && !value.toBool()) return false;
-  }
-  return true;
-}
-
 bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
   if (recipe->plan->generator == Plan::kAbsent && !add_generator_argument(*recipe)) return false;
   c10::IValue& argument = recipe->arguments[recipe->plan->generator];
@@ -99,8 +88,8 @@ at::Generator private_generator(Mode& mode) {
   return copy_of(generator.value_or(at::detail::getDefaultCPUGenerator()));
 }
 
-void reset_private_generator(Mode& mode, const std::optional<at::Generator>& generator) {
-  std::shared_ptr<Recipe> start = generator ? start_from(copy_of(*generator)) : nullptr;
+void reset_private_generator(Mode& mode, const at::Generator& generator) {
+  std::shared_ptr<Recipe> start = start_from(copy_of(generator));
   const std::lock_guard lock(mode.mutex);
   mode.last_draw.swap(start);
   mode.copied_seed = at::detail::getDefaultCPUGenerator().current_seed();

@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "dispatch/fake_impl.h"
-#include "dispatch/plan.h"
+#include "dispatch/core/plan.h"
+#include "dispatch/core/tensor.h"
 #include "dispatch/values/run_recipe.h"
 
 namespace fake_tensor::dispatch {
@@ -75,11 +75,7 @@ class Evaluation {
     Bytes bytes = results_of(*contents.recipe)[contents.slot];
     Pending& pending = pending_[contents.recipe.get()];
     if (--pending.uses == 0) pending.results.clear();
-    return on_cpu(std::move(bytes));
-  }
-
-  // A real source is on a GPU only where there is one.
-  static Bytes on_cpu(Bytes bytes) {
+    // A real source is on a GPU only where there is one.
     if (bytes.storage && !bytes.storage.device().is_cpu()) {
       throw MissingBytes(c10::str("it was made from a real tensor on ", bytes.storage.device()));
     }

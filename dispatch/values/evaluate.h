@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "dispatch/mode.h"
+#include "dispatch/core/mode.h"
 
 namespace fake_tensor::dispatch {
 

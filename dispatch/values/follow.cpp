@@ -7,7 +7,12 @@
 namespace fake_tensor::dispatch {
 namespace {
 
+using meta::Values;
 using Reason = Unknown::Reason;
+
+bool is_and_or(const Plan& plan) {
+  return plan.traits.values == Values::kAnd || plan.traits.values == Values::kOr;
+}
 
 // A chain of recipes is bounded, so that a long loop holds little memory and a question about a
 // model's output does not run the model. At the bound, a chain of tiny tensors is computed, and any
@@ -22,7 +27,7 @@ struct Fresh {
 };
 using FreshTensors = absl::InlinedVector<Fresh, 3>;
 
-FreshTensors fresh_tensors(const Invocation& call, const Outputs& outputs) {
+FreshTensors fresh_tensors(const Call& call, const Outputs& outputs) {
   FreshTensors fresh;
   uint32_t index = 0;
   const auto add = [&](const c10::IValue& value) {
@@ -37,23 +42,19 @@ FreshTensors fresh_tensors(const Invocation& call, const Outputs& outputs) {
     ++index;
   };
   for (const c10::IValue& output : outputs) {
-    if (!output.isList()) {
-      add(output);
-      continue;
-    }
-    for (const c10::IValue& item : output.toListRef()) add(item);
+    std::ranges::for_each(output.isList() ? output.toListRef() : c10::ArrayRef(output), add);
   }
   return fresh;
 }
 
 // `x & False` and `x | True` are known whatever x is. A loop that stops at a maximum length or at
 // an unknown end token ends by this. Returns the operand that does not matter, if there is one.
-const Operand* absorbed_operand(const Invocation& call) {
-  if (call.plan.logic == Logic::kNone) return nullptr;
+const Operand* absorbed_operand(const Call& call) {
+  if (!is_and_or(call.plan)) return nullptr;
   if (call.operands.size() != 2 || call.symbolic || call.operands[0].tensor->is_floating_point()) {
     return nullptr;
   }
-  const bool is_or = call.plan.logic == Logic::kOr;
+  const bool is_or = call.plan.traits.values == Values::kOr;
   const auto recipe_of = [](const Operand& operand) {
     return operand.storage != nullptr ? operand.storage->contents().recipe : nullptr;
   };
@@ -72,20 +73,19 @@ const Operand* absorbed_operand(const Invocation& call) {
   return reading.tensor.ne(0).eq(is_or).all().item<bool>() ? &absorbed : nullptr;
 }
 
-bool is_read(const Invocation& call, const Operand& operand, const Operand* absorbed) {
-  if (&operand == absorbed) return false;
-  if (call.plan.ignores_input_data && operand.argument->position == 0) return false;
-  return !operand.argument->overwritten && (call.symbolic || operand.tensor->numel() > 0);
+bool is_read(const Call& call, const Operand& operand, const Operand* absorbed) {
+  return &operand != absorbed && operand.argument->read &&
+         (call.symbolic || operand.tensor->numel() > 0);
 }
 
-int64_t largest_tensor(const Invocation& call, const FreshTensors& fresh) {
+int64_t largest_tensor(const Call& call, const FreshTensors& fresh) {
   int64_t largest = 0;
   for (const Operand& operand : call.operands) largest = std::max(largest, operand.tensor->numel());
   for (const Fresh& output : fresh) largest = std::max(largest, output.tensor->numel());
   return largest;
 }
 
-bool is_symbolic(const Invocation& call, const FreshTensors& fresh) {
+bool is_symbolic(const Call& call, const FreshTensors& fresh) {
   const auto symbolic_number = [](const c10::IValue& value) {
     return value.isSymInt() || value.isSymFloat() || value.isSymBool();
   };
@@ -96,23 +96,21 @@ bool is_symbolic(const Invocation& call, const FreshTensors& fresh) {
          std::any_of(call.arguments.begin(), call.arguments.end(), symbolic_number);
 }
 
-std::optional<Unknown> why_unknown(const Invocation& call, const FreshTensors& fresh,
+std::optional<Unknown> why_unknown(const Call& call, const FreshTensors& fresh,
                                    const Operand* absorbed) {
   const Plan& plan = call.plan;
   const auto here = [&](Reason reason) { return Unknown{&plan, nullptr, reason}; };
-  if (plan.uninitialized) return here(Reason::kUninitialized);
-  // A user's real kernel may have effects, so it is never run. The Python package's own have none.
-  if (plan.kernel == Kernel::kUser && !plan.name.starts_with("fake_tensor::")) {
-    return here(Reason::kOpaque);
-  }
+  if (plan.traits.values == Values::kUninitialized) return here(Reason::kUninitialized);
+  // A user's real kernel may have effects, so it is never run.
+  if (plan.kernel == Kernel::kUser && plan.row == nullptr) return here(Reason::kOpaque);
   for (const Operand& operand : call.operands) {
     if (operand.storage == nullptr || !is_read(call, operand, absorbed)) continue;
     Unknown unknown;
     if (!operand.storage->is_unknown(unknown)) continue;
-    unknown.is_verdict = plan.gives_verdict;
+    unknown.is_validity_check = plan.traits.values == Values::kValidityCheck;
     return unknown;
   }
-  const bool draws = draws_random_numbers(call);
+  const bool draws = plan.draws_random_numbers(call.arguments);
   if (draws && !call.device.is_cpu()) return here(Reason::kRandom);
   if (is_symbolic(call, fresh)) return here(Reason::kSymbolic);
   if (!plan.copies && largest_tensor(call, fresh) > call.mode.options.known_value_limit) {
@@ -121,7 +119,7 @@ std::optional<Unknown> why_unknown(const Invocation& call, const FreshTensors& f
   return std::nullopt;
 }
 
-void mark_unknown(const Invocation& call, const FreshTensors& fresh, const Unknown& unknown) {
+void mark_unknown(const Call& call, const FreshTensors& fresh, const Unknown& unknown) {
   for (const Fresh& output : fresh) {
     fake_storage(*output.tensor)->set_contents({nullptr, 0, unknown});
   }
@@ -142,7 +140,7 @@ bool covers_storage(const at::Tensor& tensor) {
 }
 
 // Returns the storage behind each of the recipe's sources, null for a real one.
-absl::InlinedVector<FakeStorage*, 4> record_inputs(const Invocation& call, const Operand* absorbed,
+absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Operand* absorbed,
                                                    Recipe& recipe) {
   absl::InlinedVector<FakeStorage*, 4> storages;
   recipe.arguments = call.arguments.vec();
@@ -232,7 +230,7 @@ bool bound_chain(const std::shared_ptr<Recipe>& recipe, const Options& options) 
 }
 
 // Threads may write to different parts of one storage, and neither write may get lost.
-std::unique_lock<std::mutex> lock_for_writing(const Invocation& call) {
+std::unique_lock<std::mutex> lock_for_writing(const Call& call) {
   struct alignas(64) Stripe {
     std::mutex mutex;
   };
@@ -247,17 +245,17 @@ std::unique_lock<std::mutex> lock_for_writing(const Invocation& call) {
 
 }  // namespace
 
-bool only_passes_on_unknown(const Invocation& call) {
+bool only_passes_on_unknown(const Call& call) {
   const Plan& plan = call.plan;
-  if (plan.is_view || plan.uninitialized) return true;
+  if (plan.is_view || plan.traits.values == Values::kUninitialized) return true;
   const auto read = [&](const Operand& operand) { return is_read(call, operand, nullptr); };
-  return !plan.gives_verdict && plan.logic == Logic::kNone &&
+  return plan.traits.values != Values::kValidityCheck && !is_and_or(plan) &&
          std::ranges::all_of(call.operands, read);
 }
 
-void follow_values(const Invocation& call, const Outputs& outputs) {
+void follow_values(const Call& call, const Outputs& outputs) {
   const Plan& plan = call.plan;
-  if (plan.is_view || plan.changes_metadata) return;
+  if (plan.is_view || plan.traits.changes_metadata) return;
   const FreshTensors fresh = fresh_tensors(call, outputs);
   if (fresh.empty() && !plan.writes) return;
   const auto lock = plan.writes ? lock_for_writing(call) : std::unique_lock<std::mutex>();
@@ -274,7 +272,7 @@ void follow_values(const Invocation& call, const Outputs& outputs) {
     recipe->outputs.push_back({Geometry(*output.tensor), output.index});
   }
   estimate_cost(*recipe);
-  if (draws_random_numbers(call) && !attach_generator(recipe, call.mode)) {
+  if (plan.draws_random_numbers(call.arguments) && !attach_generator(recipe, call.mode)) {
     return mark_unknown(call, fresh, {&plan, nullptr, Reason::kRandom});
   }
   if (!bound_chain(recipe, call.mode.options)) {

@@ -1,15 +1,19 @@
 // Follows what a call did to the values of its tensors, without computing them.
 #pragma once
 
-#include "dispatch/invocation.h"
+#include "dispatch/core/call.h"
 
 namespace fake_tensor::dispatch {
 
+// Throws what the device would for an index that is out of range, where the indices are known and
+// cheap to read. For a call whose shapes were accepted (index_ranges.cpp).
+void check_index_ranges(const Call& call);
+
 // Gives each new or written storage a recipe, or the reason why its values are unknown.
-void follow_values(const Invocation& call, const Outputs& outputs);
+void follow_values(const Call& call, const Outputs& outputs);
 
 // Whether all that `follow_values` does, once an operand is unknown, is to give the first such
 // operand's reason to the new and the written storages.
-bool only_passes_on_unknown(const Invocation& call);
+bool only_passes_on_unknown(const Call& call);
 
 }  // namespace fake_tensor::dispatch

@@ -5,8 +5,6 @@
 
 #include <cstring>
 
-#include "dispatch/fake_impl.h"
-
 namespace fake_tensor::dispatch {
 namespace {
 
@@ -118,6 +116,12 @@ Contents contents_of(const at::Tensor& real, const Plan* reader) {
   }
   // Borrowed memory may be a mapped file, which sampling would page in.
   return watched(storage, counter, /*sampled=*/storage.resizable(), reader);
+}
+
+c10::Storage mirror(const c10::Storage& real, c10::Device device, Mode& mode) {
+  c10::Storage fake = new_fake_storage(real.sym_nbytes(), device, mode);
+  FakeStorage::of(fake)->set_contents(contents_of(real));
+  return fake;
 }
 
 Contents contents_of_exposed(c10::Storage real) {

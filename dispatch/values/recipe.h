@@ -8,7 +8,7 @@
 #include <atomic>
 #include <vector>
 
-#include "dispatch/values/contents.h"
+#include "dispatch/core/tensor.h"
 
 namespace fake_tensor::dispatch {
 
@@ -118,6 +118,9 @@ c10::Storage copy_of_storage(const c10::Storage& real);
 Contents contents_of(c10::Storage real);
 Contents contents_of(const at::Tensor& real, const Plan* reader);
 Contents contents_of_exposed(c10::Storage real);
+
+// A fake storage with the bytes of a real one, by reference.
+c10::Storage mirror(const c10::Storage& real, c10::Device device, Mode& mode);
 
 // The contents of a fake storage as they are now, whatever is later written to exposed memory.
 Contents contents_for_reader(Contents contents, const Plan* reader);

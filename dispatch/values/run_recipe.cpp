@@ -7,8 +7,7 @@
 
 #include <cstring>
 
-#include "dispatch/invocation.h"
-#include "dispatch/values/cpu_substitutes.h"
+#include "dispatch/core/call.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -106,17 +105,18 @@ torch::jit::Stack cpu_arguments(Recipe& recipe) {
 }
 
 // A tensor of which only the metadata matters.
-at::Tensor stand_in(const Geometry& geometry) {
+at::Tensor uninitialized(const Geometry& geometry) {
   return over(new_real_storage(extent(geometry)), geometry);
 }
 
 // Moves between devices are most of what happens to a weight, and change no byte.
 std::optional<std::vector<Bytes>> as_plain_copy(const Recipe& recipe,
                                                 const std::vector<Bytes>& sources) {
-  const Plan& plan = *recipe.plan;
-  const bool into_self = plan.is_one_of("copy_") && recipe.sources.size() == 2;
-  if (!into_self && !plan.is_one_of("_to_copy.default clone.default _pin_memory.default"))
+  const bool into_self = recipe.plan->writes;
+  if (recipe.plan->traits.values != meta::Values::kSameBytes ||
+      (into_self && recipe.sources.size() != 2)) {
     return {};
+  }
   const Recipe::Input& from = recipe.inputs.back();
   const at::Tensor source = view_of(sources[from.source], from.geometry);
   if (!has_layout(source, into_self ? recipe.inputs[0].geometry : recipe.outputs[0].geometry)) {
@@ -134,7 +134,7 @@ at::Tensor view_of(const Bytes& bytes, const Geometry& geometry) {
   if (geometry.bits.has(c10::DispatchKey::ZeroTensor)) {
     Geometry plain = geometry;
     plain.bits = {};
-    return stand_in(plain).zero_();
+    return uninitialized(plain).zero_();
   }
   if (!bytes.storage) throw MissingBytes("the CPU kernel does not give this output");
   if (extent(geometry) > bytes.storage.nbytes()) {
@@ -169,7 +169,7 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources, bool m
     put_operand(stack[input.position], input.is_list, input.index,
                 input.read      ? view_of(bytes, input.geometry)
                 : input.written ? over(bytes.storage, input.geometry)
-                                : stand_in(input.geometry));
+                                : uninitialized(input.geometry));
   }
   const c10::IValue generator = recipe.generator_before ? stack[plan.generator] : c10::IValue();
   if (!run_cpu_substitute(plan, stack)) plan.op.callBoxed(stack);

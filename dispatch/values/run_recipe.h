@@ -20,4 +20,9 @@ at::Tensor view_of(const Bytes& bytes, const Geometry& geometry);
 // With `may_share`, a plain copy returns its input's memory.
 std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources, bool may_share);
 
+// Computes an operator that has no CPU kernel, as a boxed call does, and leaves undefined the
+// results that only CUDA can give. False, with the stack untouched, for any other
+// (cpu_substitutes.cpp).
+bool run_cpu_substitute(const Plan& plan, torch::jit::Stack& stack);
+
 }  // namespace fake_tensor::dispatch

@@ -5,12 +5,12 @@
 #include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/export/pt2_archive_constants.h>
 
-#include <nlohmann/json.hpp>
+#include <fstream>
 
-#include "dispatch/fake_impl.h"
-#include "dispatch/host.h"
+#include "dispatch/core/tensor.h"
 #include "dispatch/values/evaluate.h"
 #include "fake_tensor/export/notation.h"
+#include "fake_tensor/export/placeholders.h"
 #include "fake_tensor/export/schema.h"
 #include "fake_tensor/export/whole_file.h"
 
@@ -22,10 +22,6 @@ using capture::Weight;
 
 // The version of the zip container that PyTorch's own writer asks for.
 constexpr uint64_t kContainerVersion = 6;
-
-// Lists the records that were left out. The Python package reads and writes the same.
-constexpr std::string_view kUnknownRecord = "fake_tensor_unknown.json";
-constexpr int kUnknownVersion = 1;
 
 // One file of the archive: a run of elements that holds one weight, or several that overlap.
 struct Record {
@@ -70,32 +66,20 @@ std::vector<Record> plan_records(const std::vector<const Weight*>& weights) {
   return records;
 }
 
-dispatch::Reading read(const Record& record) {
+at::Tensor elements_of(const Record& record) {
   const at::Tensor& first = record.weights.front()->initial;
-  const at::Tensor flat = dispatch::fake_like(first, first.storage());
+  at::Tensor flat = dispatch::fake_like(first, first.storage());
   flat.unsafeGetTensorImpl()->set_sizes_and_strides(c10::IntArrayRef{record.end - record.begin},
                                                     c10::IntArrayRef{1}, record.begin);
-  return dispatch::read(flat);
-}
-
-[[noreturn]] void refuse(std::vector<std::string> problems) {
-  dispatch::raise_unknown("save", std::move(problems),
-                          "Build or load the model before the mode starts, move it inside the "
-                          "mode, and export it again. Or set the option save_unknown, to save "
-                          "placeholders that only a mode can load.");
-}
-
-bool may_leave_out(const at::Tensor& weight) {
-  const dispatch::Active active = dispatch::active();
-  return (active.entered ? *active.mode : *dispatch::fake_storage(weight)->mode())
-      .options.save_unknown;
+  return flat;
 }
 
 class Writer {
  public:
   explicit Writer(const std::filesystem::path& path)
-      : file_(path), zip_([this](const void* data, size_t size) {
-          file_.write(data, size);
+      : file_(path), draft_(file_.draft()), zip_([this](const void* data, size_t size) {
+          // This must not throw, since libtorch's writer also calls it from its destructor.
+          draft_.write(static_cast<const char*>(data), static_cast<std::streamsize>(size));
           return size;
         }) {
     zip_.setMinVersion(kContainerVersion);
@@ -105,6 +89,7 @@ class Writer {
   void add_text(std::string_view name, std::string_view text) {
     zip_.writeRecord(absl::StrReplaceAll(std::string(name), {{"{}", "model"}}), text.data(),
                      text.size());
+    file_.check(draft_.good());
   }
 
   void add_weights(const std::vector<const Weight*>& weights, std::string_view folder,
@@ -115,49 +100,49 @@ class Writer {
       const std::string name = c10::str(prefix, count++);
       for (const Weight* weight : record.weights) {
         payloads.push_back({weight, name, weight->initial.storage_offset() - record.begin});
+        named_.push_back({c10::str("'", weight->name, "'"), weight->initial});
       }
-      add_record(c10::str(folder, name), record);
+      add_record(c10::str(folder, name), elements_of(record));
     }
     add_text(config, payloads_json(payloads));
   }
 
   void commit() {
-    if (!problems_.empty()) refuse(std::move(problems_));
-    if (!left_out_.empty()) {
-      add_text(kUnknownRecord,
-               nlohmann::json{{"version", kUnknownVersion}, {"records", left_out_}}.dump());
-    }
+    const std::string left_out = placeholders_.finish(
+        "save", [&] { return named_; },
+        "Build or load the model before the mode starts, move it inside the mode, and export it "
+        "again. Or set the option save_unknown,");
+    if (!left_out.empty()) add_text(Placeholders::kRecord, left_out);
     zip_.writeEndOfFile();
+    draft_.close();
+    file_.check(draft_.good());
     file_.commit();
   }
 
  private:
-  void add_record(const std::string& name, const Record& record) {
-    const dispatch::Reading reading = read(record);
-    const Weight& weight = *record.weights.front();
-    if (!reading && may_leave_out(weight.initial)) {
-      left_out_[name] = (record.end - record.begin) * weight.initial.element_size();
-      return;
+  void add_record(const std::string& name, const at::Tensor& fake) {
+    if (const std::optional<at::Tensor> known = placeholders_.values_to_write(name, fake)) {
+      const dispatch::ComputingForReal for_real;
+      const at::Tensor values = known->resolve_conj().resolve_neg();
+      zip_.writeRecord(name, values.numel() > 0 ? values.const_data_ptr() : "", values.nbytes());
+      file_.check(draft_.good());
     }
-    if (!reading)
-      problems_.push_back(c10::str("'", weight.name, "' are unknown: ", reading.problem));
-    if (!problems_.empty()) return;
-    const dispatch::ComputingForReal for_real;
-    const at::Tensor values = reading.tensor.resolve_conj().resolve_neg();
-    zip_.writeRecord(name, values.numel() > 0 ? values.const_data_ptr() : "", values.nbytes());
-    file_.check();
-    dispatch::release_mapped_pages(weight.initial);
+    dispatch::release_mapped_pages(fake);
   }
 
   WholeFile file_;
+  std::ofstream draft_;
   caffe2::serialize::PyTorchStreamWriter zip_;
-  std::vector<std::string> problems_;
-  std::map<std::string, int64_t> left_out_;  // with their bytes
+  Placeholders placeholders_;
+  internal::NamedTensors named_;
 };
 
 }  // namespace
 
 void write(const capture::Graph& graph, const std::filesystem::path& path) {
+  std::error_code reported_by_the_writer;
+  TORCH_CHECK_VALUE(path.has_filename() && !is_directory(path, reported_by_the_writer),
+                    "save: ", path, " does not name a file");
   std::vector<const Weight*> state;
   std::vector<const Weight*> constants;
   for (const Weight& weight : graph.weights) {

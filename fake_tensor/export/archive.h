@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "dispatch/capture/graph.h"
+#include "dispatch/trace/capture/graph.h"
 
 namespace fake_tensor::archive {
 

@@ -43,25 +43,20 @@ std::string sympy_text(const Formula& formula, const std::vector<Formula>& symbo
                                                   : c10::str(type, "('", formula->text, "')");
   }
   if (formula->symbol != nullptr) {
-    const auto same = [&](const Formula& symbol) { return symbol->text == formula->text; };
-    const size_t index = std::find_if(symbols.begin(), symbols.end(), same) - symbols.begin();
+    const size_t index =
+        std::ranges::find(symbols, formula->text, &symbolic::Tree::text) - symbols.begin();
     return c10::str("Symbol('", symbol_name(index), "', integer=True, ",
                     formula->symbol->min > 0 ? "positive" : "nonnegative", "=True)");
   }
   const std::string left = sympy_text(formula->left, symbols);
   const std::string right = formula->right ? sympy_text(formula->right, symbols) : "";
   if (formula->op == Op::kSub) return c10::str("Add(", left, ", -", right, ")");
-  return c10::str(symbolic::spelling(formula->op).sympy, "(", left, right.empty() ? "" : ", ",
+  return c10::str(symbolic::operation(formula->op).sympy, "(", left, right.empty() ? "" : ", ",
                   right, ")");
 }
 
 std::string tree_text(const Nesting& nesting) {
   return json::array({kTreeVersion, tree_of(nesting)}).dump();
-}
-
-std::string inputs_tree_text(size_t count) {
-  const Nesting positional{Nesting::Kind::kTuple, std::vector<Nesting>(count)};
-  return tree_text({Nesting::Kind::kTuple, {positional, Nesting{Nesting::Kind::kDict}}});
 }
 
 void check_weight_name(const std::string& name) {

@@ -1,7 +1,7 @@
 // What an archive's JSON holds as strings for Python: SymPy's and pytree's notations, and names.
 #pragma once
 
-#include "dispatch/capture/graph.h"
+#include "dispatch/trace/capture/graph.h"
 
 namespace fake_tensor::archive {
 
@@ -12,9 +12,6 @@ std::string sympy_text(const symbolic::Formula& formula,
                        const std::vector<symbolic::Formula>& symbols);
 
 std::string tree_text(const capture::Nesting& nesting);
-
-// That many positional arguments, and no keyword ones.
-std::string inputs_tree_text(size_t count);
 
 // PyTorch pastes the name of a weight into Python code. Throws unless it would stay a name there.
 void check_weight_name(const std::string& name);

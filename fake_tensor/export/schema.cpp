@@ -6,15 +6,16 @@
 #include <torch/csrc/utils/generated_serialization_types.h>
 #include <torch/version.h>
 
-#include "dispatch/symbolic/node.h"
 #include "fake_tensor/export/notation.h"
 
 namespace fake_tensor::archive {
 namespace {
 
 namespace pt = torch::_export;
+using c10::fmap;
 using c10::TypeKind;
 using capture::Argument;
+using capture::Nesting;
 using capture::Weight;
 using nlohmann::json;
 using symbolic::Formula;
@@ -30,14 +31,6 @@ constexpr int64_t kSchemaMinor = 15;
     made.set_##field(__VA_ARGS__);         \
     return made;                           \
   }()
-
-template <typename Items, typename Convert>
-auto each(const Items& items, const Convert& convert) {
-  std::vector<std::decay_t<decltype(convert(*items.begin()))>> converted;
-  converted.reserve(items.size());
-  for (const auto& item : items) converted.push_back(convert(item));
-  return converted;
-}
 
 pt::ScalarType dtype_of(c10::ScalarType dtype) {
   using From = c10::ScalarType;
@@ -129,8 +122,8 @@ pt::TensorMeta meta_of(const at::Tensor& tensor, const c10::SymInt& offset,
   };
   pt::TensorMeta meta;
   meta.set_dtype(dtype_of(tensor.scalar_type()));
-  meta.set_sizes(each(tensor.sym_sizes(), size));
-  meta.set_strides(each(tensor.sym_strides(), size));
+  meta.set_sizes(fmap(tensor.sym_sizes(), size));
+  meta.set_strides(fmap(tensor.sym_strides(), size));
   meta.set_storage_offset(size(offset));
   meta.set_requires_grad(tensor.requires_grad());
   meta.set_device(device_of(tensor.device()));
@@ -207,8 +200,7 @@ class Arguments {
 
   void write(const Argument::List& list, pt::Argument& to) {
     using Tag = pt::Argument::Tag;
-    const std::vector<pt::Argument> items =
-        each(list.items, [&](const auto& item) { return (*this)(item); });
+    const std::vector<pt::Argument> items = fmap(list.items, std::ref(*this));
     const auto is_symbolic = [](const pt::Argument& item) { return item.tag() == Tag::AS_SYM_INT; };
     const auto optional_tensor = [](const pt::Argument& item) {
       if (item.tag() == Tag::AS_NONE)
@@ -227,20 +219,20 @@ class Arguments {
     };
     switch (list.item) {
       case TypeKind::TensorType:
-        return to.set_as_tensors(each(items, std::mem_fn(&pt::Argument::get_as_tensor)));
+        return to.set_as_tensors(fmap(items, [](auto& item) { return item.get_as_tensor(); }));
       case TypeKind::OptionalType:
-        return to.set_as_optional_tensors(each(items, optional_tensor));
+        return to.set_as_optional_tensors(fmap(items, optional_tensor));
       case TypeKind::FloatType:
-        return to.set_as_floats(each(list.items, number));
+        return to.set_as_floats(fmap(list.items, number));
       case TypeKind::BoolType:
-        return to.set_as_bools(each(items, std::mem_fn(&pt::Argument::get_as_bool)));
+        return to.set_as_bools(fmap(items, [](auto& item) { return item.get_as_bool(); }));
       case TypeKind::StringType:
-        return to.set_as_strings(each(items, std::mem_fn(&pt::Argument::get_as_string)));
+        return to.set_as_strings(fmap(items, [](auto& item) { return item.get_as_string(); }));
       default:
-        if (std::any_of(items.begin(), items.end(), is_symbolic)) {
-          return to.set_as_sym_ints(each(items, size));
+        if (std::ranges::any_of(items, is_symbolic)) {
+          return to.set_as_sym_ints(fmap(items, size));
         }
-        return to.set_as_ints(each(items, std::mem_fn(&pt::Argument::get_as_int)));
+        return to.set_as_ints(fmap(items, [](auto& item) { return item.get_as_int(); }));
     }
   }
 
@@ -253,15 +245,14 @@ class Arguments {
 
 pt::Node node_of(const capture::Node& node, size_t index, Arguments& arguments) {
   pt::Node written = FAKE_TENSOR_WITH(Node, target, node.target);
-  written.set_inputs(each(node.inputs, [&](const capture::Node::Input& input) {
+  written.set_inputs(fmap(node.inputs, [&](const capture::Node::Input& input) {
     pt::NamedArgument named = FAKE_TENSOR_WITH(NamedArgument, name, input.name);
     named.set_arg(arguments(input.argument));
     const auto kind = input.keyword ? pt::ArgumentKind::KEYWORD : pt::ArgumentKind::POSITIONAL;
     named.set_kind(std::optional(static_cast<int64_t>(kind)));
     return named;
   }));
-  written.set_outputs(
-      each(node.outputs, [&](const Argument& output) { return arguments(output); }));
+  written.set_outputs(fmap(node.outputs, std::ref(arguments)));
   // A name that Python chose for it could be that of a later value.
   const bool is_value = node.outputs.size() == 1 &&
                         std::holds_alternative<Argument::Reference>(node.outputs[0].value);
@@ -288,10 +279,12 @@ pt::InputSpec input_spec(const Weight& weight, const pt::TensorArgument& argumen
 
 pt::ModuleCallEntry call_entry(const capture::Graph& graph) {
   pt::ModuleCallSignature signature;
-  signature.set_in_spec(inputs_tree_text(graph.inputs.size()));
+  // Positional arguments, and no keyword ones.
+  const Nesting positional{Nesting::Kind::kTuple, std::vector<Nesting>(graph.inputs.size())};
+  signature.set_in_spec(tree_text({Nesting::Kind::kTuple, {positional, {Nesting::Kind::kDict}}}));
   signature.set_out_spec(tree_text(graph.nesting));
   signature.set_forward_arg_names(std::optional(
-      each(graph.inputs, [&](capture::ValueId id) { return graph.values[id].name; })));
+      fmap(graph.inputs, [&](capture::ValueId id) { return graph.values[id].name; })));
   return FAKE_TENSOR_WITH(ModuleCallEntry, signature, std::optional(signature));
 }
 
@@ -312,13 +305,12 @@ pt::GraphModule module_of(const capture::Graph& graph) {
   size_t index = 0;
   pt::Graph written = FAKE_TENSOR_WITH(Graph, inputs, std::move(inputs));
   written.set_nodes(
-      each(graph.nodes, [&](const auto& node) { return node_of(node, index++, arguments); }));
-  written.set_outputs(
-      each(graph.outputs, [&](const Argument& output) { return arguments(output); }));
+      fmap(graph.nodes, [&](const auto& node) { return node_of(node, index++, arguments); }));
+  written.set_outputs(fmap(graph.outputs, std::ref(arguments)));
   arguments.describe_values(written);
 
   auto signature = FAKE_TENSOR_WITH(GraphSignature, input_specs, std::move(input_specs));
-  signature.set_output_specs(each(written.get_outputs(), [](const pt::Argument& output) {
+  signature.set_output_specs(fmap(written.get_outputs(), [](const pt::Argument& output) {
     const auto user_output = FAKE_TENSOR_WITH(UserOutputSpec, arg, output);
     return FAKE_TENSOR_WITH(OutputSpec, user_output, user_output);
   }));

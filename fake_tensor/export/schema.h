@@ -1,7 +1,7 @@
 // A graph as the JSON of torch.export's schema.
 #pragma once
 
-#include "dispatch/capture/graph.h"
+#include "dispatch/trace/capture/graph.h"
 
 namespace fake_tensor::archive {
 

@@ -5,7 +5,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/api/module.h>
 
-#include "dispatch/host.h"
+#include "dispatch/core/host.h"
 #include "fake_tensor/calling.h"
 #include "fake_tensor/export/script_numbers.h"
 
@@ -95,9 +95,7 @@ class Frame {
   }
 
   Stack fetch(at::ArrayRef<jit::Value*> names) const {
-    Stack values;
-    for (const jit::Value* name : names) values.push_back(values_.at(name));
-    return values;
+    return c10::fmap(names, [&](const jit::Value* name) { return values_.at(name); });
   }
 
   Stack call_method(Stack inputs, const std::string& name) const {
@@ -139,10 +137,8 @@ class Frame {
 
   static bool is_instance(const jit::Node& node, const IValue& value) {
     const c10::TypePtr type = value.isSymInt() ? c10::IntType::get() : value.type();
-    const auto& candidates = node.tys(c10::attr::types);
-    return std::any_of(candidates.begin(), candidates.end(), [&](const c10::TypePtr& candidate) {
-      return type->isSubtypeOf(*candidate);
-    });
+    const auto fits = [&](const c10::TypePtr& candidate) { return type->isSubtypeOf(*candidate); };
+    return std::ranges::any_of(node.tys(c10::attr::types), fits);
   }
 
   // A trace wraps sizes in tensors. Here they stay numbers until an operator needs a tensor.

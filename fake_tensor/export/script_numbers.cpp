@@ -2,7 +2,7 @@
 
 #include <ATen/ops/scalar_tensor.h>
 
-#include "dispatch/symbolic/node.h"
+#include "dispatch/trace/symbolic/dimensions.h"
 
 namespace fake_tensor::script {
 namespace {
@@ -14,8 +14,7 @@ using torch::jit::Stack;
 
 bool is_symbolic(const IValue& value) {
   if (!value.isList()) return value.isSymInt() || value.isSymFloat();
-  const auto items = value.toListRef();
-  return std::any_of(items.begin(), items.end(), is_symbolic);
+  return std::ranges::any_of(value.toListRef(), is_symbolic);
 }
 
 bool is_int(const IValue& value) { return value.isInt() || value.isSymInt(); }
@@ -35,9 +34,7 @@ IValue int_list(c10::SymIntArrayRef sizes) {
 }
 
 std::vector<SymInt> sizes_in(const IValue& list) {
-  std::vector<SymInt> sizes;
-  for (const IValue& item : list.toListRef()) sizes.push_back(item.toSymInt());
-  return sizes;
+  return c10::fmap(list.toListRef(), [](const IValue& item) { return item.toSymInt(); });
 }
 
 std::optional<IValue> read_size(std::string_view op, const Stack& inputs) {
@@ -107,17 +104,14 @@ std::optional<IValue> binary(std::string_view op, const IValue& a, const IValue&
 }
 
 bool takes_symbols(const c10::TypePtr& type) {
-  const auto inner = type->containedTypes();
   return type->kind() == c10::TypeKind::SymIntType || type->kind() == c10::TypeKind::NumberType ||
-         std::any_of(inner.begin(), inner.end(), takes_symbols);
+         std::ranges::any_of(type->containedTypes(), takes_symbols);
 }
 
 IValue as_plain(const IValue& value) {
   if (value.isSymFloat()) return value.toSymFloat().guard_float(__FILE__, __LINE__);
   if (!value.isList()) return value.toSymInt().guard_int(__FILE__, __LINE__);
-  std::vector<int64_t> plain;
-  for (const IValue& item : value.toListRef()) plain.push_back(as_plain(item).toInt());
-  return plain;
+  return c10::fmap(value.toListRef(), [](const IValue& item) { return as_plain(item).toInt(); });
 }
 
 }  // namespace
@@ -132,7 +126,7 @@ IValue as_number(const IValue& constant) {
 
 std::optional<IValue> on_sizes(std::string_view op, const Stack& inputs, bool traced) {
   if (inputs.empty()) return std::nullopt;
-  if (!traced && std::none_of(inputs.begin(), inputs.end(), is_symbolic)) {
+  if (!traced && std::ranges::none_of(inputs, is_symbolic)) {
     return inputs[0].isTensor() ? read_size(op, inputs) : std::nullopt;
   }
   const IValue& a = inputs[0];

@@ -1,12 +1,18 @@
-// A file that appears whole or not at all.
+// A file that is written whole or not at all.
 #pragma once
 
-#include <cstdio>
+#include <c10/util/Exception.h>
+
 #include <filesystem>
 
 namespace fake_tensor::archive {
 
-// Writes beside the target, and removes what it wrote unless `commit` succeeds.
+struct FileError : c10::Error {
+  FileError(std::string message, int number) : c10::Error(std::move(message)), code(number) {}
+  int code;  // the errno
+};
+
+// The caller writes the draft, and the target stays as it was until `commit`.
 class WholeFile {
  public:
   explicit WholeFile(const std::filesystem::path& target);
@@ -14,18 +20,19 @@ class WholeFile {
   WholeFile(const WholeFile&) = delete;
   WholeFile& operator=(const WholeFile&) = delete;
 
-  // Never throws, since libtorch's writer also calls it from its destructor. `check` does.
-  void write(const void* data, size_t size);
-  void check() const;
-  void commit();
+  const std::filesystem::path& draft() const { return draft_; }
+  // Throws a FileError for the current errno, unless `succeeded`.
+  void check(bool succeeded, std::string_view advice = "") const;
+  // Renames the draft to the target. Copies it in where a new file would not do: for a pipe or a
+  // device, a file with hard links or open for writing, or one that we may write but not replace.
+  void commit() const;
 
  private:
-  void note(bool succeeded);
+  void copy_in_place(int draft, bool regular) const;
 
   std::filesystem::path target_;
-  std::filesystem::path partial_;
-  std::FILE* file_ = nullptr;
-  int error_ = 0;
+  std::filesystem::path resolved_;  // past any symbolic links; empty if there is no name to replace
+  std::filesystem::path draft_;
 };
 
 }  // namespace fake_tensor::archive

@@ -5,35 +5,19 @@ with fake_tensor.FakeTensorMode():
 """
 
 from . import _build  # isort: skip  (it checks the version of torch before the extension loads)
-from . import (  # noqa: F401  (importing them adapts PyTorch)
-    _archive,
-    _attention,
-    _cuda,
-    _cuda_memory,
-    _cudnn,
-    _data_parallel,
-    _generators,
-    _libraries,
-    _loading,
-    _properties,
-    _saving,
-    _storages,
-    _streams,
-    _tensor_methods,
-    _tensor_types,
-    _threads,
-    _tracers,
-    _unemulated,
-    _workers,
-)
 from ._dry_run import infer_outputs
 from ._errors import Error, RealTensorError, UnknownValueError, UnsupportedOperatorError
+from ._files.on_cpu import load_on_cpu
 from ._machine import Gpu, MemoryUsage, Transfer
 from ._mode import Assumption, FakeTensorMode, suspended
 from ._modules import device_of, devices_of, is_fake, materialize, restore
-from ._on_cpu import load_on_cpu
+from ._patches import lifetimes as _lifetimes
+from ._patches.table import TABLE as _TABLE
 from ._specs import Dim, TensorSpec, check_inputs
 
+_lifetimes.start(_TABLE)
+
+__version__: str = _build.version
 cmake_prefix_path: str = _build.cmake_prefix_path
 
 __all__ = [

@@ -11,21 +11,18 @@ from pathlib import Path
 import torch
 
 _PACKAGE = Path(__file__).parent
+version = (_PACKAGE / "version.txt").read_text().strip()
+_BUILT_FOR = (_PACKAGE / "torch_version.txt").read_text().strip()
 
-cmake_prefix_path: str = str(_PACKAGE)
+cmake_prefix_path = str(_PACKAGE)
 """The entry for CMAKE_PREFIX_PATH with which `find_package(FakeTensor)` finds this installation."""
 
-
-def _check_torch() -> None:
-    built_for = (_PACKAGE / "torch_version.txt").read_text().strip()
-    # Only the release counts: 2.16.0+cpu and 2.16.0+cu132 share their C++ types.
-    running = torch.__version__.partition("+")[0]
-    if re.split(r"[^.\d]", running)[0].rstrip(".") != built_for:
-        raise ImportError(
-            f"fake_tensor was built for torch {built_for}, but this is torch {running}; to rebuild "
-            f"it, run in its source folder: {sys.executable} -m pip install scikit-build-core && "
-            f"{sys.executable} -m pip install --no-build-isolation --force-reinstall --no-deps ."
-        )
-
-
-_check_torch()
+# Only the release counts: 2.16.0+cpu and 2.16.0+cu132 share their C++ types.
+_RUNNING = torch.__version__.partition("+")[0]
+if re.split(r"[^.\d]", _RUNNING)[0].rstrip(".") != _BUILT_FOR:
+    raise ImportError(
+        f"fake_tensor was built for torch {_BUILT_FOR}, but this is torch {_RUNNING}; to "
+        "rebuild it, run in its source folder: "
+        f"{sys.executable} -m pip install scikit-build-core && "
+        f"{sys.executable} -m pip install --no-build-isolation --force-reinstall --no-deps ."
+    )

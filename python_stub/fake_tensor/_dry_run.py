@@ -11,8 +11,9 @@ from torch.utils import _pytree as pytree
 
 from . import _C
 from ._mode import within
+from ._patches.higher_order import register_kernels
+from ._patches.untouched import modules_untouched
 from ._specs import TensorSpec
-from ._untouched import modules_untouched
 
 
 def _map_tensors(replace: Callable[[Any], Any], tree: Any) -> Any:
@@ -42,7 +43,7 @@ def infer_outputs(module: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
 
     `module` is a module, also one wrapped by DDP, FSDP2 or `torch.compile`, or any callable.
     Tensors, its own and among the inputs, may be real, meta or fake, and an input may be a
-    `TensorSpec`. The call runs on fake stand-ins, and none of them changes.
+    `TensorSpec`. The call runs on fake copies, and none of them changes.
     """
     if not callable(module):
         raise TypeError(f"infer_outputs: expected a module or a callable, but got {module!r}")
@@ -55,17 +56,18 @@ def infer_outputs(module: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         return leaf
 
     _map_tensors(note, (args, kwargs))
+    register_kernels()
     run = _C.DryRun(
         [tensor for root in roots for tensor in (*root.parameters(), *root.buffers())],
         [leaf for leaf in given if isinstance(leaf, torch.Tensor)],
         [leaf.device for leaf in given if isinstance(leaf, TensorSpec)],
     )
 
-    def stand_in(leaf: torch.Tensor | TensorSpec) -> torch.Tensor:
+    def fake_copy(leaf: torch.Tensor | TensorSpec) -> torch.Tensor:
         if _is_pytorchs_fake(leaf):
             return TensorSpec.of(leaf).empty()  # type: ignore[arg-type]
         if isinstance(leaf, torch.Tensor):
-            return run.stand_in(leaf)
+            return run.fake_copy(leaf)
         return run.empty(leaf.shape, leaf.strides, leaf.dtype, leaf.device)
 
     def describe(output: torch.Tensor | TensorSpec) -> TensorSpec:
@@ -74,5 +76,5 @@ def infer_outputs(module: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         return dataclasses.replace(TensorSpec.of(output), device=run.device_of(output))
 
     with within(run, faking=True), modules_untouched(roots):
-        args, kwargs = _map_tensors(stand_in, (args, kwargs))
+        args, kwargs = _map_tensors(fake_copy, (args, kwargs))
         return _map_tensors(describe, module(*args, **kwargs))

@@ -37,4 +37,4 @@ def user_location() -> str:
 for _error in (Error, UnknownValueError, UnsupportedOperatorError, RealTensorError):
     _error.__module__ = "fake_tensor"
 
-_C.set_host(UnknownValueError, UnsupportedOperatorError, RealTensorError, user_location)
+_C.set_host((UnknownValueError, UnsupportedOperatorError, RealTensorError), user_location)

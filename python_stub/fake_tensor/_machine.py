@@ -15,6 +15,7 @@ class Gpu(NamedTuple):
     memory: int
     """In bytes."""
     name: str = "Virtual GPU"
+    """The name of a profile's card also brings its multiprocessors, clocks and cache."""
 
 
 def native_gpu(gpu: str | Gpu) -> _C.Gpu:
@@ -22,9 +23,7 @@ def native_gpu(gpu: str | Gpu) -> _C.Gpu:
         return _C.Gpu(gpu)
     match gpu:
         case Gpu((int(major), int(minor)), int(memory), str(name)):
-            native = _C.Gpu(major, minor, memory)
-            native.name = name
-            return native
+            return _C.Gpu(major, minor, memory, name)
     raise TypeError(
         'FakeTensorMode: gpu must be a profile such as "H100", or like '
         f"Gpu(capability=(8, 6), memory=24 * 2**30), but is {gpu!r}"
@@ -49,11 +48,7 @@ class Transfer(NamedTuple):
     times: int
 
     def __str__(self) -> str:
-        deed = f"copies {_C.format_bytes(self.bytes)} from {self.source} to {self.destination}"
-        if self.kind == "synchronization":
-            deed = f"waits for {self.source}"
-        place = f"{self.location}: " if self.location else ""
-        return f"{place}{self.op} {deed}" + (f" ({self.times} calls)" if self.times > 1 else "")
+        return _C.describe_transfer(self)
 
 
 class MemoryUsage(NamedTuple):

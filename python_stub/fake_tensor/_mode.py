@@ -11,6 +11,7 @@ import torch
 
 from . import _C
 from ._machine import Gpu, MemoryUsage, Transfer, native_gpu
+from ._patches.caches import forget_answers
 
 Number = bool | int | float | complex
 
@@ -43,25 +44,22 @@ class _Entered(threading.local):
 
 _entered = _Entered()
 
-cached_answers: list[Any] = [torch.get_device_module]
-"""Cached functions whose answer inside a mode differs from that outside."""
-
-
-def _forget_answers() -> None:
-    for function in cached_answers:
-        function.cache_clear()
-
 
 @contextlib.contextmanager
-def within(scope: _C.Scope | _C.DryRun, *, faking: bool) -> Iterator[None]:
+def within(scope: _C.Scope | _C.DryRun, *, faking: bool, forget: bool = True) -> Iterator[None]:
+    """Ends `scope` with the block. With `forget`, no cached answer about GPUs gets in or out."""
     # torch.tensor switches our keys off, so it has to build on the CPU and move afterwards.
     lifted_before = torch._C._only_lift_cpu_tensors()
     torch._C._set_only_lift_cpu_tensors(faking)
     try:
+        if forget:
+            forget_answers()
         yield
     finally:
         scope.end()
         torch._C._set_only_lift_cpu_tensors(lifted_before or _C.is_faking())
+        if forget:
+            forget_answers()
 
 
 class FakeTensorMode:
@@ -133,7 +131,7 @@ class FakeTensorMode:
     @property
     def transfers(self) -> list[Transfer]:
         """Every copy between devices and every implicit synchronization so far."""
-        return [Transfer(*row) for row in self._mode.machine.transfers()]
+        return [Transfer(*row) for row in self._mode.transfers()]
 
     def memory(self, device: torch.device | str | int = 0) -> MemoryUsage:
         """The memory of one GPU. With no index, "cuda" stands for the first."""
@@ -141,7 +139,7 @@ class FakeTensorMode:
             if torch.device(device).type != "cuda":
                 raise ValueError(f"memory: only GPUs have a ledger, and {device} is none")
             device = torch.device(device).index or 0
-        return MemoryUsage(*self._mode.machine.memory(device))
+        return MemoryUsage(*self._mode.memory(device))
 
     @property
     def assumptions(self) -> list[Assumption]:
@@ -152,8 +150,6 @@ class FakeTensorMode:
         block = contextlib.ExitStack()
         block.enter_context(within(self._mode.enter(), faking=True))
         _entered.entries.append(_Entry(self, block))
-        _forget_answers()
-        block.callback(_forget_answers)
         return self
 
     def __exit__(self, *_exception: object) -> None:
@@ -174,6 +170,7 @@ def _after_fork() -> None:
     """The library has taken the child out of its modes."""
     if _entered.entries:
         torch._C._set_only_lift_cpu_tensors(False)
+        forget_answers()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -182,26 +179,28 @@ os.register_at_fork(after_in_child=_after_fork)
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
     """Inside it, this thread behaves as it does outside any mode."""
-    with within(_C.suspend(), faking=False):
+    with within(_C.suspend(), faking=False, forget=_C.is_faking()):
         yield
 
 
 def for_real() -> contextlib.AbstractContextManager[None]:
-    """Like `suspended`, and cheap where there is no mode to suspend."""
-    return suspended() if _C.is_faking() else contextlib.nullcontext()
+    """A cheaper `suspended`, for code of ours that asks nothing about GPUs."""
+    if not _C.is_faking():
+        return contextlib.nullcontext()
+    return within(_C.suspend(), faking=False, forget=False)
 
 
-def borrowing(*tensors: object) -> contextlib.AbstractContextManager[None]:
-    """Lends the mode of the first fake tensor to a thread that is in none."""
+def resumed_for(*tensors: object) -> contextlib.AbstractContextManager[None]:
+    """Resumes the mode of the first fake tensor, unless this thread is in a mode."""
     fake = next((tensor for tensor in tensors if _C.is_fake(tensor)), None)
     if fake is None or _C.is_faking():
         return contextlib.nullcontext()
-    return lent(_C.mode_of(fake))
+    return resumed(_C.mode_of(fake))
 
 
-def lent(mode: _C.Mode) -> contextlib.AbstractContextManager[None]:
-    """Fakes what concerns fake tensors or CUDA, and leaves real tensors alone."""
-    return within(mode.borrow(), faking=True)
+def resumed(mode: _C.Mode) -> contextlib.AbstractContextManager[None]:
+    """Fakes the operations on fake tensors or on CUDA, and leaves real tensors alone."""
+    return within(mode.resume(), faking=True)
 
 
 def ask_callback(row: tuple[Any, ...]) -> Number | None:

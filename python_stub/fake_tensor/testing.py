@@ -86,15 +86,8 @@ def assert_no_transfers() -> Iterator[None]:
     __tracebackhide__ = True
     if not _C.is_faking():
         raise RuntimeError("assert_no_transfers: transfers are recorded only in a FakeTensorMode")
-    machine = _C.current_mode().machine
-    before = [Transfer(*row) for row in machine.transfers()]
+    machine = _C.current_mode()
+    before = machine.transfers()
     yield
-    after = [Transfer(*row) for row in machine.transfers()]
-    # Rows keep their places, and new ones go to the end.
-    added = [
-        now._replace(bytes=now.bytes - then.bytes, times=now.times - then.times)
-        for then, now in zip(before, after, strict=False)
-        if now.times > then.times
-    ] + after[len(before) :]
-    if added:
+    if added := [Transfer(*row) for row in machine.transfers(since=before)]:
         raise _failure("expected no transfers, but", [str(transfer) for transfer in added])

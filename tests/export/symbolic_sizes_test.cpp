@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "dispatch/symbolic/polynomial.h"
+#include "dispatch/trace/symbolic/polynomial.h"
 
 namespace fake_tensor {
 namespace {

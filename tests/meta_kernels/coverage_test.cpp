@@ -1,5 +1,6 @@
 // Walks the dispatcher. It goes by schemas, not by kernels: this process links no CUDA library, so
 // an operator that only CUDA implements has a schema here and nothing else.
+#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,8 +8,8 @@
 
 #include <set>
 
-#include "dispatch/exclusions.h"
-#include "dispatch/plan.h"
+#include "dispatch/core/plan.h"
+#include "meta_kernels/exclusions.h"
 #include "meta_kernels/names.h"
 
 namespace fake_tensor::dispatch {
@@ -29,6 +30,16 @@ std::vector<c10::OperatorHandle> aten_operators() {
   return found;
 }
 
+enum class Coverage : uint8_t { kRule, kLibtorch, kExcluded, kMissing };
+
+Coverage coverage_of(const c10::OperatorHandle& op) {
+  const Plan& plan = plan_for(op);
+  if (plan.rule != nullptr) return Coverage::kRule;
+  if (plan.kernel != Kernel::kNone) return Coverage::kLibtorch;
+  return meta::exclusion_reason(plan.signature.name).empty() ? Coverage::kMissing
+                                                             : Coverage::kExcluded;
+}
+
 std::set<std::string> names_with(Coverage coverage) {
   std::set<std::string> names;
   for (const auto& op : aten_operators()) {
@@ -37,22 +48,32 @@ std::set<std::string> names_with(Coverage coverage) {
   return names;
 }
 
-// Every spelling under which a row of meta::Rules reaches an operator.
-std::set<std::string> names_that_reach_a_rule() {
-  std::set<std::string> names;
-  for (const auto& op : aten_operators()) {
-    if (coverage_of(op) != Coverage::kRule) continue;
-    const meta::Signature& signature = plan_for(op).signature;
-    const std::string name = op.operator_name().name.substr(kNamespace.size());
-    const std::string overload = signature.overload.empty() ? "default" : signature.overload;
-    names.insert({signature.name, name, absl::StrJoin({name, overload}, ".")});
+// The operators that take their traits from this row, and also its rule if it has one.
+std::vector<const Plan*> plans_of(const meta::Row* row) {
+  static const std::vector<c10::OperatorHandle> operators = aten_operators();
+  std::vector<const Plan*> plans;
+  for (const auto& op : operators) {
+    const Plan& plan = plan_for(op);
+    if (plan.row == row && (!row->rule || plan.rule != nullptr)) plans.push_back(&plan);
   }
-  return names;
+  return plans;
+}
+
+bool is_called(const Plan& plan, std::string_view name) {
+  const std::string own = plan.op.operator_name().name.substr(kNamespace.size());
+  const std::string overload =
+      plan.signature.overload.empty() ? "default" : plan.signature.overload;
+  return name == plan.signature.name || name == own || name == own + "." + overload;
+}
+
+// Other libraries define those, so this process does not have them.
+bool is_outside_aten(const meta::Row* row) {
+  return absl::StrContains(std::string(row->names), "::");
 }
 
 TEST(Coverage, EveryOperatorIsServedOrExcluded) {
   EXPECT_EQ(absl::StrJoin(names_with(Coverage::kMissing), " "), "")
-      << "these need a rule in meta_kernels/ or a row in dispatch/exclusions.cpp";
+      << "these need a rule in meta_kernels/ or a row in meta_kernels/exclusions.cpp";
 }
 
 TEST(Coverage, TheWalkReachesOperatorsThatOnlyCudaHas) {
@@ -61,18 +82,44 @@ TEST(Coverage, TheWalkReachesOperatorsThatOnlyCudaHas) {
   EXPECT_THAT(with_rules, Contains("aten::_flash_attention_forward"));
 }
 
-TEST(Coverage, EveryRuleReachesAnOperator) {
-  if (!kIsNewestTorch) GTEST_SKIP() << "some rules are for operators that this torch lacks";
-  const auto reaching = names_that_reach_a_rule();
-  std::set<std::string> idle;
-  for (const auto& [name, claims] : meta::rule_names()) {
-    if (!reaching.contains(name)) idle.insert(name);
+TEST(Coverage, EveryNameInARowReachesAnOperator) {
+  if (!kIsNewestTorch) GTEST_SKIP() << "some rows are for operators that this torch lacks";
+  for (const meta::Row* row : meta::all_rows()) {
+    if (is_outside_aten(row)) continue;
+    const std::vector<const Plan*> plans = plans_of(row);
+    for (const std::string_view name : meta::names_in(row->names)) {
+      EXPECT_TRUE(
+          std::ranges::any_of(plans, [&](const Plan* plan) { return is_called(*plan, name); }))
+          << name << " is misspelt, decomposes before any rule, or is covered by other rows";
+    }
   }
-  EXPECT_EQ(absl::StrJoin(idle, " "), "") << "these are misspelt, or decompose before any rule";
+}
+
+TEST(Coverage, EveryArgumentThatATraitNamesExists) {
+  if (!kIsNewestTorch) GTEST_SKIP() << "some rows are for operators that this torch lacks";
+  for (const meta::Row* row : meta::all_rows()) {
+    const meta::Traits& traits = row->traits;
+    std::set<std::string> tensors{"*"};
+    for (const Plan* plan : plans_of(row)) {
+      for (const TensorArgument& tensor : plan->tensors)
+        tensors.insert(plan->signature.arguments[tensor.position]);
+    }
+    for (const std::string_view names : {traits.same_device, traits.cpu_scalar, traits.on_cpu,
+                                         traits.anywhere, traits.indices.argument}) {
+      if (names.empty()) continue;
+      for (const std::string_view name : meta::names_in(names)) {
+        EXPECT_THAT(tensors, Contains(name)) << "in the row of " << row->names;
+      }
+    }
+  }
 }
 
 TEST(Coverage, NoNameIsClaimedTwice) {
-  for (const auto& [name, claims] : meta::rule_names()) EXPECT_EQ(claims, 1) << name;
+  std::set<std::string_view> claimed;
+  for (const meta::Row* row : meta::all_rows()) {
+    for (const auto name : meta::names_in(row->names))
+      EXPECT_TRUE(claimed.insert(name).second) << name;
+  }
 }
 
 TEST(Coverage, EveryExclusionIsNeeded) {
@@ -81,10 +128,10 @@ TEST(Coverage, EveryExclusionIsNeeded) {
   for (const auto& op : aten_operators()) {
     if (coverage_of(op) == Coverage::kExcluded) excluded.push_back(plan_for(op).signature.name);
   }
-  for (const Exclusion& row : exclusions()) {
+  for (const meta::Exclusion& row : meta::exclusions()) {
     for (const std::string_view pattern : meta::names_in(row.names)) {
       const auto matches = [&](const std::string& name) {
-        return matches_exclusion(pattern, name);
+        return meta::matches_exclusion(pattern, name);
       };
       EXPECT_TRUE(std::ranges::any_of(excluded, matches)) << pattern << " excludes nothing";
     }

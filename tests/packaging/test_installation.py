@@ -97,6 +97,7 @@ def test_import_under_another_torch_says_how_to_mend_it():
 )
 def test_only_the_release_of_torch_counts(tmp_path, monkeypatch, running, accepted):
     check = shutil.copy(PACKAGE / "_build.py", tmp_path)
+    shutil.copy(PACKAGE / "version.txt", tmp_path)
     (tmp_path / "torch_version.txt").write_text("2.16.1\n")
     monkeypatch.setattr(torch, "__version__", running)
     if accepted:

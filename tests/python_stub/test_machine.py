@@ -241,3 +241,11 @@ def test_a_triton_kernel_is_refused_by_name():
 
     with FakeTensorMode(), pytest.raises(UnsupportedOperatorError, match="my_kernel: Triton"):
         my_kernel[(1,)](torch.ones(1, device="cuda"))
+
+
+@pytest.mark.parametrize("gpu", ["H100", "T4", Gpu((8, 6), 2**30)])
+def test_the_gpu_of_one_mode_is_the_same_in_another(gpu):
+    with FakeTensorMode(gpu=gpu) as first:
+        properties = torch.cuda.get_device_properties(0)
+    with FakeTensorMode(gpu=first.gpu):
+        assert torch.cuda.get_device_properties(0) == properties

@@ -1,0 +1,24 @@
+// The insides of autograd's engine.
+#pragma once
+
+#include <c10/util/ArrayRef.h>
+#include <c10/util/FunctionRef.h>
+
+namespace at {
+class Tensor;
+}  // namespace at
+
+namespace fake_tensor::compat {
+
+// The leaf whose gradient this thread is accumulating right now, or null.
+const at::Tensor* leaf_being_accumulated();
+
+// Has `around` run each backward pass, given its first gradients. It does nothing in Python, which
+// has an engine of its own.
+using AroundBackward = void(c10::ArrayRef<at::Tensor> gradients, c10::function_ref<void()> run);
+void wrap_backward(AroundBackward* around);
+
+// Starts a thread for each device that the engine sees now. It never starts any again.
+void start_engine_threads();
+
+}  // namespace fake_tensor::compat

@@ -1,0 +1,41 @@
+// The ways in which libtorch reaches CUDA without the dispatcher.
+#pragma once
+
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/native/DispatchStub.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/headeronly/version.h>
+
+#include <new>
+
+namespace fake_tensor::compat {
+
+// libtorch reads its registry of hooks once, before we are loaded, and keeps the object for ever.
+// The only way in is to construct ours where that one stands. Both are a bare vtable pointer.
+template <typename Hooks>
+void replace_cuda_hooks() {
+  static_assert(sizeof(Hooks) == sizeof(at::CUDAHooksInterface) && sizeof(Hooks) == sizeof(void*));
+  new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) Hooks();
+}
+
+// A device guard with the methods that only some releases have.
+struct DeviceGuard : c10::impl::DeviceGuardImplInterface {
+#if TORCH_VERSION_MINOR >= 16
+  void waitStream(const c10::Stream& /*waiter*/, const c10::Stream& /*source*/) const override {}
+#endif
+};
+
+inline void replace_cuda_guard(const DeviceGuard* guard) {
+  auto& registered = c10::impl::device_guard_impl_registry[static_cast<size_t>(c10::kCUDA)];
+  if (registered.load(std::memory_order_relaxed) != guard) registered.store(guard);
+}
+
+// A device stub's CUDA function, or null. It has a setter but no getter.
+template <typename Function, typename Stub>
+Function cuda_function_of(at::native::DispatchStub<Function, Stub>& stub) {
+  using Pointers = at::native::DispatchStubImpl;  // its only member
+  static_assert(std::is_standard_layout_v<Stub> && sizeof(Stub) == sizeof(Pointers));
+  return reinterpret_cast<Function>(reinterpret_cast<Pointers&>(stub).cuda_dispatch_ptr);
+}
+
+}  // namespace fake_tensor::compat

@@ -1,0 +1,57 @@
+#include "dispatch/compat/kernels.h"
+
+#if __has_include(<ATen/FakeTensor.h>)
+#include <ATen/FakeTensor.h>
+#endif
+
+namespace fake_tensor::compat {
+namespace {
+
+// The dispatcher keeps covered kernels, and has no public way to them. An explicit instantiation
+// may name a private member, so these two stop compiling if an upgrade renames one.
+const c10::impl::OperatorEntry& entry_of(const c10::OperatorHandle& op);
+using Kernels = ska::flat_hash_map<c10::DispatchKey, std::list<c10::impl::AnnotatedKernel>>;
+const Kernels& kernels_of(const c10::impl::OperatorEntry& entry);
+
+template <auto kDefinition, auto kKernels>
+struct PrivateAccess {
+  friend const c10::impl::OperatorEntry& entry_of(const c10::OperatorHandle& op) {
+    return (op.*kDefinition)->op;
+  }
+  friend const Kernels& kernels_of(const c10::impl::OperatorEntry& entry) {
+    return entry.*kKernels;
+  }
+};
+template struct PrivateAccess<&c10::OperatorHandle::operatorDef_,
+                              &c10::impl::OperatorEntry::kernels_>;
+
+}  // namespace
+
+// The oldest registration, if it was made in C++: only those have an inferred schema.
+const c10::KernelFunction* compiled_kernel(const c10::OperatorHandle& op, c10::DispatchKey key) {
+  const Kernels& kernels = kernels_of(entry_of(op));
+  const auto found = kernels.find(key);
+  if (found == kernels.end() || found->second.empty()) return nullptr;
+  const c10::impl::AnnotatedKernel& oldest = found->second.back();
+  return oldest.inferred_function_schema != nullptr ? &oldest.kernel : nullptr;
+}
+
+torch::Library& new_library(const char* name_space, c10::DispatchKey key) {
+  static auto* const libraries = new std::list<torch::Library>();
+  return libraries->emplace_back(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);
+}
+
+// From torch 2.16, libtorch_python owns the key and hands over the calls that are not its own.
+void serve_fake_key([[maybe_unused]] BoxedKernel* kernel, torch::CppFunction boxed) {
+  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(c10::DispatchKey::Fake)) {
+    new_library("_", c10::DispatchKey::Fake).fallback(std::move(boxed));
+    return;
+  }
+#if __has_include(<ATen/FakeTensor.h>)
+  at::impl::setModelessFakeFallback(kernel);
+#else
+  TORCH_CHECK(false, "FakeTensorMode: another library has taken the Fake dispatch key");
+#endif
+}
+
+}  // namespace fake_tensor::compat

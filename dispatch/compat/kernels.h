@@ -1,0 +1,30 @@
+// The dispatcher's kernels: finding libtorch's own, and putting ours in front of them.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/impl/FakeTensorModeTLS.h>
+#include <torch/headeronly/version.h>
+#include <torch/library.h>
+
+namespace fake_tensor::compat {
+
+inline constexpr int kTorchMinor = TORCH_VERSION_MINOR;
+// Some composite kernels take another path for a tensor subclass.
+inline constexpr bool kFakeCountsAsSubclass = kTorchMinor >= 16;
+
+// libtorch's C++ kernel for a key, or null. `import torch` covers many C++ meta kernels with Python
+// ones, which are slow and in places wrong. This looks beneath them, so that an operator is served
+// alike with and without Python.
+const c10::KernelFunction* compiled_kernel(const c10::OperatorHandle& op, c10::DispatchKey key);
+
+// Its registrations last as long as the process, since fake tensors may.
+torch::Library& new_library(const char* name_space, c10::DispatchKey key);
+
+// Makes `kernel` get the calls on the Fake key. `boxed` is the same function.
+using BoxedKernel = void(const c10::OperatorHandle&, c10::DispatchKeySet, torch::jit::Stack*);
+void serve_fake_key(BoxedKernel* kernel, torch::CppFunction boxed);
+
+// Whether PyTorch's own CppFakeTensorMode, which shares that key, is active on this thread.
+inline bool in_pytorchs_fake_mode() { return c10::impl::FakeTensorModeTLS::get_state() != nullptr; }
+
+}  // namespace fake_tensor::compat

@@ -1,0 +1,141 @@
+#include "dispatch/core/mode.h"
+
+#include <c10/core/AutogradState.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include "dispatch/compat/per_thread.h"
+#include "dispatch/core/tensor.h"
+
+namespace fake_tensor::dispatch {
+
+// The parts of libtorch's thread-local state that a scope sets.
+struct Switches {
+  bool fake_included;
+  bool resume_excluded;
+  // The engine has no queues for our devices, and its threads have no mode.
+  bool multithreaded_backward;
+
+  static Switches current() {
+    return {c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Fake),
+            c10::impl::tls_is_dispatch_key_excluded(kResumeKey),
+            c10::AutogradState::get_tls_state().get_multithreading_enabled()};
+  }
+
+  void apply() const {
+    c10::impl::tls_set_dispatch_key_included(c10::DispatchKey::Fake, fake_included);
+    c10::impl::tls_set_dispatch_key_excluded(kResumeKey, resume_excluded);
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(multithreaded_backward);
+  }
+};
+
+struct Frame {
+  std::shared_ptr<Mode> mode;
+  Active active;
+  Switches before{};
+  Frame* outer = nullptr;
+  std::unique_ptr<CurrentDevice> device_before;
+  std::atomic<bool> ended = false;
+};
+
+namespace {
+
+// A plain pointer stays readable while the thread's other thread-locals are destroyed.
+thread_local Frame* innermost = nullptr;
+
+struct Stack {
+  std::vector<std::shared_ptr<Frame>> frames;
+  ~Stack() { innermost = nullptr; }
+};
+
+auto& frames() { return compat::per_thread<Stack>().frames; }
+
+void pop() {
+  const std::shared_ptr<Frame> frame = std::move(frames().back());
+  frames().pop_back();
+  innermost = frame->outer;
+  frame->before.apply();
+  if (frame->device_before != nullptr) current_device() = *frame->device_before;
+}
+
+// A frame that ended out of order, or on another thread, is skipped until a user's guard next
+// begins or ends here. Popping it in the middle of an operator would be undone by libtorch's own
+// guards.
+void pop_ended() {
+  while (innermost != nullptr && innermost->ended.load(std::memory_order_relaxed)) pop();
+}
+
+std::atomic<bool> installed = false;
+
+std::vector<void (*)()>& installers(BeforeMode::When when) {
+  static auto* const lists = new std::array<std::vector<void (*)()>, 2>();
+  return lists->at(static_cast<size_t>(when));
+}
+
+void install() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    for (const auto step : installers(BeforeMode::When::kFirst)) step();
+    installed = true;
+  });
+  for (const auto step : installers(BeforeMode::When::kEach)) step();
+}
+
+}  // namespace
+
+Mode::Mode(Options chosen) : options(std::move(chosen)) {
+  TORCH_CHECK_VALUE(options.devices >= 1 && options.devices <= kMaxDevices,
+                    "FakeTensorMode: devices must be between 1 and ", kMaxDevices, ", but is ",
+                    options.devices);
+  TORCH_CHECK_VALUE(options.known_value_limit >= 0,
+                    "FakeTensorMode: known_value_limit must not be negative, but is ",
+                    options.known_value_limit);
+  TORCH_CHECK_VALUE(options.memory_limit.value_or(0) >= 0,
+                    "FakeTensorMode: memory_limit must not be negative, but is ",
+                    options.memory_limit.value_or(0));
+}
+
+CurrentDevice& current_device() {
+  thread_local CurrentDevice current;
+  return current;
+}
+
+BeforeMode::BeforeMode(void (*install)(), When when) { installers(when).push_back(install); }
+
+bool is_installed() { return installed; }
+
+Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Frame>()) {
+  const bool faking = kind != Kind::kSuspended;
+  if (faking) install();
+  if (kind == Kind::kEntered) pop_ended();
+  frame_->outer = innermost;
+  frame_->active = {mode.get(), kind == Kind::kEntered};
+  if (kind == Kind::kEntered) {
+    frame_->device_before = std::make_unique<CurrentDevice>(current_device());
+    if (current_device().device >= mode->options.devices) current_device().device = 0;
+  }
+  frame_->mode = std::move(mode);
+  frame_->before = Switches::current();
+  frames().push_back(frame_);
+  innermost = frame_.get();
+  Switches{faking, faking, !faking && frame_->before.multithreaded_backward}.apply();
+}
+
+Scope::~Scope() {
+  frame_->ended.store(true, std::memory_order_relaxed);
+  if (innermost == frame_.get()) pop();
+  if (frame_->active.entered) pop_ended();
+}
+
+Active active() {
+  const Frame* frame = innermost;
+  while (frame != nullptr && frame->ended.load(std::memory_order_relaxed)) frame = frame->outer;
+  return frame != nullptr ? frame->active : Active{};
+}
+
+void leave_all_modes() {
+  if (innermost == nullptr) return;
+  for (const auto& frame : frames()) frame->ended.store(true, std::memory_order_relaxed);
+  pop_ended();
+}
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,102 @@
+// The state of a mode, and which mode each thread is in.
+#pragma once
+
+#include <c10/core/Stream.h>
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "fake_tensor/options.h"
+
+namespace fake_tensor::dispatch {
+
+class Observer;
+struct Recipe;
+
+inline constexpr int kMaxDevices = 64;
+
+// Shared by the guard and by every tensor made under it, so it outlives the guard.
+struct Mode : std::enable_shared_from_this<Mode> {
+  // Tests switch the quicker routes off, to show that they change no answer.
+  enum class Routes : uint8_t { kAll, kNoFastPath, kNoCache };
+
+  // Later CPU draws start from the default generator's state.
+  void restart_draws() {
+    std::shared_ptr<Recipe> freed_outside_the_lock;
+    const std::lock_guard lock(mutex);
+    last_draw.swap(freed_outside_the_lock);
+  }
+
+  Options options;
+  const Gpu& gpu = options.gpu;
+  Routes routes = Routes::kAll;
+  // They hear of each call in this order. Change the list only while no other thread is in the
+  // mode.
+  std::vector<Observer*> observers;
+
+  std::mutex mutex;  // guards the members below
+  std::vector<Assumption> assumptions;
+  // The latest draw from the private copy of the CPU generator, and the seed it was copied at.
+  std::shared_ptr<Recipe> last_draw;
+  uint64_t copied_seed = 0;
+
+ protected:
+  // Every mode is a Machine (machine/machine.h), which brings the ledgers.
+  explicit Mode(Options chosen);
+};
+
+// A thread's current GPU, and the current stream of each. When a mode ends, they are as it found
+// them.
+struct CurrentDevice {
+  c10::DeviceIndex device = 0;
+  std::array<c10::StreamId, kMaxDevices> streams{};
+};
+CurrentDevice& current_device();
+
+// Defined at namespace scope, it has `install` change the process just before the first mode
+// begins, or before each. So a program that only loads this library is left alone.
+struct BeforeMode {
+  enum class When : bool { kFirst, kEach };
+  explicit BeforeMode(void (*install)(), When when = When::kFirst);
+};
+
+// Whether a mode has ever begun.
+bool is_installed();
+
+struct Frame;
+
+// One level of a thread's stack of modes. Ending scopes out of order, or on another thread, is
+// safe.
+class Scope {
+ public:
+  enum class Kind : uint8_t {
+    kEntered,    // the user's guard
+    kResumed,    // for an operator or a backward pass on fake tensors that outlived their mode
+    kSuspended,  // no mode
+  };
+
+  Scope(Kind kind, std::shared_ptr<Mode> mode);
+  ~Scope();
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+
+ private:
+  std::shared_ptr<Frame> frame_;
+};
+
+struct Active {
+  Mode* mode = nullptr;
+  bool entered = false;  // as opposed to resumed
+};
+
+// The calling thread's innermost scope.
+Active active();
+inline Mode* current_mode() { return active().mode; }
+
+// Takes this thread out of every mode, as a forked child needs.
+void leave_all_modes();
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,122 @@
+// How a fake tensor is represented.
+//
+// It is a plain TensorImpl with a meta storage, its logical device, that device's backend key (so
+// that autograd and autocast treat it as they would the real one), and our two keys. Module::to
+// copies just those fields into a parameter's own TensorImpl, so a subclass with fields of its own
+// would break, and so would the Meta backend key. All of our state hangs off the storage.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <typeinfo>
+
+#include "dispatch/core/contents.h"
+#include "dispatch/core/spin_lock.h"
+
+namespace fake_tensor::dispatch {
+
+struct Mode;
+class Original;
+
+// Sits above autograd and is switched off inside a mode. Outside, it resumes the mode of the
+// operator's tensors, so that the factories which composite operators call on the way down are
+// faked too.
+inline constexpr c10::DispatchKey kResumeKey = c10::DispatchKey::DeferredInit;
+
+// The bits that change how the bytes of a storage are read.
+inline constexpr c10::DispatchKeySet kViewBits{
+    c10::DispatchKey::Conjugate, c10::DispatchKey::Negative, c10::DispatchKey::ZeroTensor};
+
+inline c10::DispatchKeySet backend_of(c10::Device device) {
+  return c10::DispatchKeySet(device.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU);
+}
+
+// What a storage holds of its device's memory. Destroying it gives that back.
+struct Allocation {
+  std::unique_ptr<void, void (*)(void*)> block{nullptr, nullptr};
+  int64_t bytes = 0;
+};
+
+class FakeStorage final : public c10::StorageImpl {
+ public:
+  FakeStorage(c10::SymInt bytes, c10::Device logical_device, std::shared_ptr<Mode> mode,
+              const Unknown& unknown);
+
+  // Null unless `storage` is one of ours.
+  static FakeStorage* of(const c10::Storage& storage) {
+    c10::StorageImpl* impl = storage.unsafeGetStorageImpl();
+    // Comparing the types themselves would compare their names whenever they differ.
+    const bool ours = impl != nullptr && &typeid(*impl) == &typeid(FakeStorage);
+    return ours ? static_cast<FakeStorage*>(impl) : nullptr;
+  }
+
+  c10::Device logical_device() const { return logical_device_; }
+  const std::shared_ptr<Mode>& mode() const { return mode_; }
+  Allocation& allocation() { return allocation_; }
+
+  Contents contents();
+  void set_contents(Contents contents);
+  // Cheaper than `contents`. When true, it fills in the reason.
+  bool is_unknown(Unknown& reason);
+
+  // Lets C++ fill this fresh storage through data_ptr, as torch::tensor(std::vector) does, until an
+  // operator first uses it.
+  void open_for_filling();
+
+  // Throws unless the pointer is to memory that was filled in that way.
+  void check_readable() const;
+
+  void release_resources() override;
+
+  // Makes contents that refer to real memory. dispatch/values/ sets it.
+  static inline Contents (*refer_to)(c10::Storage real) = nullptr;
+
+  bool pinned = false;
+  // The real tensor that this one was moved from.
+  std::shared_ptr<Original> original;
+
+ private:
+  static void on_raw_access(c10::StorageImpl* storage);
+  void guard_pointer();
+
+  c10::Device logical_device_;
+  bool open_ = false;
+  SpinLock contents_lock_;
+  Contents contents_;
+  std::shared_ptr<Mode> mode_;
+  Allocation allocation_;  // goes before the mode, which has the ledger
+};
+
+inline FakeStorage* fake_storage(const at::TensorBase& tensor) {
+  return FakeStorage::of(tensor.unsafeGetTensorImpl()->unsafe_storage());
+}
+
+inline bool is_fake(const at::TensorBase& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::Fake) && fake_storage(tensor) != nullptr;
+}
+
+c10::Storage new_fake_storage(c10::SymInt bytes, c10::Device device, Mode& mode,
+                              const Unknown& unknown = {});
+
+// These two leave the sizes and strides for the caller to set.
+at::Tensor fake_over(c10::Storage storage, caffe2::TypeMeta dtype, c10::DispatchKeySet bits = {});
+at::Tensor fake_view_of(const at::Tensor& base, caffe2::TypeMeta dtype, c10::DispatchKeySet bits);
+
+// A tensor like `model` in dtype, sizes, strides, offset and bits, over a fake storage.
+at::Tensor fake_like(const at::Tensor& model, c10::Storage storage);
+
+// The same as a plain meta tensor. It shares a fake tensor's storage.
+at::Tensor as_meta(const at::Tensor& tensor);
+
+void copy_geometry(const at::Tensor& from, const at::Tensor& to);
+
+// The bytes that a storage needs for this geometry. Throws when that overflows.
+c10::SymInt bytes_for(c10::SymIntArrayRef sizes, c10::SymIntArrayRef strides, size_t item_size,
+                      const c10::SymInt& offset);
+int64_t bytes_for(c10::IntArrayRef sizes, c10::IntArrayRef strides, size_t item_size,
+                  int64_t offset);
+
+// libtorch's view kernels take the device from the storage, which says meta.
+void restore_device(const at::Tensor& tensor, const FakeStorage& storage);
+
+}  // namespace fake_tensor::dispatch

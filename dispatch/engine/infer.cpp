@@ -1,0 +1,194 @@
+// Works out the results of a call that the cache does not know.
+#include <ATen/MemoryOverlap.h>
+
+#include "dispatch/compat/kernels.h"
+#include "dispatch/core/host.h"
+#include "dispatch/core/observer.h"
+#include "dispatch/engine/steps.h"
+#include "dispatch/values/assumptions.h"
+#include "meta_kernels/exclusions.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+using Key = c10::DispatchKey;
+using enum Caller::Calls;
+
+[[noreturn]] void reject_operator(const Plan& plan) {
+  const std::string_view reason = meta::exclusion_reason(plan.signature.name);
+  if (!reason.empty() && plan.kernel != Kernel::kUser) {
+    raise(Failure::kUnsupportedOperator,
+          c10::str(plan.name, " cannot run on fake tensors: ", reason,
+                   ". Run it on real tensors, under fake_tensor::Suspend or "
+                   "fake_tensor.suspended()."));
+  }
+  raise(Failure::kUnsupportedOperator,
+        c10::str(plan.name, " has no shape rule, so it cannot run on fake tensors. Give it one: ",
+                 "torch.library.register_fake(\"", plan.name, "\") in Python, or a kernel in ",
+                 "TORCH_LIBRARY_IMPL(", plan.name.substr(0, plan.name.find(':')),
+                 ", Meta, m) in C++."));
+}
+
+void check_overlap(const Call& call) {
+  if (!call.plan.writes || call.symbolic) return;
+  const meta::Traits& traits = call.plan.traits;
+  for (const Operand& written : call.operands) {
+    if (!written.written) continue;
+    if (!traits.writes_expanded && !traits.changes_metadata) {
+      at::assert_no_internal_overlap(*written.tensor);
+    }
+    if (written.argument->is_list) continue;
+    for (const Operand& other : call.operands) {
+      if (&other == &written || other.storage != written.storage) continue;
+      if (traits.aliasing == meta::Aliasing::kNone ||
+          (traits.aliasing == meta::Aliasing::kOnlySelf && other.argument->position != 0)) {
+        at::assert_no_overlap(*written.tensor, *other.tensor);
+      } else if (call.plan.pointwise || call.plan.copies) {
+        at::assert_no_partial_overlap(*written.tensor, *other.tensor);
+      }
+    }
+  }
+}
+
+// Turns what a kernel returned into a fake tensor on the right device.
+at::Tensor as_fake(const at::Tensor& tensor, const Call& call) {
+  if (!tensor.defined()) return tensor;
+  if (is_fake(tensor)) {
+    restore_device(tensor, *fake_storage(tensor));
+    return tensor;
+  }
+  if (!tensor.is_meta()) return tensor;
+  if (tensor.layout() != c10::kStrided) reject_operator(call.plan);
+  if (const FakeStorage* storage = fake_storage(tensor)) {
+    for (const Operand& operand : call.operands) {
+      if (operand.storage != storage) continue;
+      at::Tensor view = fake_view_of(*operand.tensor, tensor.dtype(), tensor.key_set() & kViewBits);
+      copy_geometry(tensor, view);
+      return view;
+    }
+  }
+  return fake_like(tensor, new_fake_storage(tensor.storage().sym_nbytes(), call.device, call.mode));
+}
+
+void take_results(torch::jit::Stack& results, const Call& call, Outputs& outputs) {
+  for (size_t index = 0; index < results.size(); ++index) {
+    c10::IValue& result = results[index];
+    const int argument = call.plan.returned_arguments[index];
+    if (argument != Plan::kAbsent) {
+      outputs.push_back(call.arguments[argument]);
+    } else if (result.isTensor()) {
+      outputs.emplace_back(as_fake(result.toTensor(), call));
+    } else if (result.isTensorList()) {
+      c10::List<at::Tensor> list;
+      for (const auto& item : result.toListRef()) list.push_back(as_fake(item.toTensor(), call));
+      outputs.emplace_back(std::move(list));
+    } else {
+      outputs.push_back(std::move(result));
+    }
+  }
+}
+
+void run_meta_kernel(const Call& call, Outputs& outputs) {
+  absl::InlinedVector<std::pair<const at::Tensor*, at::Tensor>, 2> written;
+  torch::jit::Stack stack = call.arguments_with([&](const Operand& operand) {
+    if (operand.kind == Operand::Kind::kNumber) return *operand.tensor;
+    at::Tensor meta_tensor = as_meta(*operand.tensor);
+    if (operand.written) written.emplace_back(operand.tensor, meta_tensor);
+    return meta_tensor;
+  });
+  if (call.plan.device != Plan::kAbsent) stack[call.plan.device] = c10::Device(c10::kMeta);
+  if (call.plan.pin_memory != Plan::kAbsent) stack[call.plan.pin_memory] = false;
+  if (call.plan.generator != Plan::kAbsent) stack[call.plan.generator] = c10::IValue();
+  {
+    const c10::impl::ExcludeDispatchKeyGuard plain_meta(Key::Fake);
+    call.plan.function->callBoxed(call.plan.op, c10::DispatchKeySet(Key::Meta), &stack);
+  }
+  for (const auto& [tensor, meta_tensor] : written) copy_geometry(meta_tensor, *tensor);
+  take_results(stack, call, outputs);
+}
+
+void run_composite(const Call& call, Caller::Calls calls, Outputs& outputs) {
+  const Caller caller(call.plan, calls);
+  torch::jit::Stack stack = call.arguments.vec();
+  const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
+  call.plan.function->callBoxed(call.plan.op, backend_of(call.device), &stack);
+  take_results(stack, call, outputs);
+}
+
+// The kernel gets the fake tensors themselves, so that it sees their devices and may choose
+// another.
+void run_user_kernel(const Call& call, Outputs& outputs) {
+  torch::jit::Stack stack = call.arguments.vec();
+  const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
+  // Without a fake kernel, this runs the operator's real one, which calls other operators.
+  const bool is_fake_kernel = call.plan.op.hasKernelForDispatchKey(Key::Meta);
+  const Caller caller(call.plan, is_fake_kernel ? kOnlyFindShapes : kRunOnTheDevice);
+  call.plan.op.redispatchBoxed(c10::DispatchKeySet(Key::Meta), &stack);
+  take_results(stack, call, outputs);
+}
+
+// A collective's kernel only hands its tensors to the process group, whose work we must not skip.
+// What a fake group does with them is not what NCCL would.
+void run_collective(const Call& call, Outputs& outputs) {
+  const Caller caller(call.plan, kOnlyFindShapes);
+  torch::jit::Stack stack = call.arguments.vec();
+  const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
+  call.plan.op.redispatchBoxed(backend_of(call.device), &stack);
+  std::move(stack.begin(), stack.end(), std::back_inserter(outputs));
+}
+
+bool has_user_kernel(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(Key::Meta) ||
+         op.hasKernelForDispatchKey(Key::CompositeExplicitAutograd) ||
+         op.hasKernelForDispatchKey(Key::CompositeExplicitAutogradNonFunctional);
+}
+
+}  // namespace
+
+Inferred infer(const Call& call, Outputs& outputs) {
+  const Plan& plan = call.plan;
+  if (plan.kernel == Kernel::kCollective) {
+    run_collective(call, outputs);
+    return Inferred::kThroughOtherOperators;
+  }
+  if (plan.kernel == Kernel::kUser) {
+    if (!has_user_kernel(plan.op)) reject_operator(plan);
+    run_user_kernel(call, outputs);
+    return Inferred::kDirectly;
+  }
+  if (plan.rule != nullptr || plan.kernel == Kernel::kMeta) check_overlap(call);
+  if (plan.rule != nullptr) {
+    RuleData data(call);
+    const meta::Target target{call.device, call.mode.gpu.capability, compat::kTorchMinor};
+    meta::Results results = (*plan.rule)({plan.signature, call.arguments.data(), target, data});
+    if (!results.deferred) {
+      apply_specs(results, call, outputs);
+      // A resized `out=` may have grown into an input.
+      if (plan.traits.aliasing != meta::Aliasing::kAny) check_overlap(call);
+      return Inferred::kDirectly;
+    }
+  }
+  if (plan.kernel == Kernel::kNone) reject_operator(plan);
+  if (plan.kernel == Kernel::kMeta) {
+    run_meta_kernel(call, outputs);
+    return Inferred::kDirectly;
+  }
+  // A view's kernel calls other views, such as as_strided, but only to find the strides.
+  run_composite(call, plan.is_view ? kOnlyFindShapes : kRunOnTheDevice, outputs);
+  return plan.is_view ? Inferred::kDirectly : Inferred::kThroughOtherOperators;
+}
+
+bool decompose(const Plan& plan, torch::jit::Stack& stack) {
+  if (plan.kernel == Kernel::kDecomposition && plan.rule == nullptr) {
+    plan.function->callBoxed(plan.op, c10::DispatchKeySet(Key::CPU), &stack);
+    return true;
+  }
+  if (plan.kernel != Kernel::kUser || has_user_kernel(plan.op) ||
+      !plan.op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd)) {
+    return false;
+  }
+  plan.op.redispatchBoxed(c10::DispatchKeySet(Key::Meta), &stack);
+  return true;
+}
+
+}  // namespace fake_tensor::dispatch

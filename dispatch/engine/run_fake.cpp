@@ -1,0 +1,99 @@
+// Takes the steps of a call that is to be faked.
+#include "dispatch/core/host.h"
+#include "dispatch/core/observer.h"
+#include "dispatch/engine/cache.h"
+#include "dispatch/engine/steps.h"
+#include "dispatch/values/assumptions.h"
+#include "dispatch/values/follow.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+void check_emulated(const Call& call) {
+  const bool strided = call.plan.layout == Plan::kAbsent ||
+                       call.arguments[call.plan.layout].isNone() ||
+                       call.arguments[call.plan.layout].toLayout() == c10::kStrided;
+  // Meta comes this far only when it is set to a fake storage.
+  const bool emulated = call.device.is_cuda() || call.device.is_cpu() || call.device.is_meta();
+  if (strided && !call.has(Operand::Kind::kForeign) && emulated) return;
+  raise(Failure::kUnsupportedOperator,
+        c10::str(call.plan.name,
+                 ": only dense tensors on cpu and cuda are emulated, and not sparse, quantized, "
+                 "nested or MKL-DNN ones or other devices. Run this on real tensors, under "
+                 "fake_tensor::Suspend or fake_tensor.suspended()."));
+}
+
+// The steps that each call inside a composite operator takes for itself.
+void finish_direct_call(const Call& call, Outputs& outputs) {
+  if (!call.plan.traits.indices.argument.empty()) check_index_ranges(call);
+  follow_values(call, outputs);
+  // Autograd leaves it to a foreach kernel to count its own writes.
+  if (!call.plan.is_foreach || !call.plan.signature.in_place) return;
+  for (const Operand& operand : call.operands) {
+    if (operand.written) operand.tensor->unsafeGetTensorImpl()->bump_version();
+  }
+}
+
+// Whether the fast path would do all that `run_fake` does for a call with this one's cache key.
+bool allows_fast_path(const Call& call) {
+  return call.plan.traits.indices.argument.empty() && !needs_finishing(call) &&
+         only_passes_on_unknown(call);
+}
+
+// A hit would not resize an `out=` tensor.
+bool changed_its_arguments(const Call& call, const CacheKey& before) {
+  const Plan& plan = call.plan;
+  const bool keeps_sizes = plan.signature.in_place && (plan.pointwise || plan.copies);
+  return plan.writes && !keeps_sizes && CacheKey(call).words() != before.words();
+}
+
+void find_outputs(const Call& call, Lookup& lookup, Outputs& outputs) {
+  if (lookup.found()) {
+    lookup.all_outputs(outputs);
+    return finish_direct_call(call, outputs);
+  }
+  // Only a call that passed is in the cache. The operators that a composite calls check for
+  // themselves.
+  if (call.plan.rule != nullptr || call.plan.kernel != Kernel::kComposite) check_devices(call);
+  const uint64_t reads_before = value_reads();
+  // A hit would skip the calls that it made, with their values, checks and events.
+  if (infer(call, outputs) == Inferred::kThroughOtherOperators) return;
+  if (lookup.key().usable() && value_reads() == reads_before &&
+      !changed_its_arguments(call, lookup.key())) {
+    lookup.remember(outputs, allows_fast_path(call));
+  }
+  finish_direct_call(call, outputs);
+}
+
+void find_outputs(const Call& call, Outputs& outputs) {
+  const CacheKey key(call);
+  Lookup lookup(key, call.operands, call.mode);
+  find_outputs(call, lookup, outputs);
+}
+
+}  // namespace
+
+bool stays_real(const Call& call) {
+  const Plan& plan = call.plan;
+  if (call.has(Operand::Kind::kFake) || plan.traits.special == Special::kSet) return false;
+  if (!call.in_mode) {
+    return !call.device.is_cuda() && (!call.operands.empty() || current_mode() == nullptr);
+  }
+  if (plan.writes || plan.traits.special == Special::kLift) return false;
+  return plan.is_view || !plan.returns_tensors;
+}
+
+void run_fake(const Call& call, Lookup* lookup, Outputs& outputs) {
+  check_emulated(call);
+  protect_real_data(call);
+  if (call.plan.traits.special == Special::kNone || !run_special(call, outputs)) {
+    lookup != nullptr ? find_outputs(call, *lookup, outputs) : find_outputs(call, outputs);
+    if (needs_finishing(call)) finish_special(call, outputs);
+  }
+  c10::SmallVector<const at::Tensor*, 4> tensors;
+  for_each_tensor(outputs, [&](const at::Tensor& tensor) { tensors.push_back(&tensor); });
+  notify(
+      {call.plan, call.operands, tensors, call.mode, call.device, [&] { return call.arguments; }});
+}
+
+}  // namespace fake_tensor::dispatch

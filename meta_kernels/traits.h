@@ -1,0 +1,86 @@
+// What is known of an operator beyond its schema, its tags and the shapes of its results.
+// Traits stand in the operator's row, beside its rule (rule.h).
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace fake_tensor::meta {
+
+// How the values of the results come from those of the arguments.
+enum class Values : uint8_t {
+  kComputed,       // followed up to known_value_limit
+  kCopied,         // only rearranged, or filled in with a constant: followed at any size
+  kSameBytes,      // copied, and no byte changes unless the dtype or the layout does
+  kUninitialized,  // as from `empty`
+  kAnd,            // an operand that is all false decides them alone
+  kOr,             // an operand that is all true decides them alone
+  kValidityCheck,  // whether one of PyTorch's own checks passed, which is best assumed true
+};
+
+// What computes the values of an operator that has no CPU kernel.
+enum class Substitute : uint8_t { kNone, kClone, kAttention, kFlashAttention, kBatchNorm };
+
+// What a call on cuda has to do with the host.
+enum class Transfers : uint8_t {
+  kNone,
+  kCopies,   // from its source, which may be on another device
+  kReads,    // one element
+  kIndexes,  // it uploads CPU indices, and waits to count a mask
+  kWaits,    // for a size or a solver's status, unless it is given `output_size`
+};
+
+// An argument that holds indices into the first one.
+struct Indices {
+  enum class Into : uint8_t { kRows, kDim, kElements, kClasses, kEachDim };
+
+  std::string_view argument{};
+  Into into = Into::kDim;
+  bool may_be_negative = false;
+  bool index_error = true;  // or else the CPU raises a RuntimeError for a bad one
+};
+
+// Which inputs may share memory with a tensor that is written.
+enum class Aliasing : uint8_t { kAny, kNone, kOnlySelf };
+
+// Operators that concern how a tensor is represented, and so are more than a shape.
+enum class Special : uint8_t { kNone, kEmpty, kMove, kLift, kSet, kPin, kIsPinned };
+
+struct Traits {
+  Values values = Values::kComputed;
+  bool ignores_self = false;  // it does not read its first argument, as with zeros_like and fill_
+  Substitute substitute = Substitute::kNone;
+
+  // All tensors must be on one device, except that the inputs of an operator tagged as pointwise
+  // may be zero-dim CPU tensors. These name the arguments that differ, or have "*" for all inputs.
+  // A later one overrides an earlier one.
+  std::string_view same_device{};
+  std::string_view cpu_scalar{};
+  std::string_view on_cpu{};
+  std::string_view anywhere{};
+
+  Transfers transfers = Transfers::kNone;
+  Indices indices{};
+
+  Aliasing aliasing = Aliasing::kAny;
+  bool writes_expanded = false;     // it accepts a tensor whose elements share memory
+  bool updates_statistics = false;  // it writes running_*, although the schema does not say so
+  bool writes_nothing = false;      // although the schema says that it does
+  bool changes_metadata = false;    // in place, leaving the data alone
+
+  bool takes_real_source = false;  // even under allow_non_fake_inputs = false
+  bool stores_gradients = false;   // AccumulateGrad calls it
+  bool uncacheable = false;        // its answer depends on global flags, or on identity
+  bool runs_on_meta = false;       // its composite kernel cannot take a fake tensor
+  Special special = Special::kNone;
+};
+
+inline constexpr Traits kCopies{.values = Values::kCopied};
+inline constexpr Traits kFills{.values = Values::kCopied, .ignores_self = true};
+inline constexpr Traits kIgnoresSelf{.ignores_self = true};
+inline constexpr Traits kNoCpuScalars{.same_device = "*"};
+inline constexpr Traits kTakesCpuScalars{.cpu_scalar = "*"};
+inline constexpr Traits kWaits{.transfers = Transfers::kWaits};
+inline constexpr Traits kNoAliasing{.aliasing = Aliasing::kNone};
+
+}  // namespace fake_tensor::meta

@@ -1,0 +1,89 @@
+// Changes what a function written in C does, while it stays the same Python object.
+#include "python_stub/bindings.h"
+
+namespace fake_tensor::python {
+namespace {
+
+namespace py = pybind11;
+
+// Handlers and definitions are never released, since C functions last as long as the process.
+struct Intercepted : PyMethodDef {
+  PyObject* handler;
+};
+
+PyObject* call_function(PyObject* function, PyObject* const* args, size_t count, PyObject* names) {
+  PyMethodDef* definition = reinterpret_cast<PyCFunctionObject*>(function)->m_ml;
+  return PyObject_Vectorcall(static_cast<Intercepted*>(definition)->handler, args, count, names);
+}
+
+// A function's hash comes from `ml_meth`, so that stays, or Dynamo's tables would lose it. With no
+// calling convention in its flags, the interpreter calls `vectorcall` instead.
+void intercept_function(PyCFunctionObject& function, PyObject* handler) {
+  function.m_ml = new Intercepted{*function.m_ml, handler};
+  function.m_ml->ml_flags = 0;
+  function.vectorcall = &call_function;
+}
+
+std::vector<Intercepted> methods;
+
+PyObject* call_method(size_t index, PyObject* self, PyObject* argument, PyObject* keywords) {
+  const int flags = methods[index].ml_flags;
+  const auto bound = py::reinterpret_steal<py::object>(PyMethod_New(methods[index].handler, self));
+  if (!bound) return nullptr;
+  if ((flags & METH_NOARGS) != 0) return PyObject_CallNoArgs(bound.ptr());
+  if ((flags & METH_O) != 0) return PyObject_CallOneArg(bound.ptr(), argument);
+  return PyObject_Call(bound.ptr(), argument, (flags & METH_KEYWORDS) != 0 ? keywords : nullptr);
+}
+
+// A method is not told which one it is, so each needs a C function of its own.
+constexpr auto kEntries = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+  return std::array{+[](PyObject* self, PyObject* argument, PyObject* keywords) {
+    return call_method(kIndex, self, argument, keywords);
+  }...};
+}
+(std::make_index_sequence<48>());
+
+// Bound methods share the definition, so those that were bound earlier follow.
+void intercept_method(PyMethodDef& method, PyObject* handler) {
+  TORCH_CHECK_TYPE((method.ml_flags & METH_FASTCALL) == 0 && methods.size() < kEntries.size(),
+                   "cannot intercept the method ", method.ml_name);
+  methods.push_back({method, handler});
+  method.ml_meth = _PyCFunction_CAST(kEntries[methods.size() - 1]);
+}
+
+void intercept(py::handle builtin, py::object handler) {
+  PyObject* target = builtin.ptr();
+  if (PyCFunction_CheckExact(target)) {
+    intercept_function(*reinterpret_cast<PyCFunctionObject*>(target), handler.release().ptr());
+  } else {
+    TORCH_CHECK_TYPE(Py_IS_TYPE(target, &PyMethodDescr_Type), "expected a function written in C");
+    intercept_method(*reinterpret_cast<PyMethodDescrObject*>(target)->d_method,
+                     handler.release().ptr());
+  }
+}
+
+// Another object that does what this one does now, whatever becomes of this one.
+py::object copy_builtin(py::handle builtin) {
+  if (Py_IS_TYPE(builtin.ptr(), &PyMethodDescr_Type)) {
+    auto* method = reinterpret_cast<PyMethodDescrObject*>(builtin.ptr());
+    return py::reinterpret_steal<py::object>(
+        PyDescr_NewMethod(PyDescr_TYPE(method), new PyMethodDef(*method->d_method)));
+  }
+  TORCH_CHECK_TYPE(PyCFunction_CheckExact(builtin.ptr()), "expected a function written in C");
+  const auto& function = *reinterpret_cast<PyCFunctionObject*>(builtin.ptr());
+  static PyMethodDef blank{"", nullptr, METH_NOARGS, nullptr};  // intercepted flags are refused
+  PyObject* copy = PyCFunction_NewEx(&blank, function.m_self, function.m_module);
+  if (copy == nullptr) throw py::error_already_set();
+  reinterpret_cast<PyCFunctionObject*>(copy)->m_ml = function.m_ml;
+  reinterpret_cast<PyCFunctionObject*>(copy)->vectorcall = function.vectorcall;
+  return py::reinterpret_steal<py::object>(copy);
+}
+
+}  // namespace
+
+void bind_builtins(py::module_& module) {
+  module.def("intercept", &intercept);
+  module.def("copy_builtin", &copy_builtin);
+}
+
+}  // namespace fake_tensor::python

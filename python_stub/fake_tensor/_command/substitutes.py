@@ -1,0 +1,51 @@
+"""What the command puts in place of Inductor and of the other ranks of a distributed script."""
+
+import inspect
+import os
+from typing import Any
+
+import torch
+
+from .._patches.functions import Function
+
+notes: set[str] = set()
+"""For the report: how the run differed from a real one."""
+
+
+def compile_eagerly(original: Function, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("backend") in (None, "inductor") and not kwargs.get("disable"):
+        notes.add("torch.compile ran eagerly, since Inductor's Triton kernels are not emulated")
+        kwargs |= {"backend": "eager", "mode": None, "options": None}
+        torch.compiler.set_stance("force_eager")
+    return original(*args, **kwargs)
+
+
+def spawn_only_the_first(original: Function, fn: Function, **options: Any) -> Any:
+    """A new process would have neither the machine nor the protection of checkpoints."""
+    if not options["join"] or options["nprocs"] < 1:
+        return original(fn, **options)
+    notes.add(f"of {options['nprocs']} spawned processes, only the first ran")
+    try:
+        fn(0, *options["args"])
+    except SystemExit as stop:  # it would have ended only that process
+        if stop.code:
+            raise
+    return None
+
+
+def init_process_group(original: Function, *args: Any, **kwargs: Any) -> None:
+    """Makes the script one rank of PyTorch's "fake" process group, whatever backend it names."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    rank, size = given.get("rank", -1), given.get("world_size", -1)
+    rank = rank if rank >= 0 else int(os.environ.get("RANK", 0))
+    size = size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))
+    notes.add(f"the script ran as rank {rank} of {size}, and collectives exchanged no data")
+    original("fake", rank=rank, world_size=size, store=FakeStore())
+
+
+def new_group(original: Function, *args: Any, **kwargs: Any) -> Any:
+    bound = inspect.signature(original).bind(*args, **kwargs)
+    bound.arguments.update(backend=None, backend_options=None)
+    return original(*bound.args, **bound.kwargs)

@@ -1,0 +1,90 @@
+"""Makes `torch.load` give fake tensors inside a mode, which refer to the bytes that it read."""
+
+from typing import Any
+
+import torch
+from torch import UntypedStorage
+
+from .. import _C
+from .._patches.functions import Function
+from .._patches.storages import is_fake_storage, real_bytes
+from .records import placeholders_in
+from .saving import location_of
+
+
+def loaded_to(storage: UntypedStorage, device: torch.device) -> UntypedStorage:
+    """A fake storage that refers to these bytes. Those of a meta storage are unknown."""
+    fake = _C.mirror(storage, device)
+    if device.type == "cuda":
+        # The ledger of transfers sees only operators.
+        source = _C.mirror(storage, _C.storage_device(storage) or torch.device("cpu"))
+        _C.as_bytes(fake).copy_(_C.as_bytes(source))
+        if storage.device.type == "cpu":  # the format from before zip files has yet to fill it
+            _C.refer_to(_C.as_bytes(fake), storage)
+    return fake
+
+
+def _restore(storage: Any, location: str) -> UntypedStorage | None:
+    # A real CPU storage needs nothing: the fake tensor that is set to it will refer to it.
+    needs_mirror = location.startswith("cuda") or (
+        location == "cpu" and storage.device.type == "meta"
+    )
+    return loaded_to(storage, torch.device(location)) if needs_mirror and _C.is_faking() else None
+
+
+def register_package(serialization: Any) -> None:
+    serialization.register_package(1, location_of, _restore)
+
+
+def storage_cuda(
+    original: Function, self: UntypedStorage, device: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """As in `map_location=lambda storage, _: storage.cuda(1)`."""
+    if not _C.is_faking():
+        return original(self, device, *args, **kwargs)
+    return loaded_to(self, torch.device("cuda" if device is None else device))
+
+
+def storage_to(original: Function, self: UntypedStorage, **kwargs: Any) -> Any:
+    device = torch.device(kwargs["device"])
+    to_the_machine = _C.is_faking() and device.type == "cuda"
+    return loaded_to(self, device) if to_the_machine else original(self, **kwargs)
+
+
+def set_from_file(original: Function, self: UntypedStorage, *args: Any) -> Any:
+    """The format from before zip files fills its storages last."""
+    original(real_bytes(self, "torch.load") if is_fake_storage(self) else self, *args)
+    return self
+
+
+class _ReaderWithPlaceholders:
+    """Wraps PyTorch's reader and its mapping of the file, giving meta storages for placeholders."""
+
+    def __init__(self, reader: Any, mapped: UntypedStorage | None, missing: dict[str, int]) -> None:
+        self._reader = reader
+        self._mapped = mapped
+        self._missing = missing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reader, name)
+
+    def get_storage_from_record(self, record: str, size: int, *args: Any) -> torch.Tensor:
+        if record in self._missing:
+            return torch.empty(size, dtype=torch.uint8, device="meta")
+        return self._reader.get_storage_from_record(record, size, *args)
+
+    def get_record_offset(self, record: str) -> int:
+        return -1 if record in self._missing else self._reader.get_record_offset(record)
+
+    def __getitem__(self, span: slice) -> UntypedStorage:
+        if self._mapped is None or span.start < 0:
+            return UntypedStorage(span.stop - span.start, device="meta")
+        return self._mapped[span]
+
+
+def load(original: Function, reader: Any, *args: Any, **kwargs: Any) -> Any:
+    if missing := placeholders_in(reader, "torch.load"):
+        mapped = kwargs.get("overall_storage")
+        reader = _ReaderWithPlaceholders(reader, mapped, missing)
+        kwargs["overall_storage"] = None if mapped is None else reader
+    return original(reader, *args, **kwargs)

@@ -1,0 +1,74 @@
+"""Turns an archive that was exported for CUDA into a program that runs on the CPU."""
+
+import os
+from typing import IO, Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from .. import _C
+from .._errors import UnsupportedOperatorError
+from .._mode import resumed, suspended
+from .programs import weights_of
+
+
+def _on_cpu(argument: Any) -> Any:
+    return (
+        torch.device("cpu")
+        if isinstance(argument, torch.device) and argument.type == "cuda"
+        else argument
+    )
+
+
+def _count_in_floats(histc: torch.fx.Node) -> None:
+    """Only CUDA's `histc` takes integers. Mixtures of experts count their tokens with it."""
+    graph, cast, value = histc.graph, torch.ops.aten._to_copy.default, histc.meta["val"]
+    [source] = histc.all_input_nodes
+    with graph.inserting_before(histc):
+        floats = graph.call_function(cast, (source,), {"dtype": torch.double})
+        counts = graph.call_function(torch.ops.aten.histc.default, histc.args, histc.kwargs)
+    counts.replace_input_with(source, floats)
+    floats.meta["val"], counts.meta["val"] = source.meta["val"].double(), value.double()
+    histc.target, histc.args, histc.kwargs = cast, (counts,), {"dtype": value.dtype}
+
+
+def _rewrite_for_cpu(node: torch.fx.Node) -> None:
+    node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), _on_cpu)
+    if node.target is torch.ops.higher_order.wrap_with_autocast and node.args[0] == "cuda":
+        node.args = ("cpu", *node.args[1:])
+    # Tracing leaves out a `contiguous()` that CUDA's strides made needless, and the CPU's may not.
+    if node.target is torch.ops.aten.view.default:
+        node.target = torch.ops.aten.reshape.default
+    if node.target is torch.ops.aten.histc.default and not node.meta["val"].is_floating_point():
+        _count_in_floats(node)
+    op = node.target
+    if isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(op.name()):
+        if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
+            raise UnsupportedOperatorError(
+                f"load_on_cpu: {op.name()} runs only on CUDA. Save the program before "
+                "run_decompositions, or run it inside a FakeTensorMode."
+            )
+
+
+def load_on_cpu(path: str | os.PathLike[str] | IO[bytes]) -> ExportedProgram:
+    """Loads a CUDA archive as a program that really runs on the CPU, to check what CI exported.
+
+    Raises `UnsupportedOperatorError` if the program has an operator that only CUDA has.
+    """
+    from torch.export.passes import move_to_device_pass
+    from torch.export.pt2_archive._package import load_pt2
+
+    with suspended():
+        with resumed(_C.default_mode()):
+            program = load_pt2(path).exported_programs["model"]
+        for module in program.graph_module.modules():
+            if isinstance(module, torch.fx.GraphModule):
+                for node in module.graph.nodes:
+                    _rewrite_for_cpu(node)
+                module.recompile()
+        examples = [
+            ("an example input", leaf) for leaf in pytree.tree_leaves(program.example_inputs)
+        ]
+        _C.materialize_all([*weights_of(program), *(one for one in examples if _C.is_fake(one[1]))])
+        return move_to_device_pass(program, "cpu")

@@ -1,0 +1,134 @@
+"""Makes `torch.save` and safetensors write the real values of fake tensors."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import UntypedStorage
+
+from .. import _C
+from .._errors import UnknownValueError
+from .._mode import for_real
+from .._modules import named_tensors
+from .._patches.functions import Function
+from .._patches.storages import is_fake_storage, real_bytes
+from .records import RecordWriter, whole_or_not_at_all
+
+
+def _tensors_in(
+    thing: object, path: str = "", depth: int = 8
+) -> Iterator[tuple[str, torch.Tensor]]:
+    """The tensors in the usual containers of a checkpoint, named by the way to them."""
+    parts: Any = ()
+    if isinstance(thing, torch.Tensor):
+        yield path or "the tensor", thing
+    elif isinstance(thing, torch.nn.Module):
+        parts = named_tensors(thing)
+    elif isinstance(thing, Mapping):
+        parts = thing.items()
+    elif isinstance(thing, list | tuple):
+        parts = enumerate(thing)
+    for key, part in parts if depth > 0 else ():
+        yield from _tensors_in(part, f"{path}.{key}" if path else str(key), depth - 1)
+
+
+class _Current(threading.local):
+    writer: "ZipWriter | None" = None
+
+
+_current = _Current()
+
+
+class ZipWriter(contextlib.ExitStack):
+    """Wraps PyTorch's writer, which truncates its file before it looks at a tensor.
+
+    The file is opened at the first record, when pickling has shown whether any tensor is fake.
+    """
+
+    def __init__(self, open_for_real: Callable[[Any], Any], target: Any) -> None:
+        super().__init__()
+        self._open_for_real = open_for_real
+        self._target = target
+        self._file: Any = None
+        self.has_fakes = False
+
+    def _opened(self) -> Any:
+        if self._file is None:
+            if self.has_fakes:
+                self._target = self.enter_context(whole_or_not_at_all(self._target))
+            self._file = self.enter_context(self._open_for_real(self._target))
+            self.records = RecordWriter(self._file)
+        return self._file
+
+    def write_record(self, name: str, data: Any, size: int) -> None:
+        file = self._opened()
+        if is_fake_storage(data):
+            self.records.write(name, data)
+        else:
+            file.write_record(name, data, size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._opened(), name)
+
+
+def save(original: Function, saved: object, writer: Any, *args: Any, **kwargs: Any) -> None:
+    if not isinstance(writer, ZipWriter):
+        return original(saved, writer, *args, **kwargs)
+    outer, _current.writer = _current.writer, writer
+    try:
+        original(saved, writer, *args, **kwargs)
+    finally:
+        _current.writer = outer
+    writer.records.finish("torch.save", _tensors_in(saved))
+
+
+def location_of(storage: Any) -> str | None:
+    """The device that a checkpoint records for a fake storage."""
+    if not is_fake_storage(storage):
+        return None
+    if _current.writer is not None:
+        _current.writer.has_fakes = True
+    return str(_C.storage_device(storage))
+
+
+def storage_cpu(original: Function, self: UntypedStorage) -> UntypedStorage:
+    if not is_fake_storage(self):
+        return original(self)
+    if _current.writer is not None:
+        return self  # the writer converts it
+    return _C.materialize(_C.as_bytes(self)).untyped_storage()
+
+
+def write_file(original: Function, self: UntypedStorage, *args: Any) -> None:
+    """The format from before zip files, which `pickle` still uses."""
+    original(real_bytes(self, "pickling") if is_fake_storage(self) else self, *args)
+
+
+def save_legacy_whole(original: Function, obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
+    legacy = not kwargs.get("_use_new_zipfile_serialization", True)
+    at_risk = legacy and isinstance(f, str | os.PathLike)
+    if not (at_risk and any(_C.is_fake(tensor) for _, tensor in _tensors_in(obj))):
+        return original(obj, f, *args, **kwargs)
+    with whole_or_not_at_all(f) as draft:
+        original(obj, draft, *args, **kwargs)
+
+
+def _real(name: str, tensor: Any) -> Any:
+    if not _C.is_fake(tensor):
+        return tensor
+    values, problem = _C.read(tensor)
+    if values is None:
+        raise UnknownValueError(
+            f"safetensors: the values of {name} are unknown: {problem}. Load real weights into it."
+        )
+    return values
+
+
+def with_real_values(original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(tensors, dict) and any(map(_C.is_fake, tensors.values())):
+        tensors = {name: _real(name, tensor) for name, tensor in tensors.items()}
+    with for_real():
+        return original(tensors, *args, **kwargs)

@@ -1,0 +1,1 @@
+"""What this package changes in PyTorch and other libraries. Start at table.py."""

@@ -1,0 +1,280 @@
+"""Every patch, with its target, reason and lifetime. docs/process-effects.md repeats the table.
+
+A handler gets the original function and then the call's arguments. For real tensors outside a mode
+it must only call the original. A target with no path is a module, and its handler runs once on it.
+"""
+
+import sys
+
+import torch
+
+from .. import _C
+from .._command import checkpoints, substitutes
+from .._files import archive, loading, programs, saving
+from . import (
+    attention,
+    cuda,
+    data_parallel,
+    generators,
+    libraries,
+    modules,
+    storages,
+    streams,
+    tensors,
+    threads,
+    tracers,
+    unemulated,
+    untouched,
+    workers,
+)
+from . import cuda_memory as memory
+from .functions import answer, constant
+from .lifetimes import Group, Lifetime
+from .unemulated import AOT, GRAPHS, HANDLES, HISTORY, INDUCTOR, NVML, RAW_MEMORY, refuse
+
+IMPORT, FIRST_MODE, DRY_RUN, COMMAND = Lifetime
+_PT2 = "torch.export.pt2_archive._package"
+_DCP = "torch.distributed.checkpoint.state_dict_saver"
+_DISTRIBUTED = torch.distributed.is_available()
+
+# fmt: off
+TABLE = [
+    Group(IMPORT, "A checkpoint with placeholders loads only in a mode.", {
+        "torch.serialization:_load": loading.load,
+    }, "torch:load"),
+    Group(IMPORT, "So does such an archive, and one for CUDA resumes a mode to load.", {
+        f"{_PT2}:_load_exported_programs": archive.load_programs,
+    }, f"{_PT2}:load_pt2"),
+    Group(IMPORT, "Hook: Dynamo's list of files to skip gains our handlers.", {
+        "torch._dynamo.trace_rules:": tracers.hide_from_dynamo,
+    }),
+    Group(FIRST_MODE, "Hooks: fake tensors are loaded, batched and sent between processes.", {
+        "torch.serialization:": loading.register_package,
+        "torch.utils.data._utils.collate:": workers.register_collation,
+        "torch.multiprocessing.reductions:": workers.register_reduction,
+    }),
+    Group(FIRST_MODE, "These read a tensor's memory, or take our dispatch key for its backend.", {
+        "torch:Tensor.tolist": tensors.tolist,
+        "torch:Tensor.numpy": tensors.numpy,
+        "torch:Tensor.data_ptr": storages.data_ptr,
+        "torch:Tensor.{new,new_tensor}": tensors.new,
+        "torch:Tensor.__dlpack__": tensors.dlpack,
+        "torch:Tensor.__format__": tensors.format_tensor,
+        "torch:Tensor.__deepcopy__": tensors.deepcopy,
+        "torch.nn:Parameter.__deepcopy__": tensors.deepcopy_parameter,
+        "torch:FloatTensor.__class__.__instancecheck__": tensors.is_instance,
+        "torch._tensor_str:_str": tensors.to_string,
+    }),
+    Group(FIRST_MODE, "These would take a fake storage for a meta one.", {
+        "torch:UntypedStorage.data_ptr": storages.storage_data_ptr,
+        "torch:UntypedStorage.copy_": storages.copy,
+        "torch:UntypedStorage.fill_": storages.fill,
+        "torch:UntypedStorage.clone": storages.clone,
+        "torch:UntypedStorage.share_memory_": storages.share,
+        "torch:UntypedStorage.resize_": memory.resize,
+        "torch:UntypedStorage.cpu": saving.storage_cpu,
+        "torch:UntypedStorage.cuda": loading.storage_cuda,
+        "torch:UntypedStorage.to": loading.storage_to,
+        "torch:UntypedStorage._set_from_file": loading.set_from_file,
+    }),
+    Group(FIRST_MODE, "A checkpoint gets true values, or is not written.", {
+        "torch.serialization:save": saving.save_legacy_whole,
+        "torch.serialization:_open_zipfile_writer": saving.ZipWriter,
+        "torch.serialization:_save": saving.save,
+        "torch:UntypedStorage._write_file": saving.write_file,
+    }, "torch:save"),
+    Group(FIRST_MODE, "safetensors reads raw memory.", {
+        "safetensors.torch:{save,save_file}": saving.with_real_values,
+        "safetensors.torch:_flatten_as_ptr?": saving.with_real_values,
+    }, "safetensors.torch:save_model"),
+    Group(FIRST_MODE, "An archive gets true values, or is not written.", {
+        f"{_PT2}:package_pt2": archive.package,
+        f"{_PT2}:_package_exported_programs": archive.package_programs,
+        f"{_PT2}:_save_raw_tensors": archive.save_raw,
+        f"{_PT2}:TensorProperties.__init__": archive.properties,
+    }, "torch.export:save"),
+    Group(FIRST_MODE, "An archive's weights load as fake tensors.", {
+        f"{_PT2}:_build_file_map": archive.load_raw,
+    }, f"{_PT2}:load_pt2"),
+    Group(FIRST_MODE, "Export works after a mode, and `restore` leaves programs their weights.", {
+        "torch.export._trace:_export": programs.export,
+        "torch.export:ExportedProgram.__init__": programs.init,
+    }, "torch.export:export"),
+    Group(FIRST_MODE, "A move can be undone, and outside a mode one to the CPU materializes.", {
+        "torch.nn:Module._apply": modules.apply,
+        "torch.nn:Module.cpu": modules.cpu,
+        "torch.nn:Module.to": modules.to,
+        "torch.utils:swap_tensors": modules.swap_tensors,
+    }),
+    Group(FIRST_MODE, "These layers need addresses, uninitialized memory or nested tensors.", {
+        "torch.nn:RNNBase.flatten_parameters": modules.flatten_parameters,
+        "torch.nn.utils.rnn:invert_permutation": modules.invert_permutation,
+        "torch.nn:TransformerEncoder.forward": attention.encode,
+    }),
+    Group(FIRST_MODE, "A mode draws from its own copy of the CPU generator.", {
+        "torch:Generator.get_state": generators.get_state,
+        "torch:Generator.set_state": generators.set_state,
+        "torch:Generator.{clone_state,__reduce__}": generators.copy,
+        "torch:Generator.__setstate__": generators.unpickle,
+        "torch:Generator.{manual_seed,seed}": generators.seed,
+    }),
+    Group(FIRST_MODE, "It reads values, so it becomes the operator `fake_tensor::trunc_normal_`.", {
+        "torch.nn.init:_no_grad_trunc_normal_": generators.trunc_normal,
+    }, "torch.nn.init:trunc_normal_"),
+    Group(FIRST_MODE, "A backward pass resumes the mode of its tensors.", {
+        "torch.autograd.graph:_engine_run_backward": tracers.run_backward,
+    }, "torch.autograd:backward"),
+    Group(FIRST_MODE, "PyTorch's tracers would take over our key, tensors and device guard.", {
+        "torch._C:_is_fake_tensor?": tracers.is_pytorchs_fake,
+        "torch._C:_DisableTorchDispatch.{__init__,__enter__}": tracers.no_dispatch,
+        "torch._C:_unset_dispatch_mode": tracers.unset_dispatch_mode,
+        "torch._C:_ensureCUDADeviceGuardSet": lambda _original: None,
+        "torch._ops:key_extractor": tracers.key_extractor,
+        "torch._library.fake_impl:set_ctx_getter": tracers.set_ctx_getter,
+    }),
+    Group(FIRST_MODE, "In a mode the virtual machine answers, and CUDA is never started.", {
+        "torch.cuda:{is_available,is_initialized}": constant(True),
+        "torch.cuda:device_count": answer(cuda.device_count),
+        "torch.cuda:{_exchange_device,_maybe_exchange_device}": answer(cuda.exchange_device),
+        "torch.cuda:mem_get_info": answer(memory.mem_get_info),
+        "torch.cuda:cudart": answer(unemulated.Runtime),
+        "torch.cuda:check_error": unemulated.check_error,
+        "torch.cuda:{Stream.__new__,Event.__new__}": streams.new,
+        "torch.cuda.graphs:_cuda_isCurrentStreamCapturing": constant(False),
+        "torch.backends.cudnn:is_available": constant(True),
+        "torch.backends.cudnn:version": answer(_C.cudnn_version),
+        "torch.backends.cudnn:is_acceptable": modules.is_acceptable,
+        "torch.backends.cudnn:set_flags": modules.set_cudnn_flags,
+    }),
+    Group(FIRST_MODE, "The same, for the calls that would ask the driver.", {
+        "torch.cuda:_get_device_properties": answer(cuda.properties),
+        "torch._C:_cuda_getDevice": answer(_C.current_device),
+        "torch._C:_cuda_setDevice": answer(cuda.exchange_device),
+        "torch._C:_cuda_hasPrimaryContext": answer(lambda index: index == _C.current_device()),
+        "torch._C:_cuda_canDeviceAccessPeer": answer(lambda device, peer: device != peer),
+        "torch._C:_cuda_{synchronize,sleep,ipc_collect,clearCublasWorkspaces}": constant(None),
+        "torch._C:_cuda_set_sync_debug_mode": answer(cuda.set_sync_debug_mode),
+        "torch._C:_cuda_get_sync_debug_mode": answer(lambda: _C.current_mode().sync_debug_mode),
+        "torch._C:_cuda_getCurrentStream": answer(streams.current_stream),
+        "torch._C:_cuda_getCurrentRawStream": answer(lambda index: _C.current_stream(index)[0]),
+        "torch._C:_cuda_getDefaultStream": answer(streams.default_stream),
+        "torch._C:_cuda_setStream": answer(streams.set_stream),
+        "torch._C:_is_flash_attention_available": constant(True),
+        "torch._C:_can_use_flash_attention": attention.can_use("FLASH", "flash"),
+        "torch._C:_can_use_cudnn_attention": attention.can_use("CUDNN", "cudnn"),
+        "torch._C:_can_use_mem_efficient_attention":
+            attention.can_use("EFFICIENT", "mem_efficient"),
+    }, adds=True),
+    Group(FIRST_MODE, "In a mode the statistics of memory come from its ledger.", {
+        "torch._C:{_cuda_memoryStats,_accelerator_getDeviceStats}": answer(memory.stats),
+        "torch._C:{_cuda_emptyCache,_accelerator_emptyCache}": answer(memory.empty_cache),
+        "torch._C:{_cuda_resetPeakMemoryStats,_accelerator_resetPeakStats}":
+            answer(lambda index: memory.allocator(index).reset_peaks()),
+        "torch._C:{_cuda_resetAccumulatedMemoryStats,_accelerator_resetAccumulatedStats}":
+            answer(lambda index: memory.allocator(index).reset_totals()),
+        "torch._C:_cuda_setMemoryFraction": answer(memory.set_fraction),
+        "torch._C:_cuda_getMemoryFraction": answer(lambda index: memory.allocator(index).fraction),
+        "torch._C:_cuda_getAllocatorBackend": constant("native"),
+        "torch._C:_accelerator_emptyHostCache": constant(None),
+        "torch._C:_accelerator_getMemoryInfo": answer(memory.free_and_total),
+        "torch._C:_accelerator_isAllocatorInitialized": constant(True),
+    }, adds=True),
+    Group(FIRST_MODE, "`torch.cuda.default_generators` becomes a tuple that follows the mode.", {
+        "torch.cuda:": cuda.cover_default_generators,
+        "torch._C:_cuda_init?": cuda.start_real_cuda,
+    }),
+    Group(FIRST_MODE, "Outside a mode these still start CUDA, or fail for want of a driver.", {
+        "torch._C:_accelerator_{getDeviceIndex,setDeviceIndex,exchangeDevice,maybeExchangeDevice,"
+        "getStream,setStream,getMemoryInfo}": cuda.start_cuda_first,
+    }),
+    Group(FIRST_MODE, "A build without CUDA would refuse NVTX's marks.", {
+        "torch.cuda.nvtx:_nvtx.{rangePushA,rangePop,rangeStartA,rangeEnd,markA}": constant(0),
+    }, needed=not torch.backends.cuda.is_built()),
+    Group(FIRST_MODE, "In a mode, an error names what is not emulated.", {
+        "torch.cuda:CUDAGraph.__new__": refuse("torch.cuda.CUDAGraph", GRAPHS),
+        "torch.accelerator:Graph.__new__": refuse("torch.accelerator.Graph", GRAPHS),
+        "torch.cuda.graphs:_graph_pool_handle": refuse("torch.cuda.graph_pool_handle", GRAPHS),
+        "torch.cuda:MemPool.__init__": refuse("torch.cuda.MemPool", RAW_MEMORY),
+        "torch.cuda:_get_pynvml_handler": refuse("NVML", NVML),
+        "torch:_TorchCompileInductorWrapper.__call__": refuse("Inductor", INDUCTOR),
+        "torch._inductor.compile_fx:compile_fx_aot": refuse("AOTInductor", AOT),
+        "triton.runtime.jit:KernelInterface.__getitem__": answer(unemulated.launcher),
+    }),
+    Group(FIRST_MODE, "The same, for raw memory, snapshots and the handles of CUDA's libraries.", {
+        "torch._C:_cuda_cudaCachingAllocator_raw_alloc":
+            refuse("caching_allocator_alloc", RAW_MEMORY),
+        "torch._C:_cuda_memorySnapshot": refuse("torch.cuda.memory_snapshot", HISTORY),
+        "torch._C:_cuda_record_memory_history": refuse("_record_memory_history", HISTORY),
+        "torch._C:_cuda_getCurrentBlasHandle": refuse("torch.cuda.current_blas_handle", HANDLES),
+        "torch._C:_cuda_getStreamFromExternal":
+            refuse("torch.cuda.get_stream_from_external", HANDLES),
+        "torch._C:_cuda_jiterator_compile_and_launch_kernel":
+            refuse("torch.cuda.jiterator", HANDLES),
+    }, adds=True),
+    Group(FIRST_MODE, "`DataParallel` goes around the dispatcher, and its sums need no NCCL.", {
+        "torch._C:_broadcast": answer(data_parallel.broadcast),
+        "torch._C:_broadcast_coalesced": answer(data_parallel.broadcast_coalesced),
+        "torch._C:_scatter": answer(data_parallel.scatter),
+        "torch._C:_gather": answer(data_parallel.gather),
+        "torch.cuda.nccl:is_available": constant(False),
+    }, adds=True),
+    Group(FIRST_MODE, 'DDP runs on the `"fake"` process group.', {
+        "torch.distributed:_verify_params_across_processes": data_parallel.verify,
+        "torch.nn.parallel:DistributedDataParallel.__init__": data_parallel.init_ddp,
+        "torch.distributed._backends.fake:FakeProcessGroup.all_gather_single":
+            data_parallel.all_gather,
+        "torch.distributed._backends.fake:FakeProcessGroup._uniform_reduce_all":
+            data_parallel.reduce,
+    }, "torch.nn.parallel:DistributedDataParallel.forward", needed=_DISTRIBUTED),
+    Group(FIRST_MODE, "A thread that works for its caller enters the caller's mode.", {
+        "threading:Thread.start": threads.start,
+    }),
+    Group(FIRST_MODE, "Non-maximum suppression keeps at most the boxes that it is given.", {
+        "torchvision._meta_registrations:meta_nms?": libraries.nms,
+        "torchvision.ops.boxes:_batched_nms_vanilla": libraries.nms_by_class,
+    }, "torchvision.ops.boxes:batched_nms"),
+    Group(FIRST_MODE, "Only the file can tell the size of an image, so it is read for real.", {
+        "torchvision.io.image:{read_file,decode_image,decode_jpeg,decode_png}": libraries.decode,
+    }),
+    Group(FIRST_MODE, "On a GPU, transformers would download compiled kernels for its layers.", {
+        "transformers.integrations.hub_kernels:_kernels_kernelize?": answer(lambda m, *_, **__: m),
+    }),
+    Group(DRY_RUN, "Modules are protected as they are called. A global hook would come too late.", {
+        "torch.nn:Module._call_impl": untouched.call_module,
+    }),
+    Group(COMMAND, "A script's writes to checkpoints go to scratch files.", {
+        "builtins:open": checkpoints.open_file,
+        "io:open": checkpoints.open_file,
+        "os:{rename,replace}": checkpoints.rename,
+        "os:{remove,unlink}": checkpoints.remove,
+        "os:listdir": checkpoints.list_folder,
+        "os:scandir": checkpoints.scan,
+        "os:{stat,lstat,chmod,utime,listxattr}": checkpoints.reading("path"),
+        "shutil:rmtree": checkpoints.remove_tree,
+    }, by_name=True),
+    Group(COMMAND, "Python 3.13's `Path.glob` took two of those when it was imported.", {
+        "glob:": checkpoints.update_glob,
+    }, needed=sys.version_info[:2] == (3, 13)),
+    Group(COMMAND, "The same, for writers and readers that open files in native code.", {
+        "torch:save": checkpoints.torch_save,
+        "torch.export:save": checkpoints.export_save,
+        "torch:{load,export.load}": checkpoints.reading("f"),
+        "safetensors:safe_open": checkpoints.reading("filename"),
+        "safetensors.torch:save_file": checkpoints.save_file,
+        "safetensors.torch:load_file": checkpoints.load_file,
+    }),
+    Group(COMMAND, "These writes are skipped.", {
+        "torch.jit:{save,RecursiveScriptModule.save}?": checkpoints.jit_save,
+        "transformers.modeling_utils:PreTrainedModel.save_pretrained": checkpoints.save_pretrained,
+        f"{_DCP}:save": checkpoints.distributed_save,
+        f"{_DCP}:async_save": checkpoints.distributed_async_save,
+    }),
+    Group(COMMAND, "Inductor is not emulated, and a new process would be outside the mode.", {
+        "torch:compile": substitutes.compile_eagerly,
+        "torch.multiprocessing:start_processes": substitutes.spawn_only_the_first,
+    }),
+    Group(COMMAND, 'The script is one rank of the `"fake"` process group.', {
+        "torch.distributed:init_process_group": substitutes.init_process_group,
+        "torch.distributed.distributed_c10d:_new_group_with_tag": substitutes.new_group,
+    }, needed=_DISTRIBUTED),
+]

@@ -1,0 +1,127 @@
+"""The tensor methods that go around the dispatcher: they read memory or look at dispatch keys."""
+
+import contextlib
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import _C
+from .._errors import UnknownValueError
+from .._mode import for_real, resumed_for
+from .functions import Function
+from .storages import host_memory
+
+
+def _values(tensor: Tensor, op: str) -> Tensor:
+    """Real values by the mode's policy. They may be a weight's own memory."""
+    _C.note_download(tensor, op)
+    values, problem = _C.read(tensor)
+    if values is not None:
+        return values
+    answer = _C.assume_values(op, problem)
+    with for_real():
+        return torch.tensor(answer, device="cpu").to(tensor.dtype).expand(tensor.shape)
+
+
+def tolist(original: Function, self: Tensor) -> Any:
+    values = _values(self, "tolist") if _C.is_fake(self) else self
+    if not (values.is_conj() or values.is_neg()):
+        return original(values)
+    with for_real():
+        return original(values)
+
+
+def numpy(original: Function, self: Tensor, *, force: bool = False) -> Any:
+    if not _C.is_fake(self):
+        with for_real():
+            return original(self, force=force)
+    if not force and (self.is_cuda or (self.requires_grad and torch.is_grad_enabled())):
+        return original(self)  # raises, as for a real tensor
+    values = _values(self, "numpy")
+    shares = self.is_cpu and not (self.is_conj() or self.is_neg())
+    memory = None
+    if shares:
+        with contextlib.suppress(UnknownValueError):
+            memory = host_memory(self)
+    with for_real():
+        if memory is not None:
+            place = self.storage_offset(), self.shape, self.stride()
+            return original(values.new_empty(0).set_(memory, *place))
+        array = original(values.clone(), force=True)
+    # Where only a part of the storage is known, a write to the array could not reach the tensor.
+    if shares and _C.read(self)[0] is not None:
+        array.flags.writeable = False
+    return array
+
+
+def dlpack(original: Function, self: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if _C.is_fake(self):
+        raise UnknownValueError(
+            "__dlpack__: a fake tensor has no memory to share. "
+            "Share fake_tensor.materialize(tensor) instead."
+        )
+    return original(self, *args, **kwargs)
+
+
+def to_string(original: Function, self: Tensor, **kwargs: Any) -> str:
+    if not _C.is_fake(self):
+        with for_real():
+            return original(self, **kwargs)
+    _C.note_download(self, "repr")
+    values, _ = _C.read(self)
+    with for_real(), torch.utils._python_dispatch._disable_current_modes():
+        shown = "..." if values is None else torch._tensor_str._tensor_str(values, len("tensor("))
+    facts = [
+        f"size={tuple(self.shape)}",
+        f"dtype={self.dtype}",
+        f"device='{self.device}'",
+    ]
+    if self.grad_fn is not None:
+        facts.append(f"grad_fn=<{type(self.grad_fn).__name__}>")
+    elif self.requires_grad:
+        facts.append("requires_grad=True")
+    return f"tensor({shown}, {', '.join(facts)}, fake=True)"
+
+
+def format_tensor(original: Function, self: Tensor, spec: str) -> str:
+    if not spec and _C.is_fake(self) and _C.read(self)[0] is None:
+        return str(self)
+    return original(self, spec)
+
+
+def new(original: Function, self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """The old constructors take a tensor's highest dispatch key for its backend."""
+    if not _C.is_fake(self):
+        return original(self, *args, **kwargs)
+    with resumed_for(self):
+        return original(_C.without_our_keys(self), *args, **kwargs)
+
+
+def is_instance(original: Function, cls: Any, thing: Any) -> bool:
+    """So do old types such as `torch.ByteTensor`, which torchvision's `ToTensor` asks about."""
+    return original(cls, _C.without_our_keys(thing) if _C.is_fake(thing) else thing)
+
+
+def _copies_as_fake(tensor: Tensor) -> bool:
+    plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return _C.is_fake(tensor) or (
+        _C.in_mode() and plain and not tensor.is_meta and not tensor.is_quantized
+    )
+
+
+def deepcopy(original: Function, self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not _copies_as_fake(self):
+        return original(self, memo)
+    with resumed_for(self):
+        # PyTorch looks here before it copies a storage byte by byte.
+        storages = memo.setdefault("torch", {})
+        storages.setdefault(self.untyped_storage()._cdata, _C.clone_storage(self))
+        return original(self, memo)
+
+
+def deepcopy_parameter(original: Function, self: nn.Parameter, memo: dict[Any, Any]) -> Tensor:
+    # PyTorch clones `.data`, whose version counter would not show later writes to the parameter.
+    if id(self) not in memo and _copies_as_fake(self):
+        memo[id(self)] = type(self)(self.detach().clone(), self.requires_grad)
+    return original(self, memo)

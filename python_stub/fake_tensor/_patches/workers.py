@@ -1,0 +1,56 @@
+"""Lets the workers of a `DataLoader` serve a data set whose tensors are fake.
+
+A worker is outside the mode. PyTorch would hand its batches over in shared memory, which a fake
+tensor does not have, so known values travel as real tensors and unknown ones as a description.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _C
+from .._mode import for_real, resumed
+from .functions import Function
+
+
+def _collate(original: Function, batch: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    if torch.utils.data.get_worker_info() is not None and any(map(_C.is_fake, batch)):
+        return torch.stack(list(batch))
+    return original(batch, **kwargs)
+
+
+def _rebuild(
+    values: Tensor | None, size: Any, stride: Any, options: dict[str, Any], requires_grad: bool
+) -> Tensor:
+    with resumed(_C.current_mode() or _C.default_mode()):
+        tensor = torch.empty_strided(size, stride, **options)
+        return (tensor if values is None else tensor.copy_(values)).requires_grad_(requires_grad)
+
+
+def _reduce(original: Function, tensor: Tensor) -> Any:
+    # PyTorch refuses to send a tensor that is part of a graph.
+    if not _C.is_fake(tensor) or not tensor.is_leaf:
+        return original(tensor)
+    values, _ = _C.read(tensor)
+    if values is not None:
+        with for_real():
+            values = values.clone().requires_grad_(tensor.requires_grad and tensor.is_cpu)
+            if tensor.is_cpu:
+                return original(values)
+    dense = torch.empty_like(tensor, device="meta")
+    options = {"dtype": tensor.dtype, "device": tensor.device}
+    return _rebuild, (values, tuple(dense.shape), dense.stride(), options, tensor.requires_grad)
+
+
+def register_collation(collate: Any) -> None:
+    by_type = collate.default_collate_fn_map
+    by_type[Tensor] = partial(_collate, by_type[Tensor])
+
+
+def register_reduction(reductions: Any) -> None:
+    for kind in (Tensor, torch.nn.Parameter):
+        ForkingPickler.register(kind, partial(_reduce, reductions.reduce_tensor))
