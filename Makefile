@@ -4,6 +4,7 @@
 #   make test         the C++ and Python tests
 #   make bench        the benchmarks; ONLY="import threads" picks some
 #   make conformance  every operator sample against real execution, beside PyTorch's fake modes
+#   make ecosystem    the tests with large packages of others: ExecuTorch and ONNX
 #   make sanitize     the C++ tests under AddressSanitizer and UBSan
 #   make lint         clang-format, ruff, mypy and clang-tidy
 #
@@ -40,7 +41,7 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 
-.PHONY: demo test bench conformance sanitize lint package system-packages
+.PHONY: demo test bench conformance ecosystem sanitize lint package system-packages
 .DELETE_ON_ERROR:
 # The steps share one environment and one build tree, and each is parallel inside.
 .NOTPARALLEL:
@@ -65,6 +66,10 @@ bench: $(VENV)/.has-test package
 conformance: $(VENV)/.has-test package
 	cmake --build $(BUILD) --target tests/conformance/all
 	$(VENV_PYTHON) -m tests.conformance --peers
+
+ecosystem: $(VENV)/.has-ecosystem package
+	$(VENV_PYTHON) -m pip install --no-deps executorch torchao
+	$(VENV_PYTHON) -m pytest tests/ecosystem
 
 # The check of virtual calls needs type information that libtorch does not export.
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from benchmarks import llama, memory, native, operators, start_up
+from benchmarks import growth, llama, memory, native, operators, start_up
 from benchmarks.report import Figure, summary
 
 BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
@@ -17,6 +17,7 @@ BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
     "threads": native.threads,
     "saving": memory.saving,
     "long_run": memory.long_run,
+    "growth": growth.growth,
     "import": start_up.import_time,
 }
 

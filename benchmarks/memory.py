@@ -15,7 +15,7 @@ WIDTH, LAYERS = 4096, 34  # 2.3 GB in float32
 OPERATORS = 10_000_000
 
 
-def _status_mb(field: str) -> float:
+def status_mb(field: str) -> float:
     found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     assert found is not None
     return int(found[1]) / 1000
@@ -36,10 +36,10 @@ def _growth_while_saving(folder: Path, dtype: torch.dtype) -> float:
         model.load_state_dict(torch.load(folder / "checkpoint.pt", mmap=True))
         example = torch.ones(1, WIDTH, device="cuda", dtype=dtype)
         program = torch.export.export(model.to(dtype), (example,))
-        before = _status_mb("VmRSS")
+        before = status_mb("VmRSS")
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         torch.export.save(program, folder / "model.pt2")
-        growth = _status_mb("VmHWM") - before
+        growth = status_mb("VmHWM") - before
     archive = torch._C.PyTorchFileReader(str(folder / "model.pt2"))
     last = bytearray(archive.get_record(f"data/weights/weight_{LAYERS - 1}"))
     expected = torch.full((WIDTH * WIDTH,), LAYERS - 0.5, dtype=dtype)
@@ -72,10 +72,10 @@ def _growth_in_long_run() -> float:
             steps.add_(1)
             if size == rounds // 10:
                 gc.collect()
-                early = _status_mb("VmRSS")
+                early = status_mb("VmRSS")
         Side.OURS.check(result, (rounds,), "cuda:0")
         assert steps.item() == rounds
-    return _status_mb("VmRSS") - early
+    return status_mb("VmRSS") - early
 
 
 def long_run() -> list[Figure]:

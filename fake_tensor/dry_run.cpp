@@ -9,7 +9,7 @@ struct DryRun::State {
   explicit State(const trace::Subject& subject)
       : default_device(subject.default_device()),
         own_devices(devices_of(subject.state)),
-        scope(dispatch::Scope::Kind::kEntered, dispatch::new_mode(options(subject))),
+        scope(dispatch::Scope::Kind::kEntered, dispatch::new_private_mode(options(subject))),
         copies(default_device.value_or(c10::kCPU)) {}
 
   static Options options(const trace::Subject& subject) {

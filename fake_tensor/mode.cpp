@@ -1,5 +1,6 @@
 #include "fake_tensor/mode.h"
 
+#include "dispatch/compat/autograd.h"
 #include "dispatch/core/mode.h"
 #include "dispatch/core/originals.h"
 #include "dispatch/machine/machine.h"
@@ -41,8 +42,10 @@ std::vector<Transfer> internal::transfers_made_by(const std::function<void()>& c
   return dispatch::machine_of(*kept).transfers.rows_since(before);
 }
 
-Suspend::Suspend() : scope_(std::make_unique<Scope>(Scope::Kind::kSuspended, nullptr)) {}
+Suspend::Suspend() : scope_(std::make_unique<Scope>(Scope::Kind::kSuspended, nullptr)) {
+  compat::clear_autocast_cache();
+}
 
-Suspend::~Suspend() = default;
+Suspend::~Suspend() { compat::clear_autocast_cache(); }
 
 }  // namespace fake_tensor

@@ -3,6 +3,7 @@
 #include <ATen/core/functional.h>
 #include <absl/container/flat_hash_map.h>
 
+#include "dispatch/compat/autograd.h"
 #include "dispatch/core/host.h"
 #include "dispatch/core/originals.h"
 #include "dispatch/core/tensor.h"
@@ -16,7 +17,7 @@ namespace {
 class Materializer {
  public:
   dispatch::Reading real_copy(const at::Tensor& fake) {
-    dispatch::Reading reading = dispatch::read(fake);
+    dispatch::Reading reading = dispatch::read(fake, dispatch::Effort::kAny);
     if (!reading || fake.numel() == 0) return reading;
     c10::Storage& own = storages_[dispatch::fake_storage(fake)];
     if (!own) own = exclusive(reading.tensor.storage());
@@ -32,12 +33,6 @@ class Materializer {
   absl::flat_hash_map<const dispatch::FakeStorage*, c10::Storage> storages_;
 };
 
-[[noreturn]] void refuse(std::vector<std::string> problems) {
-  dispatch::raise_unknown("materialize", std::move(problems),
-                          "Copy real values in (load_state_dict), or restore(module) the ones it "
-                          "had before it was moved.");
-}
-
 }  // namespace
 
 bool is_fake(const at::Tensor& tensor) { return tensor.defined() && dispatch::is_fake(tensor); }
@@ -45,7 +40,7 @@ bool is_fake(const at::Tensor& tensor) { return tensor.defined() && dispatch::is
 at::Tensor materialize(const at::Tensor& tensor) {
   if (!is_fake(tensor)) return tensor;
   dispatch::Reading reading = Materializer().real_copy(tensor);
-  if (!reading) refuse({"this tensor are unknown: " + reading.problem});
+  if (!reading) dispatch::raise_unknown("materialize", {{"the tensor", reading.problem}});
   return reading.tensor;
 }
 
@@ -71,7 +66,7 @@ std::vector<c10::Device> devices_of(const NamedTensors& tensors) {
 }
 
 void restore(const NamedTensors& tensors) {
-  for (const NamedTensor& named : tensors) dispatch::restore_original(named.tensor);
+  dispatch::restore_originals(c10::fmap(tensors, [](const auto& named) { return named.tensor; }));
 }
 
 void materialize(const NamedTensors& tensors) {
@@ -82,19 +77,21 @@ void materialize(const NamedTensors& tensors) {
   };
   Materializer materializer;
   std::vector<Replacement> replacements;
-  std::vector<std::string> problems;
+  dispatch::NamedProblems problems;
   for (const auto& [name, tensor] : tensors) {
     if (!is_fake(tensor)) continue;
     dispatch::Reading reading = materializer.real_copy(tensor);
-    if (!reading) problems.push_back(c10::str("'", name, "' are unknown: ", reading.problem));
+    if (!reading) problems.emplace_back("'" + name + "'", reading.problem);
     if (!problems.empty()) continue;
     at::Tensor gradient = tensor.is_leaf() ? tensor.grad() : at::Tensor();
     if (is_fake(gradient)) gradient = materializer.real_copy(gradient).tensor;
     replacements.push_back({tensor, std::move(reading.tensor), std::move(gradient)});
   }
-  if (!problems.empty()) refuse(std::move(problems));
+  if (!problems.empty()) dispatch::raise_unknown("materialize", problems);
+  compat::clear_autocast_cache();
   const dispatch::ComputingForReal for_real;
   for (const auto& [target, data, gradient] : replacements) {
+    dispatch::disown(target);
     target.set_data(data);
     if (target.requires_grad() && target.is_leaf()) target.mutable_grad() = gradient;
   }

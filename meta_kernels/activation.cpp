@@ -157,7 +157,7 @@ Results native_dropout_backward(const Call& call) {
   return elementwise(call, scaled, result_type(scaled));
 }
 
-const Rules kRules = {
+const LayerRules kRules = {
     {"relu", Pointwise{kUnary, kNone, kReals | kWideUnsigned}},
     {"elu hardshrink hardsigmoid hardswish leaky_relu mish softplus",
      Pointwise{kUnary, kNone, kFloats}},
@@ -182,7 +182,7 @@ const Rules kRules = {
 
     {"_prelu_kernel", prelu},
     {"_prelu_kernel_backward", prelu_backward},
-    {"rrelu_with_noise", rrelu_with_noise},
+    {"rrelu_with_noise", rrelu_with_noise, {.only_writes = "noise"}},
     {"log_sigmoid_forward", log_sigmoid},
     {"log_sigmoid_backward", log_sigmoid_backward},
     {"glu", glu},

@@ -249,7 +249,7 @@ Results efficient_backward(const Call& call) {
   return results;
 }
 
-const Rules kRules = {
+const LayerRules kRules = {
     {"_scaled_dot_product_flash_attention_for_cpu", cpu_flash},
     {"_scaled_dot_product_flash_attention_for_cpu_backward", cpu_flash_backward},
     {"_scaled_dot_product_flash_attention", flash, {.substitute = Substitute::kFlashAttention}},

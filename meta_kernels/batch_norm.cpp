@@ -184,7 +184,7 @@ Results batch_norm_backward_elemt(const Call& call) {
   return like(input, {}, kept ? MemoryFormat::Preserve : MemoryFormat::Contiguous);
 }
 
-const Rules kRules = {
+const LayerRules kRules = {
     {"native_batch_norm _native_batch_norm_legit", native_batch_norm, {.updates_statistics = true}},
     {"_native_batch_norm_legit_no_training", native_batch_norm},
     {"_batch_norm_with_update", batch_norm_with_reserve(/*training=*/true)},

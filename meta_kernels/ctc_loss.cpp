@@ -109,7 +109,7 @@ Results use_miopen_ctc_loss(const Call& /*call*/) { return {c10::Scalar(false)};
 
 constexpr std::string_view kLabels = "targets input_lengths target_lengths";
 
-const Rules kRules = {
+const LayerRules kRules = {
     {"_ctc_loss", ctc_loss, {.on_cpu = "targets"}},
     {"_ctc_loss.Tensor", ctc_loss, {.on_cpu = kLabels, .transfers = Transfers::kWaits}},
     {"_ctc_loss_backward", log_probs_gradient, {.on_cpu = kLabels}},

@@ -209,7 +209,7 @@ Results nll_loss2d_backward(const Call& call) {
   return gradient;
 }
 
-const Rules kRules = {
+const LayerRules kRules = {
     {"mse_loss smooth_l1_loss", regression_loss},
     {"huber_loss", huber_loss},
     {"mse_loss_backward smooth_l1_loss_backward huber_loss_backward", regression_loss_backward},

@@ -121,10 +121,10 @@ Results weight_norm_backward(const Call& call) {
 }
 
 const Rules kRules = {
-    {"native_layer_norm", layer_norm},
-    {"_fused_rms_norm.default", rms_norm},
+    {"native_layer_norm", layer_norm, kLayer},
+    {"_fused_rms_norm.default", rms_norm, kLayer},
     {"native_layer_norm_backward _fused_rms_norm_backward", row_norm_backward},
-    {"native_group_norm", group_norm},
+    {"native_group_norm", group_norm, kLayer},
     {"native_group_norm_backward", group_norm_backward},
     {"_weight_norm_interface", weight_norm},
     {"_weight_norm_interface_backward", weight_norm_backward},

@@ -161,7 +161,7 @@ constexpr Pool kAdaptive2d = {adaptive_extents, kFloats, kKept, check_adaptive_i
 constexpr Pool kAdaptive3d = {adaptive_extents, kFloats, kDropped, check_adaptive_image};
 constexpr Pool kFractional = {fractional_extents, kFloats, kDropped};
 
-const Rules kRules = {
+const LayerRules kRules = {
     {"max_pool2d_with_indices max_pool3d_with_indices", maximum(kMax)},
     {"max_pool2d_with_indices_backward", backward(kMax)},
     {"max_pool3d_with_indices_backward", nondeterministic_on_cuda(backward(kMax))},

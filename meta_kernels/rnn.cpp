@@ -226,7 +226,7 @@ Results mkldnn_rnn_layer_backward(const Call& call) {
           gradient("hx_"),   gradient("cx_tmp")};
 }
 
-const Rules kRules = {
+const LayerRules kRules = {
     {"_thnn_fused_lstm_cell", lstm_cell},
     {"_thnn_fused_lstm_cell_backward_impl", lstm_cell_backward},
     {"_thnn_fused_gru_cell", gru_cell},

@@ -28,9 +28,10 @@ const Row* named(const std::string& name) {
 
 }  // namespace
 
-Rules::Rules(std::initializer_list<Row> rows) {
+Rules::Rules(std::initializer_list<Row> rows, bool are_layers) {
   for (const Row& row : rows) {
-    const Row* kept = &registry().rows.emplace_back(row);
+    Row* kept = &registry().rows.emplace_back(row);
+    kept->traits.is_layer |= are_layers;
     for (const auto name : names_in(row.names)) registry().by_name[std::string(name)] = kept;
   }
 }

@@ -36,7 +36,12 @@ struct Row {
 
 // Registers rows while the library loads.
 struct Rules {
-  Rules(std::initializer_list<Row> rows);
+  // With `are_layers`, each row gets the trait `is_layer`.
+  Rules(std::initializer_list<Row> rows, bool are_layers = false);
+};
+
+struct LayerRules : Rules {
+  LayerRules(std::initializer_list<Row> rows) : Rules(rows, /*are_layers=*/true) {}
 };
 
 struct FoundRow {

@@ -81,7 +81,7 @@ const Rules kRules = {
      {.same_device = "*", .cpu_scalar = "value", .writes_expanded = true}},
     {"fill_ zero_",
      fill,
-     {.values = Values::kCopied,
+     {.values = Values::kConstant,
       .ignores_self = true,
       .anywhere = "value",
       .writes_expanded = true}},

@@ -96,7 +96,7 @@ Results masked_softmax_backward(const Call& call) {
               gradient.is_contiguous() ? MemoryFormat::Preserve : MemoryFormat::Contiguous);
 }
 
-const Rules kRules = {
+const LayerRules kRules = {
     {"_softmax _log_softmax", softmax},
     {"_softmax_backward_data _log_softmax_backward_data", softmax_backward},
     {"_masked_softmax", masked_softmax},

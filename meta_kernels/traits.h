@@ -10,7 +10,8 @@ namespace fake_tensor::meta {
 // How the values of the results come from those of the arguments.
 enum class Values : uint8_t {
   kComputed,       // followed up to known_value_limit
-  kCopied,         // only rearranged, or filled in with a constant: followed at any size
+  kCopied,         // only rearranged: followed at any size
+  kConstant,       // the same number in each element: likewise
   kSameBytes,      // copied, and no byte changes unless the dtype or the layout does
   kUninitialized,  // as from `empty`
   kAnd,            // an operand that is all false decides them alone
@@ -49,6 +50,10 @@ enum class Special : uint8_t { kNone, kEmpty, kMove, kLift, kSet, kPin, kIsPinne
 struct Traits {
   Values values = Values::kComputed;
   bool ignores_self = false;  // it does not read its first argument, as with zeros_like and fill_
+  std::string_view only_writes{};  // another argument that it does not read, and fills in training
+  // It is found in networks, and not in work on weights. Past the bounds on values, a result that
+  // went through one is unknown, where any other can still be saved.
+  bool is_layer = false;
   Substitute substitute = Substitute::kNone;
 
   // All tensors must be on one device, except that the inputs of an operator tagged as pointwise
@@ -76,7 +81,8 @@ struct Traits {
 };
 
 inline constexpr Traits kCopies{.values = Values::kCopied};
-inline constexpr Traits kFills{.values = Values::kCopied, .ignores_self = true};
+inline constexpr Traits kFills{.values = Values::kConstant, .ignores_self = true};
+inline constexpr Traits kLayer{.is_layer = true};
 inline constexpr Traits kIgnoresSelf{.ignores_self = true};
 inline constexpr Traits kNoCpuScalars{.same_device = "*"};
 inline constexpr Traits kTakesCpuScalars{.cpu_scalar = "*"};

@@ -87,7 +87,7 @@ Results encoder_layer(const Call& call) {
 // keeps it on dense tensors, with the same sizes and the same values outside the padding.
 Results can_pack_padded_batch(const Call& /*call*/) { return {c10::Scalar(false)}; }
 
-const Rules kRules = {
+const LayerRules kRules = {
     {"_nested_tensor_from_mask_left_aligned", can_pack_padded_batch},
     {"_transform_bias_rescale_qkv", split_qkv},
     {"_native_multi_head_attention", multi_head_attention},

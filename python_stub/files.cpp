@@ -46,8 +46,7 @@ void bind_files(py::module_& module) {
           }
           return tensors;
         };
-        return self.finish(
-            op, named, "Load real weights into them, or pass save_unknown=True to FakeTensorMode");
+        return self.finish(op, named);
       });
 }
 

@@ -38,6 +38,20 @@ std::string locate() {
   return py::handle(locator)().cast<std::string>();
 }
 
+void while_blocked(c10::function_ref<void()> wait) {
+  std::optional<py::gil_scoped_release> released;
+  if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) released.emplace();
+  wait();
+}
+
+std::string take_error(const std::exception& /*error*/) {
+  const py::gil_scoped_acquire gil;
+  torch::translate_exception_to_python(std::current_exception());
+  const py::error_already_set error;
+  if (!error.matches(PyExc_Exception)) throw py::error_already_set(error);
+  return py::repr(error.value());
+}
+
 void start_cuda_for_real(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /*stack*/) {
   const py::gil_scoped_acquire gil;
   py::module_::import("torch.cuda").attr("_lazy_init")();
@@ -99,7 +113,7 @@ void bind_host(py::module_& module) {
   module.def("set_host", [](std::array<py::object, 3> types, py::object user_location) {
     std::ranges::transform(types, exception_types.begin(), &py::object::release);
     locator = user_location.release().ptr();
-    dispatch::host() = {.raise = &raise, .locate = &locate};
+    dispatch::host() = {&raise, &locate, &while_blocked, &take_error};
   });
 }
 

@@ -1,4 +1,5 @@
 // Modes, their scopes, and their policy for unknown values.
+#include <ATen/core/functional.h>
 #include <pybind11/stl.h>
 
 #include "dispatch/core/originals.h"
@@ -7,6 +8,7 @@
 #include "dispatch/machine/virtual_device.h"
 #include "dispatch/values/assumptions.h"
 #include "dispatch/values/draws.h"
+#include "dispatch/values/evaluate.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -75,11 +77,10 @@ const dispatch::Plan* user_operator() {
 int64_t assume_dynamic_size(std::optional<int64_t> upper_bound) {
   const std::string& op = user_operator()->name;
   const std::string cause = "it depends on data";
-  if (upper_bound) return dispatch::assume_size(op, cause, *upper_bound).expect_int();
-  return dispatch::assume({op, cause, true, std::nullopt,
-                           "Its fake kernel gives no upper bound, so pass a callback as "
-                           "unknown_values that does"})
-      .toLong();
+  if (upper_bound) return dispatch::assume_size(op, {cause}, *upper_bound).expect_int();
+  const std::string advice =
+      "Its fake kernel gives no upper bound, so pass a callback as unknown_values that does.";
+  return dispatch::assume({op, {cause, advice}, true, std::nullopt}).toLong();
 }
 
 }  // namespace
@@ -102,10 +103,10 @@ void bind_mode(py::module_& module) {
       .def("use_routes", [](Mode& mode, uint8_t routes) { mode.routes = Mode::Routes{routes}; })
       .def_property_readonly("devices", [](const Mode& mode) { return mode.options.devices; })
       .def("assumptions", [](Mode& mode) {
-        const std::lock_guard lock(mode.mutex);
-        py::list rows;
-        for (const Assumption& made : mode.assumptions) rows.append(to_tuple(made));
-        return rows;
+        std::unique_lock lock(mode.mutex);
+        const std::vector<Assumption> copy = mode.assumptions;
+        lock.unlock();  // making Python objects may run any finalizer
+        return c10::fmap(copy, &to_tuple);
       });
 
   module.def("suspend", [] { return open<Scope::Kind::kSuspended>(nullptr); });
@@ -121,8 +122,8 @@ void bind_mode(py::module_& module) {
   module.def("forget_orphans", &dispatch::forget_orphans);
   module.def("is_installed", &dispatch::is_installed);
 
-  module.def("assume_values", [](std::string op, std::string cause) {
-    return dispatch::assume({std::move(op), std::move(cause), false, 0.0});
+  module.def("assume_values", [](std::string op, const at::Tensor& unknown) {
+    return dispatch::assume({std::move(op), dispatch::read(unknown).problem, false, 0.0});
   });
   module.def("in_user_kernel", [] { return user_operator() != nullptr; });
   module.def("assume_dynamic_size", &assume_dynamic_size);
@@ -130,10 +131,6 @@ void bind_mode(py::module_& module) {
   module.def(
       "private_generator", [] { return dispatch::private_generator(required_mode()); },
       WithoutGil());
-  module.def("reset_private_generator", [](const std::optional<at::Generator>& generator) {
-    generator ? reset_private_generator(required_mode(), *generator)
-              : required_mode().restart_draws();
-  });
 }
 
 }  // namespace fake_tensor::python

@@ -7,6 +7,7 @@
 #include "dispatch/core/originals.h"
 #include "dispatch/machine/virtual_device.h"
 #include "dispatch/values/evaluate.h"
+#include "dispatch/values/raw_memory.h"
 #include "dispatch/values/recipe.h"
 #include "python_stub/bindings.h"
 
@@ -25,10 +26,9 @@ auto on_pairs(const Pairs& pairs) {
   return kFunction(tensors);
 }
 
-std::pair<std::optional<at::Tensor>, std::string> read(const at::Tensor& tensor) {
-  dispatch::Reading reading = dispatch::read(tensor);
-  if (!reading) return {std::nullopt, std::move(reading.problem)};
-  return {std::move(reading.tensor), ""};
+std::optional<at::Tensor> read(const at::Tensor& tensor) {
+  const dispatch::Reading reading = dispatch::read(tensor);
+  return reading ? std::optional(reading.tensor) : std::nullopt;
 }
 
 // A new fake storage with the contents of this tensor's.
@@ -37,7 +37,7 @@ c10::Storage clone_storage(const at::Tensor& tensor) {
                                                  *dispatch::current_mode());
   FakeStorage::of(copy)->set_contents(
       is_fake(tensor) ? contents_for_reader(dispatch::fake_storage(tensor)->contents(), nullptr)
-                      : dispatch::contents_of(tensor, nullptr));
+                      : dispatch::storage_contents_of(tensor));
   return copy;
 }
 
@@ -57,7 +57,11 @@ at::Tensor as_bytes(const c10::Storage& storage) {
 c10::Storage mirror(const c10::Storage& storage, c10::Device device) {
   dispatch::Mode& mode = *dispatch::current_mode();
   if (device.is_cuda()) device = dispatch::resolve_cuda_device(device.index(), mode);
-  if (!storage.device().is_meta()) return dispatch::mirror(storage, device, mode);
+  if (!storage.device().is_meta()) {
+    const dispatch::Contents now =
+        contents_for_reader(dispatch::contents_of_exposed(storage), nullptr);
+    return dispatch::mirror(storage, now, device, mode);
+  }
   c10::Storage fake = dispatch::new_fake_storage(storage.sym_nbytes(), device, mode);
   FakeStorage* source = FakeStorage::of(storage);
   const dispatch::Unknown placeholder{.reason = dispatch::Unknown::Reason::kPlaceholder};
@@ -67,11 +71,20 @@ c10::Storage mirror(const c10::Storage& storage, c10::Device device) {
   return fake;
 }
 
-bool is_blank_and_pinned(const at::Tensor& tensor) {
-  FakeStorage& storage = *dispatch::fake_storage(tensor);
-  const dispatch::Contents contents = storage.contents();
-  return storage.pinned && contents.recipe == nullptr &&
-         contents.unknown.reason == dispatch::Unknown::Reason::kUninitialized;
+c10::Storage host_memory(const c10::Storage& fake) {
+  return dispatch::host_memory(*FakeStorage::of(fake), /*may_fill=*/false);
+}
+
+// torch.utils.swap_tensors demands that neither has a weak reference.
+void before_swap(const at::Tensor& one, const at::Tensor& other) {
+  if (is_fake(one) != is_fake(other)) {
+    const at::Tensor& fake = is_fake(one) ? one : other;
+    if (dispatch::fake_storage(fake)->original == nullptr) {
+      dispatch::before_set_data(is_fake(one) ? other : one, fake);
+    }
+  }
+  dispatch::disown(one);
+  dispatch::disown(other);
 }
 
 void refer_to(const at::Tensor& fake, c10::Storage real) {
@@ -96,9 +109,10 @@ void bind_tensors(py::module_& module) {
              [](const at::Tensor& fake) { return dispatch::fake_storage(fake)->mode(); });
   module.def("without_our_keys", &without_our_keys);
   module.def("clone_storage", &clone_storage);
-  module.def("is_blank_and_pinned", &is_blank_and_pinned);
+  module.def("host_memory", &host_memory, WithoutGil());
+  module.def("values_to_save", &dispatch::values_to_save, WithoutGil());
   module.def("refer_to", &refer_to);
-  module.def("disown", &dispatch::disown);
+  module.def("before_swap", &before_swap);
   module.def("as_bytes", &as_bytes);
   module.def("mirror", &mirror);
   module.def("release_mapped_pages", &dispatch::release_mapped_pages, WithoutGil());

@@ -1,5 +1,6 @@
 #include "dispatch/compat/autograd.h"
 
+#include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/version.h>
@@ -48,6 +49,10 @@ const at::Tensor* leaf_being_accumulated() {
   const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get());
   return accumulator != nullptr ? &accumulator->variable : nullptr;
 }
+
+bool in_backward() { return static_cast<bool>(torch::autograd::get_current_node()); }
+
+void clear_autocast_cache() { at::autocast::clear_cache(); }
 
 void wrap_backward(AroundBackward* around) {
   if (&Engine::get_default_engine() != &Engine::get_base_engine()) return;

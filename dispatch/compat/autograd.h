@@ -13,6 +13,12 @@ namespace fake_tensor::compat {
 // The leaf whose gradient this thread is accumulating right now, or null.
 const at::Tensor* leaf_being_accumulated();
 
+// Whether this thread is running a node of a backward pass.
+bool in_backward();
+
+// Autocast keeps this thread's casts of parameters until its outermost region ends.
+void clear_autocast_cache();
+
 // Has `around` run each backward pass, given its first gradients. It does nothing in Python, which
 // has an engine of its own.
 using AroundBackward = void(c10::ArrayRef<at::Tensor> gradients, c10::function_ref<void()> run);

@@ -14,7 +14,7 @@ namespace fake_tensor::compat {
 // The only way in is to construct ours where that one stands. Both are a bare vtable pointer.
 template <typename Hooks>
 void replace_cuda_hooks() {
-  static_assert(sizeof(Hooks) == sizeof(at::CUDAHooksInterface) && sizeof(Hooks) == sizeof(void*));
+  static_assert(sizeof(Hooks) == sizeof(void*));  // and so is its base, which cannot be larger
   new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) Hooks();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/core/TensorImpl.h>
+#include <torch/headeronly/version.h>
 
 namespace fake_tensor::compat {
 
@@ -17,5 +18,18 @@ inline void set_device(c10::TensorImpl& tensor, c10::Device device) {
 inline void set_pointer(c10::StorageImpl& storage, void* data) {
   storage._mutable_data_ptr_no_checks() = c10::DataPtr(data, c10::kMeta);
 }
+
+// Marks a storage for `hook_const_pointers` (symbols.h), until its materializer next changes.
+#if TORCH_VERSION_MINOR >= 16
+inline void mark_const_pointer(c10::StorageImpl& storage);
+// An explicit instantiation may name a private member.
+template <auto kFlag>
+struct StorageAccess {
+  friend void mark_const_pointer(c10::StorageImpl& storage) { storage.*kFlag = true; }
+};
+template struct StorageAccess<&c10::StorageImpl::has_immutable_data_ptr_check_>;
+#else
+inline void mark_const_pointer(c10::StorageImpl& /*storage*/) {}
+#endif
 
 }  // namespace fake_tensor::compat

@@ -1,31 +1,72 @@
 #include "dispatch/compat/symbols.h"
 
-#include <ATen/core/Formatting.h>
+#include <ATen/MemoryOverlap.h>
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
-#include <dlfcn.h>
+#include <torch/headeronly/version.h>
+
+#include "dispatch/compat/redirect.h"
+
+namespace fake_tensor::compat {
+
+#if TORCH_VERSION_MINOR >= 16
+namespace {
+
+constexpr const char* kCallProfilers = "_ZN2at14RecordFunction17runStartCallbacksEv";
+constexpr const char* kAddGradient =
+    "_ZN5torch8autograd11InputBuffer3addEmON2at6TensorERKSt8optionalIN3c106StreamEESA_PNS0_4NodeE";
+
+bool (*const_pointer_hook)(const c10::StorageImpl&, bool) = nullptr;
+thread_local bool only_needs_address = false;
+
+// libtorch means this call for the copy-on-write storages of CUDA.
+void on_const_pointer(void (*original)(const c10::StorageImpl*), const c10::StorageImpl* storage) {
+  if (!const_pointer_hook(*storage, !only_needs_address)) original(storage);
+}
+
+template <typename Result, typename... Arguments>
+Result without_reading(Result (*original)(Arguments...), Arguments... arguments) {
+  const absl::Cleanup undo = [before = std::exchange(only_needs_address, true)] {
+    only_needs_address = before;
+  };
+  return original(arguments...);
+}
+
+}  // namespace
+
+void hook_const_pointers(bool (*hook)(const c10::StorageImpl&, bool)) {
+  using Tensor = const c10::TensorImpl*;
+  using Storage = const c10::Storage&;
+  const_pointer_hook = hook;
+  redirect<&on_const_pointer>(&c10::impl::cow::check_cow_read);
+  redirect<&without_reading<at::MemOverlapStatus, Tensor, Tensor>>(&at::get_overlap_status);
+  redirect<&without_reading<bool, Storage, Storage>>(&c10::isSharedStorageAlias);
+  redirect<&without_reading<void, void*>>(kCallProfilers);
+  // It tells the allocator which streams use a gradient's memory.
+  redirect<&without_reading<void, void*, size_t, void*, void*, void*, void*>>(kAddGradient);
+}
+#else
+void hook_const_pointers(bool (* /*hook*/)(const c10::StorageImpl&, bool)) {}
+#endif
+
+}  // namespace fake_tensor::compat
 
 namespace {
 
 namespace compat = fake_tensor::compat;
 
-void* libtorch_symbol(const std::string& mangled_name) {
-  void* symbol = dlsym(dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD), mangled_name.c_str());
-  TORCH_INTERNAL_ASSERT(symbol != nullptr, "libtorch no longer exports ", mangled_name);
-  return symbol;
-}
-
 enum class Accessor : uint8_t { kPlain, kMutable, kConst };
 
-// A member function without arguments takes `this` as a free function takes its first argument.
 using Getter = void*(const at::TensorBase*);
 
 Getter* libtorch_getter(Accessor accessor, const std::type_info& element, bool const_element) {
   const char* name = accessor == Accessor::kPlain     ? "8data_ptr"
                      : accessor == Accessor::kMutable ? "16mutable_data_ptr"
                                                       : "14const_data_ptr";
-  return reinterpret_cast<Getter*>(libtorch_symbol(
+  const std::string mangled =
       absl::StrCat("_ZNK2at10TensorBase", name, const_element ? "IK" : "I", element.name(),
-                   accessor == Accessor::kConst ? "EEPKT_v" : "EEPT_v")));
+                   accessor == Accessor::kConst ? "EEPKT_v" : "EEPT_v");
+  return reinterpret_cast<Getter*>(compat::libtorch_symbol(mangled.c_str()));
 }
 
 template <typename T, Accessor kAccessor>
@@ -38,13 +79,6 @@ T* pointer_of(const at::TensorBase& tensor) {
 }
 
 }  // namespace
-
-std::ostream& at::print(std::ostream& stream, const at::Tensor& tensor, int64_t linesize) {
-  static auto* const original =
-      reinterpret_cast<compat::Print*>(libtorch_symbol("_ZN2at5printERSoRKNS_6TensorEl"));
-  if (compat::around_print == nullptr) return original(stream, tensor, linesize);
-  return compat::around_print(original, stream, tensor, linesize);
-}
 
 // NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
 #define FAKE_TENSOR_DEFINE_POINTERS(T, name)                 \

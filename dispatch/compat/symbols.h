@@ -1,22 +1,19 @@
-// Functions of libtorch that read a tensor's memory and have no hook.
-//
-// This library defines them too. The dynamic linker finds ours first, as long as the program links
-// it before libtorch, which the CMake target does.
+// The reads of a tensor's memory that pass no hook of its storage.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <iosfwd>
+#include <ATen/core/TensorBase.h>
 
 namespace fake_tensor::compat {
 
-// Takes the place of at::print, which `std::cout << tensor` calls. It is given libtorch's own.
-using Print = std::ostream&(std::ostream& stream, const at::Tensor& tensor, int64_t width);
-inline std::ostream& (*around_print)(Print* original, std::ostream&, const at::Tensor&,
-                                     int64_t) = nullptr;
-
-// Runs before data_ptr<T>() and its kin, for a tensor with the Fake key. libtorch's own refuse a
-// null pointer with a message about Caffe2, before they reach the storage's hook.
+// Runs before data_ptr<T>() and its kin, for a tensor with the Fake key. Before torch 2.16
+// libtorch's own refuse a null pointer before they reach the storage. This library defines them
+// too, and the dynamic linker finds ours first if the program links it first, as the CMake target
+// does.
 inline void (*before_typed_pointer)(const at::TensorBase& tensor, bool is_const) = nullptr;
+
+// Has `hook` run before the read-only pointer of a marked storage is taken (fields.h), except by
+// code that only compares or logs addresses. It gives false for a storage that is not its own.
+// Before torch 2.16 this does nothing, since that access has no hook at all.
+void hook_const_pointers(bool (*hook)(const c10::StorageImpl& storage, bool will_read));
 
 }  // namespace fake_tensor::compat

@@ -1,39 +1,50 @@
 #include "dispatch/core/contents.h"
 
-#include <absl/strings/str_cat.h>
-
 #include "dispatch/core/plan.h"
 
 namespace fake_tensor::dispatch {
 namespace {
 
-std::string root_cause(const std::string& op, Unknown::Reason reason) {
+Problem root_of(const std::string& op, Unknown::Reason reason) {
+  using enum Unknown::Reason;
+  const std::string load = spelled("torch::load", "load_state_dict");
+  const std::string limit = spelled("Options::known_value_limit", "known_value_limit");
   switch (reason) {
-    case Unknown::Reason::kUninitialized:
-      return absl::StrCat(op, " left it uninitialized");
-    case Unknown::Reason::kRandom:
-      return absl::StrCat("it comes from ", op,
-                          ", and random draws are known only when they are small and on the CPU");
-    case Unknown::Reason::kTooLarge:
-      return absl::StrCat(op, " worked on a tensor with more elements than known_value_limit");
-    case Unknown::Reason::kTooLong:
-      return absl::StrCat("at ", op, " the computation behind it became too long to follow");
-    case Unknown::Reason::kOpaque:
-      return absl::StrCat("it comes from ", op, ", of which the mode knows only the shapes");
-    case Unknown::Reason::kSymbolic:
-      return absl::StrCat(op, " worked on symbolic sizes");
-    case Unknown::Reason::kPlaceholder:
+    case kUninitialized:
+      return {op + " left it uninitialized",
+              "Fill all of it first, or load real weights into it (" + load + ")."};
+    case kRandom:
+      return {"it comes from " + op +
+                  ", and random draws are known only when they are small and on the CPU",
+              "Make it before the mode starts and move it inside, or load real weights into it (" +
+                  load + ")."};
+    case kTooLarge:
+      return {op + " worked on a tensor with more elements than known_value_limit",
+              "Raise " + limit + "."};
+    case kTooLong:
+      return {
+          "at " + op + " the computation behind it became too long to follow",
+          "Raise " + limit + ", or do that work on real tensors, under " + suspend_name() + "."};
+    case kOpaque:
+      return {"it comes from " + op + ", of which the mode knows only the shapes",
+              "Values pass through an operator that has a CPU kernel, takes only tensors and plain "
+              "values, and talks to no other rank."};
+    case kSymbolic:
+      return {op + " worked on symbolic sizes", "Read it outside the traced code."};
+    case kPlaceholder:
       break;
   }
-  return "it is a placeholder that never had data";
+  return {"it is a placeholder that never had data", "Load real weights into it (" + load + ")."};
 }
 
 }  // namespace
 
-std::string Unknown::explain() const {
-  std::string cause = root_cause(origin != nullptr ? origin->name : "its allocation", reason);
-  if (writer == nullptr || writer == origin) return cause;
-  return absl::StrCat(writer->name, " wrote an unknown value over it (", cause, ")");
+Problem Unknown::explain() const {
+  Problem problem = root_of(origin != nullptr ? origin->name : "its allocation", reason);
+  if (writer == nullptr || writer == origin) return problem;
+  problem.cause = writer->name + " wrote an unknown value over it (" + problem.cause + ")";
+  problem.advice += " If it was moved from a real tensor, restore(module) puts that back.";
+  return problem;
 }
 
 }  // namespace fake_tensor::dispatch

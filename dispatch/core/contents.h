@@ -3,7 +3,8 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
+
+#include "dispatch/core/host.h"
 
 namespace fake_tensor::dispatch {
 
@@ -29,13 +30,14 @@ struct Unknown {
   // The outcome of one of PyTorch's own checks, which is best assumed to be true.
   bool is_validity_check = false;
 
-  std::string explain() const;
+  Problem explain() const;
 };
 
 struct Contents {
   // How to compute the bytes, as result number `slot` of the recipe. Null when they are unknown.
   std::shared_ptr<Recipe> recipe{};
   uint32_t slot = 0;
+  // Also says why a costly recipe is computed only for a save (values/recipe.h).
   Unknown unknown{};
 };
 

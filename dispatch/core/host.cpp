@@ -1,6 +1,6 @@
 #include "dispatch/core/host.h"
 
-#include <absl/strings/str_join.h>
+#include <absl/strings/str_cat.h>
 
 #include "fake_tensor/errors.h"
 
@@ -18,16 +18,21 @@ void raise(Failure failure, std::string message) {
   throw UnsupportedOperatorError(std::move(message));
 }
 
-void raise_unknown(std::string_view op, std::vector<std::string> problems,
-                   std::string_view way_out) {
-  constexpr size_t kMaxShown = 8;
-  const size_t count = problems.size();
-  if (count > kMaxShown) {
-    problems.resize(kMaxShown);
-    problems.push_back(c10::str("and ", count - kMaxShown, " more"));
+void raise_unknown(std::string_view op, const NamedProblems& problems,
+                   std::string_view last_words) {
+  constexpr size_t kMaxShown = 20;
+  std::string listing;
+  std::string advice;
+  for (size_t index = 0; index < problems.size(); ++index) {
+    const auto& [name, problem] = problems[index];
+    if (index < kMaxShown) absl::StrAppend(&listing, "\n  ", name, ": ", problem.cause);
+    if (advice.find(problem.advice) == std::string::npos) advice += "\n" + problem.advice;
   }
-  raise(Failure::kUnknownValue,
-        c10::str(op, ": the values of ", absl::StrJoin(problems, ";\n  "), ".\n", way_out));
+  if (problems.size() > kMaxShown) {
+    absl::StrAppend(&listing, "\n  and ", problems.size() - kMaxShown, " more");
+  }
+  raise(Failure::kUnknownValue, c10::str(op, ": these values are unknown:", listing, advice,
+                                         last_words.empty() ? "" : "\n", last_words));
 }
 
 }  // namespace fake_tensor::dispatch

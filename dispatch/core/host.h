@@ -1,6 +1,8 @@
 // Errors, and the few things that a host language (Python) does differently from C++.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -14,6 +16,13 @@ struct Host {
   void (*raise)(Failure failure, std::string message) = nullptr;
   // The "file:line" of the user's code that is running.
   std::string (*locate)() = nullptr;
+  // Runs code that waits for another thread.
+  void (*while_blocked)(c10::function_ref<void()>) = [](auto wait) { wait(); };
+  // The message of the exception being handled, which ends it. Rethrows one that asks the program
+  // to stop, such as KeyboardInterrupt.
+  std::string (*take_error)(const std::exception&) = [](const std::exception& error) {
+    return std::string(error.what());
+  };
 };
 
 // Filled in once, while the host loads.
@@ -21,9 +30,27 @@ Host& host();
 
 [[noreturn]] void raise(Failure failure, std::string message);
 
-// Each problem reads "'name' are unknown: why". Only the first few are shown.
-[[noreturn]] void raise_unknown(std::string_view op, std::vector<std::string> problems,
-                                std::string_view way_out);
+// Why some values cannot be had, and a sentence on what to do about it.
+struct Problem {
+  std::string cause;
+  std::string advice{};
+};
+
+// Lists the first few tensors by name, and each kind of advice once.
+using NamedProblems = std::vector<std::pair<std::string, Problem>>;
+[[noreturn]] void raise_unknown(std::string_view op, const NamedProblems& problems,
+                                std::string_view last_words = "");
+
+// The words for a message, in the language of the user's program.
+inline const char* spelled(const char* in_cpp, const char* in_python) {
+  return host().raise != nullptr ? in_python : in_cpp;
+}
+inline const char* suspend_name() {
+  return spelled("fake_tensor::Suspend", "fake_tensor.suspended()");
+}
+inline const char* materialize_name() {
+  return spelled("fake_tensor::materialize(tensor)", "fake_tensor.materialize(tensor)");
+}
 
 inline std::string user_location() { return host().locate != nullptr ? host().locate() : ""; }
 

@@ -3,7 +3,10 @@
 #include <c10/core/AutogradState.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "dispatch/compat/autograd.h"
+#include "dispatch/compat/kernels.h"
 #include "dispatch/compat/per_thread.h"
+#include "dispatch/compat/redirect.h"
 #include "dispatch/core/tensor.h"
 
 namespace fake_tensor::dispatch {
@@ -64,6 +67,28 @@ void pop_ended() {
   while (innermost != nullptr && innermost->ended.load(std::memory_order_relaxed)) pop();
 }
 
+// Other threads may get our keys from libtorch, which hands a caller's state to its thread pools.
+thread_local bool has_entered_a_mode = false;
+
+// Guards such as InferenceMode put all keys back as they found them. When a mode began or ended in
+// between, as one does that a generator function holds, that must not end it or bring it back.
+void force_keys(void (*original)(c10::impl::LocalDispatchKeySet),
+                c10::impl::LocalDispatchKeySet keys) {
+  constexpr c10::DispatchKey kFake = c10::DispatchKey::Fake;
+  const bool was_faking = keys.included_.has(kFake) && keys.excluded_.has(kResumeKey);
+  if (has_entered_a_mode && was_faking != (current_mode() != nullptr)) {
+    const bool needs_key = !was_faking || compat::in_pytorchs_fake_mode();
+    keys.included_ = needs_key ? keys.included_.add(kFake) : keys.included_.remove(kFake);
+    keys.excluded_ =
+        was_faking ? keys.excluded_.remove(kResumeKey) : keys.excluded_.add(kResumeKey);
+  }
+  original(keys);
+}
+
+const BeforeMode kInstall([] {
+  compat::redirect<&force_keys>(&c10::impl::_force_tls_local_dispatch_key_set);
+});
+
 std::atomic<bool> installed = false;
 
 std::vector<void (*)()>& installers(BeforeMode::When when) {
@@ -110,6 +135,8 @@ Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Fr
   frame_->outer = innermost;
   frame_->active = {mode.get(), kind == Kind::kEntered};
   if (kind == Kind::kEntered) {
+    has_entered_a_mode = true;
+    compat::clear_autocast_cache();
     frame_->device_before = std::make_unique<CurrentDevice>(current_device());
     if (current_device().device >= mode->options.devices) current_device().device = 0;
   }
@@ -123,13 +150,19 @@ Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Fr
 Scope::~Scope() {
   frame_->ended.store(true, std::memory_order_relaxed);
   if (innermost == frame_.get()) pop();
-  if (frame_->active.entered) pop_ended();
+  if (!frame_->active.entered) return;
+  pop_ended();
+  compat::clear_autocast_cache();
 }
 
 Active active() {
   const Frame* frame = innermost;
   while (frame != nullptr && frame->ended.load(std::memory_order_relaxed)) frame = frame->outer;
   return frame != nullptr ? frame->active : Active{};
+}
+
+bool ended_elsewhere() {
+  return innermost != nullptr && innermost->ended && current_mode() == nullptr;
 }
 
 void leave_all_modes() {

@@ -6,9 +6,9 @@
 #include <array>
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "dispatch/core/locks.h"
 #include "fake_tensor/options.h"
 
 namespace fake_tensor::dispatch {
@@ -18,17 +18,19 @@ struct Recipe;
 
 inline constexpr int kMaxDevices = 64;
 
+// Where a private copy of the default CPU generator stands (values/draws.cpp).
+struct Draws {
+  std::shared_ptr<Recipe> last;
+  uint64_t seed = 0;
+  // The real generator when the copy was made: how often it had been seeded, and its state's hash.
+  uint64_t seedings = 0;
+  size_t real_state = 0;
+};
+
 // Shared by the guard and by every tensor made under it, so it outlives the guard.
 struct Mode : std::enable_shared_from_this<Mode> {
   // Tests switch the quicker routes off, to show that they change no answer.
   enum class Routes : uint8_t { kAll, kNoFastPath, kNoCache };
-
-  // Later CPU draws start from the default generator's state.
-  void restart_draws() {
-    std::shared_ptr<Recipe> freed_outside_the_lock;
-    const std::lock_guard lock(mutex);
-    last_draw.swap(freed_outside_the_lock);
-  }
 
   Options options;
   const Gpu& gpu = options.gpu;
@@ -37,11 +39,13 @@ struct Mode : std::enable_shared_from_this<Mode> {
   // mode.
   std::vector<Observer*> observers;
 
-  std::mutex mutex;  // guards the members below
+  // The users' modes continue each other's draws. A dry run or an export leaves those alone.
+  std::optional<Draws> own_draws;
+  // An exported program would not repeat what code does through a tensor's pointer.
+  bool is_exporting = false;
+
+  SpinLock mutex;  // guards the assumptions
   std::vector<Assumption> assumptions;
-  // The latest draw from the private copy of the CPU generator, and the seed it was copied at.
-  std::shared_ptr<Recipe> last_draw;
-  uint64_t copied_seed = 0;
 
  protected:
   // Every mode is a Machine (machine/machine.h), which brings the ledgers.
@@ -95,6 +99,9 @@ struct Active {
 // The calling thread's innermost scope.
 Active active();
 inline Mode* current_mode() { return active().mode; }
+
+// Whether this thread's mode was ended by another thread, which could not switch our key off here.
+bool ended_elsewhere();
 
 // Takes this thread out of every mode, as a forked child needs.
 void leave_all_modes();

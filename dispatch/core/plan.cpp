@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "dispatch/compat/kernels.h"
+#include "dispatch/core/locks.h"
 #include "meta_kernels/names.h"
 
 namespace fake_tensor::dispatch {
@@ -42,7 +43,8 @@ void read_arguments(Plan& plan) {
           .position = static_cast<uint16_t>(position),
           .is_list = kind == c10::TypeKind::ListType,
           .written = written,
-          .read = !argument.is_out() && !(position == 0 && traits.ignores_self),
+          .read = !argument.is_out() && !(position == 0 && traits.ignores_self) &&
+                  name != traits.only_writes,
       });
       plan.writes |= written;
     }
@@ -50,7 +52,9 @@ void read_arguments(Plan& plan) {
     if (kind == c10::TypeKind::GeneratorType) plan.generator = position;
     if (name == "layout" && kind == c10::TypeKind::IntType) plan.layout = position;
     if (name == "pin_memory" && kind == c10::TypeKind::BoolType) plan.pin_memory = position;
-    if (name == "training" && traits.updates_statistics && plan.signature.outs.empty()) {
+    const bool writes_in_training = traits.updates_statistics || !traits.only_writes.empty();
+    if (name == "training" && writes_in_training && plan.signature.outs.empty() &&
+        !plan.signature.in_place) {
       plan.training = position;
     }
   }
@@ -107,9 +111,12 @@ void read_tags(Plan& plan) {
   plan.traits.changes_metadata |= plan.op.hasTag(at::Tag::inplace_view);
   plan.pointwise = plan.op.hasTag(at::Tag::pointwise);
   plan.is_foreach = plan.name.starts_with("aten::_foreach_");
+  plan.talks_to_ranks =
+      plan.name.substr(0, plan.name.find(':')).find("c10d") != std::string::npos ||
+      plan.name.starts_with("_dtensor::") || plan.name.starts_with("symm_mem::");
   plan.random = plan.op.hasTag(at::Tag::nondeterministic_seeded) || plan.generator != Plan::kAbsent;
-  plan.copies = plan.traits.values == kCopied || plan.traits.values == kSameBytes ||
-                plan.op.hasTag(at::Tag::view_copy);
+  plan.copies = plan.traits.values == kCopied || plan.traits.values == kConstant ||
+                plan.traits.values == kSameBytes || plan.op.hasTag(at::Tag::view_copy);
 }
 
 Placement placement_of(const TensorArgument& argument, const Plan& plan) {
@@ -154,13 +161,16 @@ class Plans : public c10::OpRegistrationListener {
   void onOperatorRegistered(const c10::OperatorHandle& /*op*/) override {}
   void onOperatorDeregistered(const c10::OperatorHandle& op) override {
     const std::lock_guard lock(mutex_);
-    if (current_.erase(&op.operator_name()) > 0) ++generation;
+    const auto found = current_.extract(&op.operator_name());
+    if (found.empty()) return;
+    found.mapped()->is_unloaded = true;
+    ++generation;
   }
 
   static inline std::atomic<uint64_t> generation = 1;
 
  private:
-  std::mutex mutex_;
+  SpinLock mutex_;
   absl::flat_hash_map<const void*, const Plan*> current_;
   std::vector<std::unique_ptr<Plan>> all_;
   std::optional<c10::RegistrationHandleRAII> registration_;

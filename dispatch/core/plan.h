@@ -79,6 +79,9 @@ struct Plan {
   bool is_foreach = false;  // each position of its lists may be on its own device
   bool random = false;
   bool copies = false;  // only moves data or fills in a constant
+  bool talks_to_ranks = false;
+  // Its library is gone, so `op` must not be used.
+  mutable std::atomic<bool> is_unloaded = false;
 };
 
 const Plan& plan_for(const c10::OperatorHandle& op);

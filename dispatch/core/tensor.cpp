@@ -1,13 +1,9 @@
 #include "dispatch/core/tensor.h"
 
 #include <ATen/EmptyTensor.h>
-#include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
 
-#include <mutex>
-
 #include "dispatch/compat/fields.h"
-#include "dispatch/core/host.h"
 #include "dispatch/core/mode.h"
 
 namespace fake_tensor::dispatch {
@@ -37,7 +33,8 @@ FakeStorage::FakeStorage(c10::SymInt bytes, c10::Device logical_device, std::sha
       logical_device_(logical_device),
       contents_{.unknown = unknown},
       mode_(std::move(mode)) {
-  set_materializer(&on_raw_access);
+  set_materializer(on_pointer);
+  compat::mark_const_pointer(*this);
 }
 
 Contents FakeStorage::contents() {
@@ -55,47 +52,40 @@ bool FakeStorage::is_unknown(Unknown& reason) {
 
 void FakeStorage::set_contents(Contents contents) {
   const std::lock_guard lock(contents_lock_);
-  guard_pointer();
+  if (pointer_ != Pointer::kNull || !has_materializer()) close_pointer();
   std::swap(contents_, contents);
+}
+
+void FakeStorage::point_to(void* memory, Contents contents) {
+  const std::lock_guard lock(contents_lock_);
+  std::swap(contents_, contents);
+  compat::set_pointer(*this, memory);
+  pointer_ = Pointer::kReal;
 }
 
 void FakeStorage::open_for_filling() {
   if (sym_nbytes().is_heap_allocated() || nbytes() > kMaxFillableBytes) return;
-  open_ = true;
+  pointer_ = Pointer::kOpen;
   compat::set_pointer(*this, untouched_pages());
 }
 
-// libtorch drops the hook whenever it returns: after a filling, and when torch 2.14 resizes an
-// empty `out=` tensor without the dispatcher.
+// libtorch drops the hook whenever it returns, as when torch 2.14 resizes an empty `out=` tensor
+// without the dispatcher.
 inline void FakeStorage::guard_pointer() {
-  if (!open_ && has_materializer()) return;
-  open_ = false;
+  if (has_materializer() ? is_open() : !has_pointer()) close_pointer();
+}
+
+void FakeStorage::close_pointer() {
+  pointer_ = Pointer::kNull;
   compat::set_pointer(*this, nullptr);
-  if (!has_materializer()) set_materializer(&on_raw_access);
-}
-
-void FakeStorage::check_readable() const {
-  if (open_ && !has_materializer()) return;
-  raise(Failure::kUnknownValue,
-        c10::str("data_ptr: a fake tensor on ", logical_device_,
-                 " has no memory to point to. Take the pointer of "
-                 "fake_tensor::materialize(tensor), or wrap the code that needs it in an "
-                 "operator with a Meta kernel."));
-}
-
-void FakeStorage::on_raw_access(c10::StorageImpl* storage) {
-  auto& self = *static_cast<FakeStorage*>(storage);
-  if (self.sym_nbytes().maybe_as_int() == 0) return;
-  if (!self.open_) self.check_readable();
-  const c10::Storage bytes(c10::Storage::use_byte_size_t{}, self.sym_nbytes(),
-                           c10::GetCPUAllocator(), /*resizable=*/true);
-  compat::set_pointer(self, bytes.mutable_data());
-  self.contents_ = refer_to(bytes);
+  if (!has_materializer()) set_materializer(on_pointer);
+  compat::mark_const_pointer(*this);
 }
 
 void FakeStorage::release_resources() {
   StorageImpl::release_resources();
   contents_ = {};
+  host_memory.clear();
   original.reset();
   allocation_ = {};
   mode_.reset();

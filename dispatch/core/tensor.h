@@ -11,7 +11,7 @@
 #include <typeinfo>
 
 #include "dispatch/core/contents.h"
-#include "dispatch/core/spin_lock.h"
+#include "dispatch/core/locks.h"
 
 namespace fake_tensor::dispatch {
 
@@ -43,12 +43,12 @@ class FakeStorage final : public c10::StorageImpl {
               const Unknown& unknown);
 
   // Null unless `storage` is one of ours.
-  static FakeStorage* of(const c10::Storage& storage) {
-    c10::StorageImpl* impl = storage.unsafeGetStorageImpl();
+  static FakeStorage* of(const c10::StorageImpl* storage) {
     // Comparing the types themselves would compare their names whenever they differ.
-    const bool ours = impl != nullptr && &typeid(*impl) == &typeid(FakeStorage);
-    return ours ? static_cast<FakeStorage*>(impl) : nullptr;
+    const bool ours = storage != nullptr && &typeid(*storage) == &typeid(FakeStorage);
+    return ours ? static_cast<FakeStorage*>(const_cast<c10::StorageImpl*>(storage)) : nullptr;
   }
+  static FakeStorage* of(const c10::Storage& storage) { return of(storage.unsafeGetStorageImpl()); }
 
   c10::Device logical_device() const { return logical_device_; }
   const std::shared_ptr<Mode>& mode() const { return mode_; }
@@ -62,25 +62,32 @@ class FakeStorage final : public c10::StorageImpl {
   // Lets C++ fill this fresh storage through data_ptr, as torch::tensor(std::vector) does, until an
   // operator first uses it.
   void open_for_filling();
+  bool is_open() const { return pointer_ == Pointer::kOpen; }
 
-  // Throws unless the pointer is to memory that was filled in that way.
-  void check_readable() const;
+  // Makes data_ptr give this real memory, which `contents` refer to, until they are next set.
+  void point_to(void* memory, Contents contents);
+  bool has_pointer() const { return pointer_ == Pointer::kReal; }
 
   void release_resources() override;
 
-  // Makes contents that refer to real memory. dispatch/values/ sets it.
-  static inline Contents (*refer_to)(c10::Storage real) = nullptr;
+  // Runs when code takes the pointer. It calls `point_to`, or throws (values/raw_memory.cpp).
+  static inline void (*on_pointer)(c10::StorageImpl* storage) = nullptr;
 
+  // All memory that was given out, the latest last. A pointer may be used for as long as the
+  // storage lives.
+  std::vector<c10::Storage> host_memory;
   bool pinned = false;
   // The real tensor that this one was moved from.
   std::shared_ptr<Original> original;
 
  private:
-  static void on_raw_access(c10::StorageImpl* storage);
+  enum class Pointer : uint8_t { kNull, kOpen, kReal };
+
   void guard_pointer();
+  void close_pointer();
 
   c10::Device logical_device_;
-  bool open_ = false;
+  std::atomic<Pointer> pointer_ = Pointer::kNull;
   SpinLock contents_lock_;
   Contents contents_;
   std::shared_ptr<Mode> mode_;

@@ -3,6 +3,7 @@
 // gets a wrapper, which passes calls without a fake tensor on unchanged.
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/native/Resize.h>
+#include <ATen/ops/_has_compatible_shallow_copy_type_native.h>
 #include <ATen/ops/_use_cudnn_ctc_loss.h>
 #include <ATen/ops/ctc_loss_native.h>
 #include <ATen/ops/linalg_matrix_rank_native.h>
@@ -12,6 +13,7 @@
 
 #include "dispatch/compat/kernels.h"
 #include "dispatch/core/host.h"
+#include "dispatch/core/originals.h"
 #include "dispatch/engine/steps.h"
 #include "dispatch/values/evaluate.h"
 
@@ -25,9 +27,8 @@ using torch::jit::Stack;
 Tensor real_values(std::string_view op, std::string_view argument, const Tensor& tensor) {
   const Reading reading = read(tensor);
   if (!reading) {
-    raise_unknown(op, {c10::str("'", argument, "' are unknown: ", reading.problem)},
-                  "The operator reads them to find its sizes. Make that tensor from Python numbers "
-                  "or from a real tensor.");
+    raise_unknown(op, {{c10::str("'", argument, "'"), reading.problem}},
+                  "The operator reads them to find its sizes.");
   }
   const ComputingForReal for_real;
   return reading.tensor.contiguous();
@@ -107,6 +108,21 @@ Tensor& matrix_rank_out(const Tensor& input, Tolerance atol, Tolerance rtol, boo
   return out.copy_(rank);
 }
 
+// Tensor::set_data is no operator, but it asks this one first.
+bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& from) {
+  const bool compatible = at::native::_has_compatible_shallow_copy_type(self, from);
+  if (compatible) before_set_data(self, from);
+  return compatible;
+}
+
+// The TorchScript tracer passes over `convolution`, and records the call that its kernel makes. Our
+// rule makes none, so the trace would take the result for a constant.
+void trace_convolution(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  if (current_mode() != nullptr) return plan_for(op).function->callBoxed(op, keys, stack);
+  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, Key::Tracer),
+                     stack);
+}
+
 // In inference mode a call comes to the Fake key first, whose fallback would skip the wrapper.
 class FromFakeKey : public c10::OperatorKernel {
  public:
@@ -153,6 +169,10 @@ void install() {
                            "gru.data", "rnn_tanh.data", "rnn_relu.data"}) {
     wrap(name, CppFunction::makeFromBoxedFunction<&with_real_vector>());
   }
+  wrap("_has_compatible_shallow_copy_type",
+       CppFunction(TORCH_FN(has_compatible_shallow_copy_type)));
+  compat::new_library("aten", Key::Tracer)
+      .impl("convolution", CppFunction::makeFromBoxedFunction<&trace_convolution>());
   wrap("one_hot", CppFunction(TORCH_FN(one_hot)));
   if (!compat::kFakeCountsAsSubclass) wrap("max_pool1d", CppFunction(TORCH_FN(max_pool1d)));
   wrap("ctc_loss.Tensor", CppFunction(TORCH_FN(ctc_loss)));

@@ -15,8 +15,9 @@ Mode* mode_for_fast_path(c10::DispatchKeySet keys) {
 
 FakeStorage* ordinary_storage(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  if (!is_fake(tensor) || impl.has_symbolic_sizes_strides() || impl.is_meta()) return nullptr;
-  FakeStorage* storage = fake_storage(tensor);
+  FakeStorage* storage =
+      impl.key_set().has(c10::DispatchKey::Fake) ? fake_storage(tensor) : nullptr;
+  if (storage == nullptr || impl.has_symbolic_sizes_strides() || impl.is_meta()) return nullptr;
   if (storage->original != nullptr) storage->original->note_use(tensor);
   return storage;
 }
@@ -28,7 +29,8 @@ void FastPath::add(const at::ITensorListRef& list) {
   ++argument_;
 }
 
-void FastPath::add_operand(const at::Tensor& tensor, uint32_t index) {
+// Flattened, since each operand of each call comes here.
+[[gnu::flatten]] void FastPath::add_operand(const at::Tensor& tensor, uint32_t index) {
   if (!tensor.defined()) return key_.add(std::nullopt);
   FakeStorage* storage = ordinary_storage(tensor);
   if (storage == nullptr) {

@@ -50,7 +50,8 @@ class FastPathKernel<Result(First, Rest...)> {
   }
 
  private:
-  static void notify(FastPath& path, const Result& result, const First& self, const Rest&... rest) {
+  [[gnu::flatten]] static void notify(FastPath& path, const Result& result, const First& self,
+                                      const Rest&... rest) {
     BoxedArguments boxed;
     path.notify(addresses_in(result), [&] { return boxed.of(self, rest...); });
   }

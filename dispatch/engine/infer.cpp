@@ -19,14 +19,14 @@ using enum Caller::Calls;
   if (!reason.empty() && plan.kernel != Kernel::kUser) {
     raise(Failure::kUnsupportedOperator,
           c10::str(plan.name, " cannot run on fake tensors: ", reason,
-                   ". Run it on real tensors, under fake_tensor::Suspend or "
-                   "fake_tensor.suspended()."));
+                   ". Run it on real tensors, under ", suspend_name(), "."));
   }
+  const std::string in_python = c10::str("torch.library.register_fake(\"", plan.name, "\")");
+  const std::string in_cpp = c10::str("a kernel in TORCH_LIBRARY_IMPL(",
+                                      plan.name.substr(0, plan.name.find(':')), ", Meta, m)");
   raise(Failure::kUnsupportedOperator,
         c10::str(plan.name, " has no shape rule, so it cannot run on fake tensors. Give it one: ",
-                 "torch.library.register_fake(\"", plan.name, "\") in Python, or a kernel in ",
-                 "TORCH_LIBRARY_IMPL(", plan.name.substr(0, plan.name.find(':')),
-                 ", Meta, m) in C++."));
+                 spelled(in_cpp.c_str(), in_python.c_str()), "."));
 }
 
 void check_overlap(const Call& call) {
@@ -117,14 +117,36 @@ void run_composite(const Call& call, Caller::Calls calls, Outputs& outputs) {
 
 // The kernel gets the fake tensors themselves, so that it sees their devices and may choose
 // another.
-void run_user_kernel(const Call& call, Outputs& outputs) {
+Inferred run_user_kernel(const Call& call, Outputs& outputs) {
   torch::jit::Stack stack = call.arguments.vec();
   const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
   // Without a fake kernel, this runs the operator's real one, which calls other operators.
   const bool is_fake_kernel = call.plan.op.hasKernelForDispatchKey(Key::Meta);
+  std::vector<std::pair<FakeStorage*, Contents>> written;
+  for (const Operand& operand : call.operands) {
+    if (!is_fake_kernel || !operand.written || operand.storage == nullptr) continue;
+    written.emplace_back(operand.storage, operand.storage->contents());
+  }
   const Caller caller(call.plan, is_fake_kernel ? kOnlyFindShapes : kRunOnTheDevice);
   call.plan.op.redispatchBoxed(c10::DispatchKeySet(Key::Meta), &stack);
   take_results(stack, call, outputs);
+  // What a fake kernel writes is not what the operator does.
+  for (auto& [storage, contents] : written) storage->set_contents(std::move(contents));
+  return is_fake_kernel || call.plan.talks_to_ranks ? Inferred::kDirectly
+                                                    : Inferred::kThroughOtherOperators;
+}
+
+// An operator with only a CPU kernel, such as an image encoder, can run where its inputs are known.
+bool run_cpu_kernel(const Call& call, Outputs& outputs) {
+  const Plan& plan = call.plan;
+  if (!call.device.is_cpu() || plan.writes || plan.is_view || call.mode.is_exporting ||
+      !plan.op.hasKernelForDispatchKey(Key::CPU)) {
+    return false;
+  }
+  torch::jit::Stack stack = call.arguments.vec();
+  if (!run_on_known_values(call, stack)) return false;
+  take_results(stack, call, outputs);
+  return true;
 }
 
 // A collective's kernel only hands its tensors to the process group, whose work we must not skip.
@@ -152,9 +174,9 @@ Inferred infer(const Call& call, Outputs& outputs) {
     return Inferred::kThroughOtherOperators;
   }
   if (plan.kernel == Kernel::kUser) {
-    if (!has_user_kernel(plan.op)) reject_operator(plan);
-    run_user_kernel(call, outputs);
-    return Inferred::kDirectly;
+    if (has_user_kernel(plan.op)) return run_user_kernel(call, outputs);
+    if (!run_cpu_kernel(call, outputs)) reject_operator(plan);
+    return Inferred::kThroughOtherOperators;
   }
   if (plan.rule != nullptr || plan.kernel == Kernel::kMeta) check_overlap(call);
   if (plan.rule != nullptr) {

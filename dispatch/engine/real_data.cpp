@@ -16,14 +16,15 @@ std::string describe(const Call& call, const Operand& operand) {
 }
 
 [[noreturn]] void reject_write(const Call& call, const Operand& operand) {
-  raise(
-      Failure::kRealTensor,
-      c10::str(call.plan.name, " would write to the real tensor ", describe(call, operand),
-               call.in_mode
-                   ? " inside a FakeTensorMode, which computes nothing. Move the module or the "
-                     "tensor to a device first (.to(\"cuda\")), or copy it inside the mode. To "
-                     "write for real, suspend the mode."
-                   : " from a fake tensor. Write fake_tensor.materialize(tensor) to it instead."));
+  raise(Failure::kRealTensor,
+        c10::str(
+            call.plan.name, " would write to the real tensor ", describe(call, operand),
+            call.in_mode
+                ? std::string(
+                      " inside a FakeTensorMode, which computes nothing. Move the module or the "
+                      "tensor to a device first (.to(\"cuda\")), or copy it inside the mode. To "
+                      "write for real, suspend the mode.")
+                : c10::str(" from a fake tensor. Write ", materialize_name(), " to it instead.")));
 }
 
 }  // namespace
@@ -57,18 +58,12 @@ void protect_real_data(const Call& call) {
   }
 }
 
-bool write_known_values(const Call& call, torch::jit::Stack& stack) {
-  const auto fits = [](const Operand& operand) {
-    return operand.tensor->is_cpu() && (!operand.written || operand.kind == Operand::Kind::kReal);
-  };
-  if (!call.plan.writes || call.plan.traits.changes_metadata || !call.has(Operand::Kind::kFake) ||
-      !std::ranges::all_of(call.operands, fits)) {
-    return false;
-  }
+bool run_on_known_values(const Call& call, torch::jit::Stack& stack) {
   bool known = true;
   torch::jit::Stack real = call.arguments_with([&](const Operand& operand) {
-    at::Tensor values = read(*operand.tensor).tensor;
-    known &= values.defined();
+    at::Tensor values =
+        known && operand.tensor->is_cpu() ? read(*operand.tensor).tensor : at::Tensor();
+    known = values.defined();
     return values;
   });
   if (!known) return false;
@@ -77,6 +72,14 @@ bool write_known_values(const Call& call, torch::jit::Stack& stack) {
   torch::jit::drop(stack, call.arguments.size());
   std::ranges::move(real, std::back_inserter(stack));
   return true;
+}
+
+bool write_known_values(const Call& call, torch::jit::Stack& stack) {
+  const auto fits = [](const Operand& operand) {
+    return !operand.written || operand.kind == Operand::Kind::kReal;
+  };
+  return call.plan.writes && !call.plan.traits.changes_metadata && call.has(Operand::Kind::kFake) &&
+         std::ranges::all_of(call.operands, fits) && run_on_known_values(call, stack);
 }
 
 }  // namespace fake_tensor::dispatch

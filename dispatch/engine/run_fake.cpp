@@ -19,8 +19,8 @@ void check_emulated(const Call& call) {
   raise(Failure::kUnsupportedOperator,
         c10::str(call.plan.name,
                  ": only dense tensors on cpu and cuda are emulated, and not sparse, quantized, "
-                 "nested or MKL-DNN ones or other devices. Run this on real tensors, under "
-                 "fake_tensor::Suspend or fake_tensor.suspended()."));
+                 "nested or MKL-DNN ones or other devices. Run this on real tensors, under ",
+                 suspend_name(), "."));
 }
 
 // The steps that each call inside a composite operator takes for itself.
@@ -77,6 +77,7 @@ bool stays_real(const Call& call) {
   const Plan& plan = call.plan;
   if (call.has(Operand::Kind::kFake) || plan.traits.special == Special::kSet) return false;
   if (!call.in_mode) {
+    if (ended_elsewhere()) return true;
     return !call.device.is_cuda() && (!call.operands.empty() || current_mode() == nullptr);
   }
   if (plan.writes || plan.traits.special == Special::kLift) return false;

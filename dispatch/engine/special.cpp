@@ -12,7 +12,8 @@
 namespace fake_tensor::dispatch {
 namespace {
 
-// Tensors set to one real storage share one fake storage, so that tied weights load tied.
+// In one mode, tensors set to one real storage share one fake storage, so that tied weights load
+// tied.
 c10::Storage shared_mirror(const c10::Storage& real, c10::Device device, Mode& mode) {
   using Weak = c10::weak_intrusive_ptr<c10::StorageImpl>;
   struct Pair {
@@ -24,13 +25,14 @@ c10::Storage shared_mirror(const c10::Storage& real, c10::Device device, Mode& m
 
   const auto found = mirrors.find(real.unsafeGetStorageImpl());
   if (found != mirrors.end()) {
-    if (c10::Storage fake(found->second.fake.lock()); fake) return fake;
+    c10::Storage fake(found->second.fake.lock());
+    if (fake && FakeStorage::of(fake)->mode().get() == &mode) return fake;
   }
   if (mirrors.size() >= sweep_at) {
     absl::erase_if(mirrors, [](const auto& item) { return item.second.fake.expired(); });
     sweep_at = 2 * mirrors.size() + 64;
   }
-  c10::Storage fake = mirror(real, device, mode);
+  c10::Storage fake = mirror(real, contents_of_exposed(real), device, mode);
   mirrors.insert_or_assign(real.unsafeGetStorageImpl(),
                            Pair{real.getWeakStorageImpl(), fake.getWeakStorageImpl()});
   return fake;
@@ -89,12 +91,10 @@ void set_storage(const Call& call) {
 at::Tensor lift(const Call& call) {
   const at::Tensor& self = call.arguments[0].toTensor();
   if (call.operands[0].kind != Operand::Kind::kReal) return self;
-  at::Tensor fake = fake_like(self, mirror(self.storage(), self.device(), call.mode));
-  // As from torch.from_numpy.
-  if (!self.storage().resizable()) {
-    fake_storage(fake)->set_contents(contents_of_exposed(self.storage()));
-  }
-  return fake;
+  // A literal has no other owner. What torch.from_numpy lifts does.
+  const c10::Storage& real = self.storage();
+  Contents contents = real.resizable() ? contents_of(real) : contents_of_exposed(real);
+  return fake_like(self, mirror(real, std::move(contents), self.device(), call.mode));
 }
 
 // Outside a mode, the CPU is real again.
@@ -104,13 +104,11 @@ bool is_download(const Call& call) {
 }
 
 c10::IValue download(const Call& call) {
-  const Reading reading = read(*call.operands[0].tensor);
+  const Reading reading = read(*call.operands[0].tensor, Effort::kAny);
   if (!reading) {
-    raise(
-        Failure::kUnknownValue,
-        c10::str(call.plan.name, ": outside a FakeTensorMode, a move to the CPU gives real data, ",
-                 "and the values of this tensor are unknown: ", reading.problem,
-                 ". Inside a mode it gives a fake CPU tensor."));
+    raise_unknown(call.plan.name, {{"the tensor", reading.problem}},
+                  "Outside a FakeTensorMode, a move to the CPU gives real data. Inside a mode it "
+                  "gives a fake CPU tensor.");
   }
   torch::jit::Stack stack = call.arguments.vec();
   stack[0] = reading.tensor;
@@ -174,7 +172,7 @@ void finish_special(const Call& call, const Outputs& outputs) {
   } else if (call.plan.traits.special == Special::kMove) {
     const Operand& source = call.operands[0];
     if (source.storage != nullptr) storage.original = source.storage->original;
-    if (source.kind == Operand::Kind::kReal) storage.original = Original::keep(*source.tensor);
+    if (source.kind == Operand::Kind::kReal) Original::keep(*source.tensor, storage);
   }
 }
 

@@ -27,8 +27,9 @@ c10::Device device_of_call(const Call& call);
 // tensors by calling set_ on a meta tensor, which must then become fake (special.cpp).
 bool sets_fake_storage(const Call& call);
 
-// Computes a call for real if it writes only to real tensors, and its fake ones are known and on
-// the CPU. False, with nothing done, for any other (real_data.cpp).
+// Computes a call for real if its tensors are known and on the CPU, and for the second only if it
+// writes to real ones alone. False, with nothing done, for any other (real_data.cpp).
+bool run_on_known_values(const Call& call, torch::jit::Stack& stack);
 bool write_known_values(const Call& call, torch::jit::Stack& stack);
 
 // Calls that neither allocate nor touch a fake tensor stay real: views, item(), profiler marks.

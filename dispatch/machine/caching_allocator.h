@@ -6,7 +6,7 @@
 #include <deque>
 #include <vector>
 
-#include "dispatch/core/spin_lock.h"
+#include "dispatch/core/locks.h"
 #include "dispatch/machine/free_blocks.h"
 #include "dispatch/machine/memory_stats.h"
 #include "dispatch/machine/timeline.h"

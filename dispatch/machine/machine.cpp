@@ -43,7 +43,7 @@ void DrawCounter::on_call(const Event& event) {
 
 Machine::Device::Device(c10::DeviceIndex index, Machine& machine)
     : allocator(index, machine.options, machine.timeline),
-      generator(new_virtual_generator({c10::kCUDA, index}, /*is_default=*/true, machine.seed_)) {}
+      generator(new_virtual_generator({c10::kCUDA, index}, machine.seed_)) {}
 
 // manual_seed gives every device the CPU's seed, so one called before the mode holds inside it.
 Machine::Machine(Options chosen)

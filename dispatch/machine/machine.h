@@ -67,6 +67,13 @@ inline std::shared_ptr<Mode> new_mode(Options options) {
   return std::make_shared<Machine>(std::move(options));
 }
 
+// For the library's own runs, which must not use up the user's random numbers.
+inline std::shared_ptr<Mode> new_private_mode(Options options) {
+  std::shared_ptr<Mode> mode = new_mode(std::move(options));
+  mode->own_draws.emplace();
+  return mode;
+}
+
 // For fake tensors that are reached with no scope and belong to no mode.
 const std::shared_ptr<Mode>& default_mode();
 

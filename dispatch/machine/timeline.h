@@ -4,9 +4,9 @@
 #include <atomic>
 #include <chrono>
 #include <map>
-#include <mutex>
 #include <vector>
 
+#include "dispatch/core/locks.h"
 #include "fake_tensor/ledgers.h"
 
 namespace fake_tensor::dispatch {
@@ -41,7 +41,7 @@ class Timeline {
   double now() const;
 
   std::atomic<bool> on_ = false;
-  std::mutex mutex_;  // guards the members below
+  SpinLock mutex_;  // guards the members below
   std::chrono::steady_clock::time_point start_;
   std::map<int, Series> series_;
   std::vector<Event> events_;

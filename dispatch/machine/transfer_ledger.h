@@ -4,7 +4,6 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <atomic>
-#include <mutex>
 #include <tuple>
 #include <vector>
 
@@ -44,7 +43,7 @@ class TransferLedger final : public Observer {
   void add_indexing(const Event& event);
 
   Timeline& timeline_;
-  std::mutex mutex_;  // guards the members below
+  SpinLock mutex_;  // guards the members below
   std::vector<Transfer> rows_;
   absl::flat_hash_map<Key, size_t> positions_;
 };

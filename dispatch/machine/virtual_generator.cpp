@@ -10,18 +10,12 @@ namespace {
 
 class VirtualGenerator final : public c10::GeneratorImpl {
  public:
-  VirtualGenerator(c10::Device device, bool is_default, uint64_t seed = c10::default_rng_seed_val)
+  explicit VirtualGenerator(c10::Device device, uint64_t seed = c10::default_rng_seed_val)
       : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::CUDA)),
-        state_(std::make_shared<State>(State{seed, 0})),
-        is_default_(is_default) {}
+        state_(std::make_shared<State>(State{seed, 0})) {}
 
   uint64_t current_seed() const override { return state_->seed; }
-  void set_current_seed(uint64_t seed) override {
-    *state_ = {seed, 0};
-    // at::manual_seed comes here for each device, and nothing else shows that the CPU generator
-    // was given the seed it already had.
-    if (is_default_ && current_mode() != nullptr) current_mode()->restart_draws();
-  }
+  void set_current_seed(uint64_t seed) override { *state_ = {seed, 0}; }
   uint64_t seed() override {
     *state_ = {c10::detail::getNonDeterministicRandom(/*is_cuda=*/true), 0};
     return state_->seed;
@@ -51,7 +45,7 @@ class VirtualGenerator final : public c10::GeneratorImpl {
 
   // These two share the state and do not copy it. Compiled checkpointing replays dropout with them.
   c10::intrusive_ptr<c10::GeneratorImpl> graphsafe_get_state() const override {
-    auto sharing = c10::make_intrusive<VirtualGenerator>(device(), false);
+    auto sharing = c10::make_intrusive<VirtualGenerator>(device());
     sharing->state_ = state_;
     return sharing;
   }
@@ -69,19 +63,18 @@ class VirtualGenerator final : public c10::GeneratorImpl {
   };
 
   VirtualGenerator* clone_impl() const override {
-    auto* copy = new VirtualGenerator(device(), false);
+    auto* copy = new VirtualGenerator(device());
     *copy->state_ = *state_;
     return copy;
   }
 
   std::shared_ptr<State> state_;
-  bool is_default_;
 };
 
 }  // namespace
 
-at::Generator new_virtual_generator(c10::Device device, bool is_default, uint64_t seed) {
-  return at::make_generator<VirtualGenerator>(device, is_default, seed);
+at::Generator new_virtual_generator(c10::Device device, uint64_t seed) {
+  return at::make_generator<VirtualGenerator>(device, seed);
 }
 
 void advance_virtual_generator(const at::Generator& generator) {

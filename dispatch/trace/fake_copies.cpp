@@ -101,10 +101,10 @@ c10::Storage FakeCopies::storage_for(const at::Tensor& tensor) {
                                     tensor.is_meta() ? default_device_ : tensor.device(), *mode_);
   dispatch::FakeStorage& storage = *dispatch::FakeStorage::of(fake);
   if (dispatch::is_fake(tensor)) {
-    storage.set_contents(dispatch::fake_storage(tensor)->contents());
+    storage.set_contents(contents_for_reader(dispatch::fake_storage(tensor)->contents(), nullptr));
     storage.pinned = dispatch::fake_storage(tensor)->pinned;
   } else if (!tensor.is_meta()) {
-    storage.set_contents(dispatch::contents_of(tensor, nullptr));
+    storage.set_contents(dispatch::storage_contents_of(tensor));
   }
   return fake;
 }

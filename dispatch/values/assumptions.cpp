@@ -40,17 +40,17 @@ void list(Mode& mode, Assumption made) {
 }
 
 [[noreturn]] void refuse(const ValueRequest& request, bool in_mode) {
-  std::string way_out = request.way_out;
+  std::string way_out = request.problem.advice;
   if (request.assumed) {
-    way_out = c10::str(in_mode ? "Pass" : "Ask inside a mode with",
-                       " unknown_values=\"assume\" (UnknownValues::kAssume in C++) to go on with ",
-                       request.is_size ? "the upper bound" : "zero",
-                       ", or keep this read out of the faked code");
+    way_out += c10::str(way_out.empty() ? "" : " ", "To go on with ",
+                        request.is_size ? "the upper bound" : "zero",
+                        in_mode ? ", give the mode " : ", ask inside a mode with ",
+                        spelled("UnknownValues::kAssume", "unknown_values=\"assume\""), ".");
   }
   raise(Failure::kUnknownValue,
         c10::str(request.op, request.is_size ? ": the size of its result depends on" : " needs",
-                 " the values of a fake tensor, and they are unknown: ", request.cause, ". ",
-                 way_out, "."));
+                 " the values of a fake tensor, and they are unknown: ", request.problem.cause,
+                 ". ", way_out));
 }
 
 }  // namespace
@@ -111,7 +111,8 @@ c10::Scalar RuleData::assume_scalar(const c10::Scalar& zero) {
 }
 
 c10::SymInt RuleData::assume_unbounded_size(std::string_view way_out) {
-  return assume({call_.plan.name, problem_, true, std::nullopt, std::string(way_out)}).toSymInt();
+  return assume({call_.plan.name, {problem_.cause, c10::str(way_out, ".")}, true, std::nullopt})
+      .toSymInt();
 }
 
 uint64_t value_reads() { return read_count; }
@@ -125,7 +126,7 @@ c10::Scalar assume(const ValueRequest& request) {
   if (!assuming && !options.assume) refuse(request, true);
 
   const c10::Scalar proposed = request.assumed.value_or(0);
-  Assumption made{request.op, request.cause, user_location(), request.is_size, proposed};
+  Assumption made{request.op, request.problem.cause, user_location(), request.is_size, proposed};
   if (proposed.isSymbolic()) made.answer = proposed.toSymInt().guard_int(__FILE__, __LINE__);
   std::optional<c10::Scalar> answer = options.assume ? options.assume(made) : std::nullopt;
   if (!answer && assuming) answer = request.assumed;
@@ -144,9 +145,9 @@ c10::Scalar assume(const ValueRequest& request) {
   return *answer;
 }
 
-c10::SymInt assume_size(const std::string& op, const std::string& cause,
+c10::SymInt assume_size(const std::string& op, const Problem& problem,
                         const c10::SymInt& upper_bound) {
-  const c10::SymInt size = assume({op, cause, true, upper_bound}).toSymInt();
+  const c10::SymInt size = assume({op, problem, true, upper_bound}).toSymInt();
   TORCH_CHECK_VALUE(size <= upper_bound, op, ": the size ", size,
                     " was assumed, and the most it can be is ", upper_bound);
   return size;

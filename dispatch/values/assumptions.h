@@ -21,7 +21,7 @@ class RuleData final : public meta::Data {
   at::Tensor values_of(const meta::Tensor& tensor);
 
   const Call& call_;
-  std::string problem_ = "it depends on data";
+  Problem problem_{"it depends on data"};
 };
 
 // How often this thread has read or assumed a value. A call that did is not cached.
@@ -30,18 +30,17 @@ uint64_t value_reads();
 // A value, or a size that depends on values, which some code needs and nobody knows.
 struct ValueRequest {
   std::string op;
-  std::string cause;
+  Problem problem;
   bool is_size = false;
   // What kAssume answers. With none, only the user's callback can answer.
   std::optional<c10::Scalar> assumed;
-  std::string way_out{};
 };
 
 // Applies the policy of the mode that this thread has entered, and lists the assumption there.
 c10::Scalar assume(const ValueRequest& request);
 
 // The size of a result that depends on unknown values.
-c10::SymInt assume_size(const std::string& op, const std::string& cause,
+c10::SymInt assume_size(const std::string& op, const Problem& problem,
                         const c10::SymInt& upper_bound);
 
 // Asked before the policy, for callers to whom an unknown scalar makes no difference.

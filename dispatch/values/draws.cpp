@@ -1,7 +1,11 @@
 #include "dispatch/values/draws.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <absl/hash/hash.h>
 
+#include <deque>
+
+#include "dispatch/compat/redirect.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/recipe.h"
 
@@ -13,9 +17,36 @@ namespace {
 constexpr int64_t kMaxPendingDraws = 4096;
 constexpr int64_t kMaxPendingElements = int64_t{1} << 28;
 
-at::Generator copy_of(at::Generator generator) {
-  const std::lock_guard lock(generator.mutex());
-  return generator.clone();
+// fork_rng reads the state, and sets it again later. If the real generator was seeded in between,
+// that is undone too.
+struct SavedState {
+  size_t hash;
+  at::Generator real;
+  uint64_t seedings;
+};
+constexpr size_t kMaxSavedStates = 256;
+
+struct Shared {
+  Lock lock;  // also guards the draws that a mode has for itself
+  Draws draws;
+  std::deque<SavedState> saved;
+};
+
+Shared& shared() {
+  static auto* const instance = new Shared();
+  return *instance;
+}
+
+std::atomic<uint64_t> seedings = 0;
+// Within a mode, what other threads or suspended code draw for real does not concern the copy.
+std::atomic<bool> has_mode_begun = false;
+
+const at::Generator& real_generator() { return at::detail::getDefaultCPUGenerator(); }
+at::CPUGeneratorImpl* real_impl() { return real_generator().get<at::CPUGeneratorImpl>(); }
+
+size_t real_state() {
+  const at::mt19937_data_pod state = real_impl()->engine().data();
+  return absl::HashOf(state.next_, state.left_, state.state_[0], state.state_[1]);
 }
 
 std::shared_ptr<Recipe> start_from(at::Generator generator) {
@@ -24,22 +55,116 @@ std::shared_ptr<Recipe> start_from(at::Generator generator) {
   return start;
 }
 
-std::shared_ptr<Recipe> last_draw(Mode& mode) {
-  const at::Generator& global = at::detail::getDefaultCPUGenerator();
-  const std::lock_guard lock(mode.mutex);
-  if (mode.last_draw == nullptr || mode.copied_seed != global.current_seed()) {
-    mode.last_draw = start_from(copy_of(global));
-    mode.copied_seed = global.current_seed();
-  }
-  return mode.last_draw;
+Draws draws_from(at::Generator generator) {
+  const uint64_t seed = generator.current_seed();
+  return {start_from(std::move(generator)), seed, seedings, real_state()};
 }
 
-std::shared_ptr<Recipe> without_backlog(std::shared_ptr<Recipe> draw, const Mode& mode) {
+// Null if they must start again from the real generator. The caller holds the lock.
+Draws* valid_draws(Mode& mode) {
+  Draws& common = shared().draws;
+  if (has_mode_begun.exchange(false) && common.real_state != real_state()) common.last = nullptr;
+  if (mode.own_draws && mode.own_draws->last == nullptr) mode.own_draws = common;
+  Draws& draws = mode.own_draws ? *mode.own_draws : common;
+  return draws.last != nullptr && draws.seedings == seedings ? &draws : nullptr;
+}
+
+Draws set_draws(Mode& mode, Draws draws) {
+  const std::lock_guard lock(shared().lock);
+  if (!mode.own_draws) has_mode_begun = false;
+  return (mode.own_draws ? *mode.own_draws : shared().draws) = std::move(draws);
+}
+
+// Whoever calls a method of the real generator holds its mutex, and no other caller does.
+Draws current_draws(Mode& mode, bool holds_real_mutex) {
+  {
+    const std::lock_guard lock(shared().lock);
+    if (const Draws* draws = valid_draws(mode)) return *draws;
+  }
+  std::unique_lock lock(real_impl()->mutex_, std::defer_lock);
+  if (!holds_real_mutex) lock.lock();
+  return set_draws(mode, draws_from(real_generator().clone()));
+}
+
+at::Generator generator_now(Mode& mode, bool holds_real_mutex) {
+  const Draws draws = current_draws(mode, holds_real_mutex);
+  return generator_after(draws.last).value_or(real_generator()).clone();
+}
+
+// Null unless `generator` is the default one, and this thread has entered a mode.
+Mode* mode_with_copy_of(const at::CPUGeneratorImpl* generator) {
+  return generator == real_impl() && active().entered ? active().mode : nullptr;
+}
+
+size_t hash_of(const c10::TensorImpl& state) {
+  return absl::HashOf(std::string_view(static_cast<const char*>(state.data()), state.numel()));
+}
+
+using Cpu = at::CPUGeneratorImpl;
+using State = c10::intrusive_ptr<c10::TensorImpl>;
+
+void set_seed(void (*original)(Cpu*, uint64_t), Cpu* self, uint64_t seed) {
+  original(self, seed);
+  if (self == real_impl()) ++seedings;
+}
+
+uint64_t get_seed(uint64_t (*original)(Cpu*), Cpu* self) {
+  Mode* mode = mode_with_copy_of(self);
+  if (mode == nullptr) return original(self);
+  const std::lock_guard lock(shared().lock);
+  const Draws* draws = valid_draws(*mode);
+  return draws != nullptr ? draws->seed : original(self);
+}
+
+State get_state(State (*original)(Cpu*), Cpu* self) {
+  Mode* mode = mode_with_copy_of(self);
+  if (mode == nullptr) return original(self);
+  State state = original(generator_now(*mode, /*holds_real_mutex=*/true).get<Cpu>());
+  const std::lock_guard lock(shared().lock);
+  if (shared().saved.size() == kMaxSavedStates) shared().saved.pop_back();
+  shared().saved.push_front({hash_of(*state), real_generator().clone(), seedings});
+  return state;
+}
+
+void set_state(void (*original)(Cpu*, const c10::TensorImpl&), Cpu* self,
+               const c10::TensorImpl& state) {
+  Mode* mode = mode_with_copy_of(self);
+  if (mode == nullptr) {
+    original(self, state);
+    if (self == real_impl()) ++seedings;
+    return;
+  }
+  const at::Generator copy = at::detail::createCPUGenerator();
+  original(copy.get<Cpu>(), state);
+  const size_t hash = hash_of(state);
+  const std::lock_guard lock(shared().lock);
+  const auto saved = std::ranges::find(shared().saved, hash, &SavedState::hash);
+  if (saved != shared().saved.end() && saved->seedings != seedings) {
+    original(self, *saved->real.get<Cpu>()->get_state());
+  }
+  set_draws(*mode, draws_from(copy));
+}
+
+const BeforeMode kInstall([] {
+  compat::redirect<&set_seed>(compat::kSetCpuSeed);
+  compat::redirect<&get_seed>(compat::kGetCpuSeed);
+  compat::redirect<&get_state>(compat::kGetCpuState);
+  compat::redirect<&set_state>(compat::kSetCpuState);
+});
+
+const BeforeMode kNoteBeginning(
+    [] {
+      if (current_mode() == nullptr) has_mode_begun = true;
+    },
+    BeforeMode::When::kEach);
+
+std::shared_ptr<Recipe> without_backlog(const Draws& draws) {
+  const std::shared_ptr<Recipe>& draw = draws.last;
   const int64_t elements = draw->pending_drawn_elements;
   if (draw->pending_draws < kMaxPendingDraws && elements < kMaxPendingElements) return draw;
   if (elements <= kCheapElements && compute_now(draw)) return draw;
   static std::atomic<uint64_t> restarts = 0;
-  return start_from(at::detail::createCPUGenerator(mode.copied_seed + ++restarts));
+  return start_from(at::detail::createCPUGenerator(draws.seed + ++restarts));
 }
 
 // `randn` has no generator argument, and `randn.generator` is the same with one.
@@ -71,28 +196,29 @@ bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
   c10::IValue& argument = recipe->arguments[recipe->plan->generator];
   const at::Generator given = argument.isGenerator() ? argument.toGenerator() : at::Generator();
   // The caller's own generator has to move on now, as it would for real.
-  if (given.defined() && given != at::detail::getDefaultCPUGenerator()) return compute_now(recipe);
+  if (given.defined() && given != real_generator()) return compute_now(recipe);
 
-  recipe->previous_draw = without_backlog(last_draw(mode), mode);
+  Draws draws = current_draws(mode, /*holds_real_mutex=*/false);
+  recipe->previous_draw = without_backlog(draws);
   recipe->pending_draws = recipe->previous_draw->pending_draws + 1;
   recipe->pending_drawn_elements =
       recipe->previous_draw->pending_drawn_elements + recipe->own_largest;
-  const std::lock_guard lock(mode.mutex);
-  mode.last_draw = recipe;
+  draws.last = recipe;
+  set_draws(mode, std::move(draws));
   return true;
 }
 
 at::Generator private_generator(Mode& mode) {
-  const std::shared_ptr<Recipe> draw = last_draw(mode);
-  const std::optional<at::Generator> generator = generator_after(draw);
-  return copy_of(generator.value_or(at::detail::getDefaultCPUGenerator()));
+  return generator_now(mode, /*holds_real_mutex=*/false);
 }
 
-void reset_private_generator(Mode& mode, const at::Generator& generator) {
-  std::shared_ptr<Recipe> start = start_from(copy_of(generator));
-  const std::lock_guard lock(mode.mutex);
-  mode.last_draw.swap(start);
-  mode.copied_seed = at::detail::getDefaultCPUGenerator().current_seed();
+bool undo_real_draws(c10::function_ref<void()> code) {
+  const at::mt19937 engine = real_impl()->engine();
+  const size_t before = real_state();
+  code();
+  if (real_state() == before) return false;
+  real_impl()->set_engine(engine);
+  return true;
 }
 
 }  // namespace fake_tensor::dispatch

@@ -1,4 +1,8 @@
-// Random draws on the CPU, from the mode's private copy of the default generator.
+// Random draws on the CPU, from a private copy of the default generator.
+//
+// Modes share the copy, so that nested and later ones go on where a real run would. It is taken
+// again when the real generator is seeded, or has drawn by the time that a mode begins. Inside a
+// mode, the default generator's seed and state are those of the copy.
 #pragma once
 
 #include "dispatch/core/call.h"
@@ -8,10 +12,10 @@ namespace fake_tensor::dispatch {
 // Says which generator the recipe draws from. False when it cannot be given one.
 bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode);
 
-// The private generator, after every draw so far.
+// A copy of the private generator, after every draw so far.
 at::Generator private_generator(Mode& mode);
 
-// Later draws start from a copy of `generator`.
-void reset_private_generator(Mode& mode, const at::Generator& generator);
+// Runs `code`, and gives whether it drew from the real generator, which is then put back.
+bool undo_real_draws(c10::function_ref<void()> code);
 
 }  // namespace fake_tensor::dispatch

@@ -1,5 +1,7 @@
 #include "dispatch/values/evaluate.h"
 
+#include <ATen/Parallel.h>
+#include <absl/cleanup/cleanup.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/container/node_hash_map.h>
 #include <sys/mman.h>
@@ -12,19 +14,23 @@
 namespace fake_tensor::dispatch {
 namespace {
 
-// Recipes are shared between threads, and computing one changes it.
-std::mutex& recipes_mutex() {
-  static auto* const mutex = new std::mutex();
-  return *mutex;
-}
+using enum Bytes::Owner;
 
-// One walk over a recipe and all that it needs. Large results live only until their last use.
+// Large results live only until their last use, unless they are needed again and again, as a data
+// set is by each batch. A save reads each weight once, and must not end up holding all of them.
+constexpr int kTimesBeforeKeeping = 1;
+constexpr int kTimesBeforeKeepingForSaves = 4;
+
+// One walk over a recipe and all that it needs.
 class Evaluation {
  public:
+  explicit Evaluation(int times_before_keeping) : times_before_keeping_(times_before_keeping) {}
+
   std::vector<Bytes> run(const std::shared_ptr<Recipe>& root, bool keep_root) {
     schedule(root);
     for (const std::shared_ptr<Recipe>& recipe : order_) {
-      compute(*recipe, recipe->own_largest <= kTinyElements || (keep_root && recipe == root));
+      // A user's kernel, or a signal handler inside one, may have asked for it meanwhile.
+      if (recipe->results.empty()) compute(*recipe, keep_root && recipe == root);
     }
     return results_of(*root);
   }
@@ -34,13 +40,19 @@ class Evaluation {
     int uses = 0;
     bool expanded = false;
     bool scheduled = false;
-    std::vector<Bytes> results;
+    // Something needs it that will not itself be kept for being needed so often.
+    bool has_new_user = false;
+    std::vector<Bytes> results{};
   };
+
+  bool is_needed_often(const Recipe& recipe) const {
+    return recipe.times_computed >= times_before_keeping_;
+  }
 
   // Orders the recipes so that each follows those it needs. Chains are too long for recursion.
   void schedule(const std::shared_ptr<Recipe>& root) {
     std::vector<std::shared_ptr<Recipe>> stack{root};
-    pending_[root.get()].uses = 1;
+    pending_[root.get()] = {.uses = 1, .has_new_user = true};
     while (!stack.empty()) {
       const std::shared_ptr<Recipe> recipe = stack.back();
       Pending& pending = pending_[recipe.get()];
@@ -52,7 +64,9 @@ class Evaluation {
       pending.expanded = true;
       for (const Recipe::Source& source : recipe->sources) {
         if (source.contents.recipe == nullptr) continue;
-        ++pending_[source.contents.recipe.get()].uses;
+        Pending& earlier = pending_[source.contents.recipe.get()];
+        ++earlier.uses;
+        earlier.has_new_user |= !is_needed_often(*recipe);
         stack.push_back(source.contents.recipe);
       }
       if (recipe->previous_draw != nullptr && !recipe->previous_draw->generator_after) {
@@ -61,106 +75,193 @@ class Evaluation {
     }
   }
 
-  const std::vector<Bytes>& results_of(const Recipe& recipe) {
-    if (recipe.watch && !recipe.watch->holds(recipe.results[0].storage)) {
-      throw MissingBytes(c10::str("the real tensor that ",
-                                  recipe.plan != nullptr ? recipe.plan->name : "a copy",
-                                  " made it from was written to afterwards"));
+  std::vector<Bytes>& results_of(Recipe& recipe) {
+    if (recipe.results.empty()) return pending_[&recipe].results;
+    Bytes& first = recipe.results[0];
+    if (const char* change = recipe.watch ? recipe.watch->change_to(first.storage) : nullptr) {
+      throw MissingBytes(
+          {c10::str("the real tensor that ", recipe.plan != nullptr ? recipe.plan->name : "a copy",
+                    " made it from ", change, " afterwards"),
+           "Read or save the values before their source changes, or use a copy of the source."});
     }
-    return recipe.results.empty() ? pending_[&recipe].results : recipe.results;
+    if (recipe.is_exposed && !is_readable(first.storage)) {
+      throw MissingBytes(
+          {"it is mapped from a file that was overwritten", "Save to another path."});
+    }
+    if (recipe.watch) first.owner = recipe.watch->is_hashed() ? kUserAndHashed : kUser;
+    return recipe.results;
   }
 
-  Bytes take(const Contents& contents) {
+  // With `may_steal`, a kept result that nobody else can reach is handed over and not copied. So
+  // filling a tensor row by row takes time in proportion to its size.
+  Bytes take(const Contents& contents, bool may_steal) {
     if (contents.recipe == nullptr) return {{}, {}, contents.unknown};
-    Bytes bytes = results_of(*contents.recipe)[contents.slot];
-    Pending& pending = pending_[contents.recipe.get()];
+    Recipe& recipe = *contents.recipe;
+    Pending& pending = pending_[&recipe];
+    Bytes& result = results_of(recipe).at(contents.slot);
+    const bool steals = may_steal && result.owner == kRecipe &&
+                        contents.recipe.use_count() == (pending.scheduled ? 2 : 1);
+    Bytes bytes = steals ? std::exchange(result, {}) : result;
     if (--pending.uses == 0) pending.results.clear();
     // A real source is on a GPU only where there is one.
     if (bytes.storage && !bytes.storage.device().is_cpu()) {
-      throw MissingBytes(c10::str("it was made from a real tensor on ", bytes.storage.device()));
+      throw MissingBytes({c10::str("it was made from a real tensor on ", bytes.storage.device()),
+                          "Move that tensor to the CPU before the mode starts."});
     }
     return bytes;
   }
 
-  void compute(Recipe& recipe, bool keep) {
+  static std::vector<Bytes> run_on_cpu(Recipe& recipe, std::vector<Bytes> sources) {
+    std::string message;
+    try {
+      return run_recipe(recipe, std::move(sources));
+    } catch (const MissingBytes&) {
+      throw;
+    } catch (const c10::Error& error) {
+      message = error.what_without_backtrace();
+    } catch (const std::exception& error) {
+      if (recipe.plan->kernel != Kernel::kUser) throw;
+      message = host().take_error(error);
+    }
+    throw MissingBytes(
+        {c10::str("computing ", recipe.plan->name, " on the CPU failed (",
+                  message.substr(0, message.find_first_of(".\n")), ")"),
+         "Values come from the CPU's kernels, so give it arguments that those take."});
+  }
+
+  static void keep(Recipe& recipe, std::vector<Bytes> results) {
+    for (Bytes& bytes : results) {
+      if (!bytes.storage || (bytes.owner == kRecipe && bytes.storage.resizable())) continue;
+      bytes.storage = copy_of_storage(bytes.storage);
+      bytes.owner = kRecipe;
+    }
+    recipe.results = std::move(results);
+    recipe.sources.clear();
+    recipe.arguments.clear();
+    recipe.depth = recipe.work = recipe.largest = recipe.held_bytes = 0;
+    recipe.begun = Recipe::kNever;
+    recipe.is_costly = false;
+  }
+
+  void compute(Recipe& recipe, bool must_keep) {
+    if (recipe.is_dropped) {
+      throw MissingBytes({"the computation behind " + recipe.plan->name +
+                              " was dropped, to free the host tensors that only it kept alive",
+                          "Read the value in the step that makes it."});
+    }
+    must_keep |= recipe.own_largest <= kTinyElements || recipe.result_bytes <= kSmallBytes;
+    const bool often = is_needed_often(recipe) && pending_[&recipe].has_new_user;
     std::vector<Bytes> sources;
     sources.reserve(recipe.sources.size());
-    for (const Recipe::Source& source : recipe.sources) sources.push_back(take(source.contents));
+    for (const Recipe::Source& source : recipe.sources) {
+      sources.push_back(take(source.contents, source.written && (must_keep || often)));
+    }
     if (recipe.previous_draw != nullptr) {
       recipe.generator_before = recipe.previous_draw->generator_after;
       recipe.previous_draw = nullptr;
     }
-    std::vector<Bytes> results;
-    try {
-      results = run_recipe(recipe, std::move(sources), /*may_share=*/!keep);
-    } catch (const c10::Error& error) {
-      const std::string message = error.what_without_backtrace();
-      throw MissingBytes(c10::str("computing ", recipe.plan->name, " on the CPU failed (",
-                                  message.substr(0, message.find_first_of(".\n")), ")"));
-    }
+    std::vector<Bytes> results = run_on_cpu(recipe, std::move(sources));
     recipe.pending_draws = recipe.pending_drawn_elements = 0;
+    ++recipe.times_computed;
     if (!recipe.plan->copies) advance_work_clock(recipe.own_largest);
-    if (keep) {
-      recipe.results = std::move(results);
-      recipe.sources.clear();
-      recipe.arguments.clear();
-      recipe.depth = recipe.work = recipe.largest = 0;
-      recipe.begun = Recipe::kNever;
+    // To refer to the user's weight again costs nothing.
+    if (must_keep || (often && results.at(0).owner != kUser)) {
+      keep(recipe, std::move(results));
     } else if (pending_[&recipe].uses > 0) {
       pending_[&recipe].results = std::move(results);
     }
   }
 
+  int times_before_keeping_;
   std::vector<std::shared_ptr<Recipe>> order_;
   absl::node_hash_map<const Recipe*, Pending> pending_;
 };
 
-std::vector<Bytes> evaluate(const std::shared_ptr<Recipe>& recipe, bool keep) {
+std::vector<Bytes> evaluate(const std::shared_ptr<Recipe>& recipe, bool keep,
+                            int times_before_keeping = kTimesBeforeKeeping) {
+  // A forked child lacks the threads that OpenMP started in its parent, and would wait for them.
+  const int threads = fork_depth > 1 ? at::get_num_threads() : 1;
+  if (threads > 1) at::set_num_threads(1);
+  const absl::Cleanup put_back = [&] {
+    if (threads > 1) at::set_num_threads(threads);
+  };
   // Declared first, so that the recipes it held are freed outside the lock.
-  Evaluation evaluation;
-  const std::lock_guard lock(recipes_mutex());
+  Evaluation evaluation(times_before_keeping);
+  const std::lock_guard lock(recipes_lock());
   return evaluation.run(recipe, keep);
 }
 
+Reading read(FakeStorage& storage, const Geometry& geometry, Effort effort) {
+  const Contents contents = storage.contents();
+  const bool needs_bytes = geometry.numel() > 0 && !geometry.bits.has(c10::DispatchKey::ZeroTensor);
+  if (contents.recipe == nullptr && needs_bytes) return {{}, contents.unknown.explain()};
+  if (needs_bytes && contents.recipe->is_costly && effort == Effort::kBounded) {
+    return {{},
+            {contents.unknown.explain().cause,
+             c10::str("A save or ", materialize_name(), " computes it all the same.")}};
+  }
+  const auto item_size = static_cast<int64_t>(geometry.dtype.itemsize());
+  const bool is_save =
+      effort == Effort::kAny && 2 * geometry.numel() * item_size > geometry.storage_bytes;
+  const int times = is_save ? kTimesBeforeKeepingForSaves : kTimesBeforeKeeping;
+  const ComputingForReal for_real;
+  try {
+    const Bytes bytes =
+        needs_bytes ? evaluate(contents.recipe, false, times).at(contents.slot) : Bytes{};
+    return {view_of(bytes, geometry)};
+  } catch (const MissingBytes& missing) {
+    return {{}, missing.problem};
+  }
+}
+
 }  // namespace
+
+Lock& recipes_lock() {
+  static Lock lock;
+  return lock;
+}
 
 ComputingForReal::ComputingForReal()
     : keys_(c10::default_included_set, c10::default_excluded_set | c10::autograd_dispatch_keyset |
                                            c10::DispatchKeySet(c10::DispatchKey::Python)) {}
 
-Reading read(const at::Tensor& tensor) {
+Reading read(const at::Tensor& tensor, Effort effort) {
   if (!is_fake(tensor)) {
-    if (tensor.is_meta()) return {{}, "it is a meta tensor"};
+    if (tensor.is_meta()) return {{}, {"it is a meta tensor", "Load real weights into it."}};
     const ComputingForReal for_real;
-    return {tensor.cpu(), ""};
+    return {tensor.cpu()};
   }
   if (tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
-    return {{}, "its sizes are symbolic"};
+    return {{}, {"its sizes are symbolic", "Read it outside the traced code."}};
   }
-  const Contents contents = fake_storage(tensor)->contents();
-  const bool needs_bytes = tensor.numel() > 0 && !tensor._is_zerotensor();
-  if (contents.recipe == nullptr && needs_bytes) return {{}, contents.unknown.explain()};
-  const ComputingForReal for_real;
-  try {
-    const Bytes bytes = needs_bytes ? evaluate(contents.recipe, false)[contents.slot] : Bytes{};
-    return {view_of(bytes, Geometry(tensor)), ""};
-  } catch (const MissingBytes& missing) {
-    return {{}, missing.what()};
-  }
+  return read(*fake_storage(tensor), Geometry(tensor), effort);
+}
+
+Reading read(FakeStorage& storage, Effort effort) {
+  const std::optional<int64_t> bytes = storage.sym_nbytes().maybe_as_int();
+  if (!bytes) return {{}, {"its sizes are symbolic", "Read it outside the traced code."}};
+  return read(storage, Geometry(*bytes, caffe2::TypeMeta::Make<uint8_t>()), effort);
+}
+
+at::Tensor values_to_save(std::string_view op, const std::string& name, const at::Tensor& tensor) {
+  const Reading reading = read(tensor, Effort::kAny);
+  if (!reading) raise_unknown(op, {{name, reading.problem}});
+  return reading.tensor;
 }
 
 bool is_cheap_to_read(const at::Tensor& tensor) {
   if (tensor.numel() > kCheapElements) return false;
   if (!is_fake(tensor)) return tensor.is_cpu();
   const std::shared_ptr<Recipe> recipe = fake_storage(tensor)->contents().recipe;
-  return recipe != nullptr && std::max({recipe->work.load(), recipe->largest.load(),
-                                        recipe->pending_drawn_elements.load()}) <= kCheapElements;
+  return recipe != nullptr && !recipe->is_costly &&
+         std::max({recipe->work.load(), recipe->largest.load(),
+                   recipe->pending_drawn_elements.load()}) <= kCheapElements;
 }
 
 void release_mapped_pages(const at::Tensor& fake) {
   const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
   const std::shared_ptr<Recipe> root = fake_storage(fake)->contents().recipe;
-  const std::lock_guard lock(recipes_mutex());
+  const std::lock_guard lock(recipes_lock());
   std::vector<const Recipe*> stack{root.get()};
   absl::flat_hash_set<const Recipe*> seen{nullptr};
   while (!stack.empty()) {
@@ -191,7 +292,7 @@ bool compute_now(const std::shared_ptr<Recipe>& recipe) {
 
 std::optional<at::Generator> generator_after(const std::shared_ptr<Recipe>& draw) {
   const auto known = [&] {
-    const std::lock_guard lock(recipes_mutex());
+    const std::lock_guard lock(recipes_lock());
     return draw->generator_after;
   };
   if (!known()) compute_now(draw);

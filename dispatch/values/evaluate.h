@@ -5,11 +5,12 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/InferenceMode.h>
 
-#include <string>
-
+#include "dispatch/core/host.h"
 #include "dispatch/core/mode.h"
 
 namespace fake_tensor::dispatch {
+
+class FakeStorage;
 
 // While one lives, operators go straight to their real kernels, past every mode and transform.
 class ComputingForReal {
@@ -27,11 +28,23 @@ struct Reading {
 
   // On the CPU. It may share memory with a real weight or a kept result: copy it before writing.
   at::Tensor tensor;
-  std::string problem;  // why the values are unknown
+  Problem problem{};
 };
 
+// A question about a value stays within the bounds on values, so that it never runs a model. A save
+// or `materialize` also does costly work on weights.
+enum class Effort : bool { kBounded, kAny };
+
 // The values of a tensor, fake or real, with its own sizes and strides.
-Reading read(const at::Tensor& tensor);
+Reading read(const at::Tensor& tensor, Effort effort = Effort::kBounded);
+// All of a storage, as bytes.
+Reading read(FakeStorage& storage, Effort effort);
+
+// The same for a save. Throws an UnknownValueError that names `op` and the tensor.
+at::Tensor values_to_save(std::string_view op, const std::string& name, const at::Tensor& tensor);
+
+// Recipes are shared between threads, and computing one changes it.
+Lock& recipes_lock();
 
 // Whether its values are known, and reading them takes about a millisecond at most.
 bool is_cheap_to_read(const at::Tensor& tensor);

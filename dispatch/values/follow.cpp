@@ -1,8 +1,9 @@
 #include "dispatch/values/follow.h"
 
+#include "dispatch/values/bounds.h"
 #include "dispatch/values/draws.h"
 #include "dispatch/values/evaluate.h"
-#include "dispatch/values/recipe.h"
+#include "dispatch/values/reclaim.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -13,13 +14,6 @@ using Reason = Unknown::Reason;
 bool is_and_or(const Plan& plan) {
   return plan.traits.values == Values::kAnd || plan.traits.values == Values::kOr;
 }
-
-// A chain of recipes is bounded, so that a long loop holds little memory and a question about a
-// model's output does not run the model. At the bound, a chain of tiny tensors is computed, and any
-// other becomes unknown. Depth counts the tensors along the longest path, and work the elements.
-constexpr int64_t kMaxTinyDepth = 256;
-constexpr int64_t kMaxDepth = 4096;
-constexpr int64_t kMaxWorkInLimits = 32;
 
 struct Fresh {
   const at::Tensor* tensor;
@@ -58,7 +52,10 @@ const Operand* absorbed_operand(const Call& call) {
   const auto recipe_of = [](const Operand& operand) {
     return operand.storage != nullptr ? operand.storage->contents().recipe : nullptr;
   };
-  const auto is_unknown = [&](const Operand& one) { return one.storage && !recipe_of(one); };
+  const auto is_unknown = [&](const Operand& one) {
+    const std::shared_ptr<Recipe> recipe = recipe_of(one);
+    return one.storage != nullptr && (recipe == nullptr || recipe->is_costly);
+  };
   const bool first_unknown = is_unknown(call.operands[0]);
   const Operand& absorbed = call.operands[first_unknown ? 0 : 1];
   const Operand& other = call.operands[first_unknown ? 1 : 0];
@@ -96,13 +93,24 @@ bool is_symbolic(const Call& call, const FreshTensors& fresh) {
          std::any_of(call.arguments.begin(), call.arguments.end(), symbolic_number);
 }
 
+// Whether a user's operator can be run later, on other tensors with the same values.
+bool can_replay(const Call& call) {
+  using enum c10::DispatchKey;
+  const auto has_kernel = [&](auto key) { return call.plan.op.hasKernelForDispatchKey(key); };
+  const auto has_state = [](const c10::IValue& value) {
+    return value.isObject() || value.isPyObject() || value.isCapsule();
+  };
+  return !call.plan.talks_to_ranks && std::ranges::none_of(call.arguments, has_state) &&
+         (has_kernel(CPU) || has_kernel(CompositeExplicitAutograd) ||
+          has_kernel(CompositeExplicitAutogradNonFunctional));
+}
+
 std::optional<Unknown> why_unknown(const Call& call, const FreshTensors& fresh,
                                    const Operand* absorbed) {
   const Plan& plan = call.plan;
   const auto here = [&](Reason reason) { return Unknown{&plan, nullptr, reason}; };
   if (plan.traits.values == Values::kUninitialized) return here(Reason::kUninitialized);
-  // A user's real kernel may have effects, so it is never run.
-  if (plan.kernel == Kernel::kUser && plan.row == nullptr) return here(Reason::kOpaque);
+  if (plan.kernel == Kernel::kUser && !can_replay(call)) return here(Reason::kOpaque);
   for (const Operand& operand : call.operands) {
     if (operand.storage == nullptr || !is_read(call, operand, absorbed)) continue;
     Unknown unknown;
@@ -113,8 +121,8 @@ std::optional<Unknown> why_unknown(const Call& call, const FreshTensors& fresh,
   const bool draws = plan.draws_random_numbers(call.arguments);
   if (draws && !call.device.is_cpu()) return here(Reason::kRandom);
   if (is_symbolic(call, fresh)) return here(Reason::kSymbolic);
-  if (!plan.copies && largest_tensor(call, fresh) > call.mode.options.known_value_limit) {
-    return here(draws ? Reason::kRandom : Reason::kTooLarge);
+  if (draws && largest_tensor(call, fresh) > call.mode.options.known_value_limit) {
+    return here(Reason::kRandom);
   }
   return std::nullopt;
 }
@@ -139,9 +147,41 @@ bool covers_storage(const at::Tensor& tensor) {
          tensor.storage().sym_nbytes().maybe_as_int() == tensor.numel() * tensor.element_size();
 }
 
-// Returns the storage behind each of the recipe's sources, null for a real one.
+// The memory of others that `self` refers to, where a watch would have to hash all of it.
+bool is_large_and_foreign(const Operand& self) {
+  const Contents contents = self.storage != nullptr ? self.storage->contents() : Contents();
+  const c10::Storage* memory =
+      self.storage != nullptr ? exposed_memory(contents) : &self.tensor->storage();
+  return memory != nullptr && self.tensor->numel() > kTinyElements && needs_hashing(*memory);
+}
+
+// As `data[indices]` does for a batch. To compute it at once takes less than to watch all `data`.
+bool picks_from_foreign_memory(const Call& call) {
+  const std::string_view indices = call.plan.traits.indices.argument;
+  const auto is_cheap_index = [&](const Operand& operand) {
+    return operand.name_in(call.plan) == indices && is_cheap_to_read(*operand.tensor);
+  };
+  return !indices.empty() && !call.plan.writes && is_large_and_foreign(call.operands[0]) &&
+         std::all_of(call.operands.begin() + 1, call.operands.end(), is_cheap_index);
+}
+
+Contents contents_to_read(const Call& call, const Operand& operand) {
+  if (operand.storage == nullptr) return contents_of(*operand.tensor, &call.plan);
+  Contents contents = operand.storage->contents();
+  if (exposed_memory(contents) == nullptr) return contents;
+  Spans spans;
+  for (const Operand& other : call.operands) {
+    if (other.storage != operand.storage) continue;
+    if (other.written) return contents_for_reader(std::move(contents), &call.plan);
+    spans.push_back(Geometry(*other.tensor).span());
+  }
+  return contents_for_reader(std::move(contents), &call.plan, std::move(spans));
+}
+
+// Returns the storage behind each of the recipe's sources, null for a real one. A recipe that is
+// computed `at_once` need not watch its first.
 absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Operand* absorbed,
-                                                   Recipe& recipe) {
+                                                   bool at_once, Recipe& recipe) {
   absl::InlinedVector<FakeStorage*, 4> storages;
   recipe.arguments = call.arguments.vec();
   recipe.inputs.reserve(call.operands.size());
@@ -158,81 +198,42 @@ absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Opera
       storages.push_back(operand.storage);
       recipe.sources.emplace_back();
     }
-    // What is neither read nor partly kept must not hold the old value's chain alive.
-    if (read || (operand.written && !covers_storage(tensor))) {
-      recipe.sources[source].contents =
-          operand.storage != nullptr ? contents_for_reader(operand.storage->contents(), &call.plan)
-                                     : contents_of(tensor, &call.plan);
+    auto& [contents, written] = recipe.sources[source];
+    if (at_once && source == 0) {
+      contents = operand.storage != nullptr ? operand.storage->contents()
+                                            : contents_of_exposed(tensor.storage());
     }
-    recipe.sources[source].written |= operand.written;
+    // What is neither read nor partly kept must not hold the old value's chain alive.
+    if (contents.recipe == nullptr && (read || (operand.written && !covers_storage(tensor)))) {
+      contents = contents_to_read(call, operand);
+    }
     recipe.inputs.push_back({Geometry(tensor), source, operand.index, argument.position,
                              argument.is_list, read, operand.written});
+    if (operand.written && !std::exchange(written, true)) {
+      recipe.result_bytes += recipe.inputs.back().geometry.storage_bytes;
+    }
     put_operand(recipe.arguments[argument.position], argument.is_list, operand.index, at::Tensor());
   }
   return storages;
 }
 
-void estimate_cost(Recipe& recipe) {
-  const int64_t own_work = recipe.plan->copies ? 0 : recipe.own_largest;
-  int64_t depth = 0;
-  int64_t work = own_work;
-  int64_t largest = recipe.own_largest;
-  int64_t drawn = 0;
-  const int64_t now = advance_work_clock(own_work);
-  int64_t begun = own_work > 0 ? now : Recipe::kNever;
-  for (const Recipe::Source& source : recipe.sources) {
-    const Recipe* earlier = source.contents.recipe.get();
-    if (earlier == nullptr) continue;
-    depth = std::max(depth, earlier->depth.load(std::memory_order_relaxed));
-    work = std::min(work + earlier->work.load(std::memory_order_relaxed), int64_t{1} << 60);
-    largest = std::max(largest, earlier->largest.load(std::memory_order_relaxed));
-    drawn = std::max(drawn, earlier->pending_drawn_elements.load(std::memory_order_relaxed));
-    begun = std::min(begun, earlier->begun.load(std::memory_order_relaxed));
+void set_results(const Call& call, const FreshTensors& fresh,
+                 const absl::InlinedVector<FakeStorage*, 4>& sources, Contents contents) {
+  for (const Fresh& output : fresh) {
+    fake_storage(*output.tensor)->set_contents(contents);
+    ++contents.slot;
   }
-  // The sum counts a recipe once for each path to it, and so doubles at each residual connection.
-  // All that was done since the work began is another upper bound.
-  if (work > kCheapElements)
-    work = std::min(work, std::max(now - begun + own_work, kCheapElements));
-  // Capped, so that one call on a list of thousands of tensors is still followed.
-  const int64_t own_depth = std::clamp<int64_t>(std::ssize(recipe.inputs), 1, kMaxTinyDepth);
-  recipe.depth.store(depth + own_depth, std::memory_order_relaxed);
-  recipe.work.store(work, std::memory_order_relaxed);
-  recipe.largest.store(largest, std::memory_order_relaxed);
-  recipe.pending_drawn_elements.store(drawn, std::memory_order_relaxed);
-  recipe.begun.store(begun, std::memory_order_relaxed);
-}
-
-// As when integers are divided.
-bool may_use_default_dtype(const Recipe& recipe) {
-  const auto same_dtype = [&](const Recipe::Input& input) {
-    return !input.geometry.wrapped_number &&
-           input.geometry.dtype == recipe.outputs[0].geometry.dtype;
-  };
-  return recipe.plan->device == Plan::kAbsent && !recipe.outputs.empty() &&
-         recipe.outputs[0].geometry.dtype == recipe.default_dtype &&
-         std::none_of(recipe.inputs.begin(), recipe.inputs.end(), same_dtype);
-}
-
-// False when the chain is too long to keep.
-bool bound_chain(const std::shared_ptr<Recipe>& recipe, const Options& options) {
-  const bool tiny = recipe->largest <= kTinyElements;
-  // A default dtype other than float32 is usually set for a moment, while a model is built.
-  if (tiny && recipe->default_dtype != c10::kFloat && may_use_default_dtype(*recipe)) {
-    return compute_now(recipe);
+  for (const Operand& operand : call.operands) {
+    if (!operand.written) continue;
+    contents.slot = fresh.size() + (std::ranges::find(sources, operand.storage) - sources.begin());
+    operand.storage->set_contents(contents);
   }
-  const int64_t allowance = std::max(options.known_value_limit, kTinyElements);
-  if (recipe->depth <= (tiny ? kMaxTinyDepth : kMaxDepth) &&
-      recipe->work / kMaxWorkInLimits <= allowance) {
-    return true;
-  }
-  const bool cheap = recipe->own_largest <= kTinyElements && recipe->work <= allowance;
-  return (tiny || cheap) && compute_now(recipe);
 }
 
 // Threads may write to different parts of one storage, and neither write may get lost.
-std::unique_lock<std::mutex> lock_for_writing(const Call& call) {
+std::unique_lock<Lock> lock_for_writing(const Call& call) {
   struct alignas(64) Stripe {
-    std::mutex mutex;
+    Lock mutex;
   };
   static std::array<Stripe, 251> stripes;
   for (const Operand& operand : call.operands) {
@@ -258,7 +259,7 @@ void follow_values(const Call& call, const Outputs& outputs) {
   if (plan.is_view || plan.traits.changes_metadata) return;
   const FreshTensors fresh = fresh_tensors(call, outputs);
   if (fresh.empty() && !plan.writes) return;
-  const auto lock = plan.writes ? lock_for_writing(call) : std::unique_lock<std::mutex>();
+  const auto lock = plan.writes ? lock_for_writing(call) : std::unique_lock<Lock>();
   const Operand* absorbed = absorbed_operand(call);
   if (const auto unknown = why_unknown(call, fresh, absorbed)) {
     return mark_unknown(call, fresh, *unknown);
@@ -267,28 +268,33 @@ void follow_values(const Call& call, const Outputs& outputs) {
   const auto recipe = std::make_shared<Recipe>();
   recipe->plan = &plan;
   recipe->own_largest = largest_tensor(call, fresh);
-  const auto storages = record_inputs(call, absorbed, *recipe);
+  const bool at_once = picks_from_foreign_memory(call);
+  const auto storages = record_inputs(call, absorbed, at_once, *recipe);
   for (const Fresh& output : fresh) {
     recipe->outputs.push_back({Geometry(*output.tensor), output.index});
+    recipe->result_bytes += recipe->outputs.back().geometry.storage_bytes;
   }
   estimate_cost(*recipe);
-  if (plan.draws_random_numbers(call.arguments) && !attach_generator(recipe, call.mode)) {
-    return mark_unknown(call, fresh, {&plan, nullptr, Reason::kRandom});
-  }
-  if (!bound_chain(recipe, call.mode.options)) {
-    return mark_unknown(call, fresh, {&plan, nullptr, Reason::kTooLong});
-  }
 
-  uint32_t slot = 0;
-  for (const Fresh& output : fresh) {
-    fake_storage(*output.tensor)->set_contents({recipe, slot++, {}});
+  const Unknown too_long{&plan, nullptr, Reason::kTooLong};
+  std::optional<Unknown> costly = at_once ? std::nullopt : why_costly(*recipe, call.mode.options);
+  const bool draws = plan.draws_random_numbers(call.arguments);
+  if (draws && (costly || !attach_generator(recipe, call.mode))) {
+    return mark_unknown(call, fresh, costly.value_or(Unknown{&plan, nullptr, Reason::kRandom}));
   }
-  for (const Operand& operand : call.operands) {
-    if (!operand.written) continue;
-    const auto source =
-        std::find(storages.begin(), storages.end(), operand.storage) - storages.begin();
-    operand.storage->set_contents({recipe, slot + static_cast<uint32_t>(source), {}});
+  const Chain chain = at_once ? Chain::kToComputeNow : judge_chain(*recipe, call.mode.options);
+  if (!costly && chain == Chain::kTooLong) costly = too_long;
+  if (costly && (recipe->ran_layer || recipe->depth > kMaxCostlyDepth)) {
+    return mark_unknown(call, fresh, recipe->ran_layer ? *costly : too_long);
   }
+  recipe->is_costly.store(costly.has_value(), std::memory_order_relaxed);
+
+  // First, so that the storages let go of their old values, which can then be written in place.
+  set_results(call, fresh, storages, {recipe, 0, costly.value_or(Unknown{})});
+  if (!costly && chain == Chain::kToComputeNow && !compute_now(recipe)) {
+    return mark_unknown(call, fresh, too_long);
+  }
+  reclaim_behind(recipe);
 }
 
 }  // namespace fake_tensor::dispatch

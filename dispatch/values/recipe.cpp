@@ -1,6 +1,6 @@
 #include "dispatch/values/recipe.h"
 
-#include <absl/hash/hash.h>
+#include <ATen/EmptyTensor.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <cstring>
@@ -8,36 +8,31 @@
 namespace fake_tensor::dispatch {
 namespace {
 
-uint32_t version_of(const c10::VariableVersion& counter) {
-  return counter.enabled() ? counter.current_version() : 0;
-}
-
-size_t fingerprint(const c10::Storage& storage) {
-  constexpr size_t kSamples = 32;
-  constexpr size_t kSampleBytes = 8;
-  const size_t size = storage.nbytes();
-  if (!storage.device().is_cpu() || storage.data() == nullptr) return size;
-  const std::string_view bytes(static_cast<const char*>(storage.data()), size);
-  const size_t step = std::max(size / kSamples / kSampleBytes, size_t{1}) * kSampleBytes;
-  size_t hash = size;
-  for (size_t at = 0; at < size; at += step) {
-    hash = absl::HashOf(hash, bytes.substr(at, kSampleBytes));
-  }
-  return hash;
-}
-
-bool is_small(const c10::Storage& storage) {
-  constexpr size_t kMaxCopiedBytes = size_t{64} << 10;
-  return storage.device().is_cpu() && storage.nbytes() <= kMaxCopiedBytes;
-}
-
-Contents watched(c10::Storage real, c10::VariableVersion counter, bool sampled,
-                 const Plan* reader) {
-  Contents contents = contents_of(std::move(real));
+Contents as_it_is_now(const c10::Storage& real, c10::VariableVersion counter, Spans spans,
+                      const Plan* reader) {
+  const auto size = static_cast<int64_t>(real.nbytes());
+  const bool copies = !real.resizable() && real.device().is_cpu() && size <= kSmallBytes;
+  int64_t held = 0;
+  for (const auto [begin, end] : spans) held += static_cast<int64_t>(end - begin);
+  Contents contents = contents_of(copies && is_readable(real) ? copy_of_storage(real) : real);
   Recipe& recipe = *contents.recipe;
-  recipe.plan = reader;
-  recipe.watch.emplace(std::move(counter), recipe.results[0].storage, sampled);
+  if (recipe.results[0].storage.is_alias_of(real)) {
+    recipe.plan = reader;
+    recipe.watch = std::make_unique<Watch>(real, std::move(counter), std::move(spans));
+    if (recipe.watch->is_file()) held = 0;
+  }
+  recipe.held_bytes.store(held, std::memory_order_relaxed);
   return contents;
+}
+
+Contents as_it_is_now(const at::Tensor& real, Span span, const Plan* reader) {
+  const c10::Storage& storage = real.storage();
+  // Small inference tensors are often buffers that the next step fills again.
+  if (real.is_inference() && real.is_cpu() && storage.nbytes() <= kTinyElements * real.itemsize() &&
+      is_readable(storage)) {
+    return contents_of(copy_of_storage(storage));
+  }
+  return as_it_is_now(storage, real.unsafeGetTensorImpl()->version_counter(), {span}, reader);
 }
 
 }  // namespace
@@ -49,16 +44,6 @@ int64_t advance_work_clock(int64_t elements) {
   return clock.fetch_add(std::min(elements, int64_t{1} << 32), std::memory_order_relaxed);
 }
 
-Recipe::Watch::Watch(c10::VariableVersion counter, const c10::Storage& storage, bool sampled)
-    : counter_(std::move(counter)),
-      version_(version_of(counter_)),
-      fingerprint_(sampled ? std::optional(fingerprint(storage)) : std::nullopt) {}
-
-bool Recipe::Watch::holds(const c10::Storage& storage) const {
-  return version_of(counter_) == version_ &&
-         (!fingerprint_ || fingerprint(storage) == fingerprint_);
-}
-
 Geometry::Geometry(const at::Tensor& tensor)
     : sizes(tensor.sizes()),
       strides(tensor.strides()),
@@ -67,6 +52,20 @@ Geometry::Geometry(const at::Tensor& tensor)
       bits(tensor.key_set() & kViewBits),
       dtype(tensor.dtype()),
       wrapped_number(tensor.unsafeGetTensorImpl()->is_wrapped_number()) {}
+
+Geometry::Geometry(int64_t elements, caffe2::TypeMeta of_dtype)
+    : sizes{elements},
+      strides{1},
+      offset(0),
+      storage_bytes(elements * static_cast<int64_t>(of_dtype.itemsize())),
+      dtype(of_dtype),
+      wrapped_number(false) {}
+
+Span Geometry::span() const {
+  const size_t end =
+      at::detail::computeStorageNbytes(c10::IntArrayRef(sizes), strides, dtype.itemsize(), offset);
+  return {std::min<size_t>(offset * dtype.itemsize(), end), end};
+}
 
 // Chains are thousands of recipes long, too deep for destructors that call each other.
 Recipe::~Recipe() {
@@ -105,36 +104,38 @@ Contents contents_of(c10::Storage real) {
   return {std::move(recipe), 0, {}};
 }
 
-Contents contents_of(const at::Tensor& real, const Plan* reader) {
-  const c10::VariableVersion& counter = real.unsafeGetTensorImpl()->version_counter();
-  const c10::Storage& storage = real.storage();
-  // An inference tensor counts no writes, and neither does the owner of memory that PyTorch
-  // borrows.
-  const bool tiny = real.is_cpu() && storage.nbytes() <= kTinyElements * real.itemsize();
-  if ((!counter.enabled() && tiny) || (!storage.resizable() && is_small(storage))) {
-    return contents_of(copy_of_storage(storage));
-  }
-  // Borrowed memory may be a mapped file, which sampling would page in.
-  return watched(storage, counter, /*sampled=*/storage.resizable(), reader);
-}
-
-c10::Storage mirror(const c10::Storage& real, c10::Device device, Mode& mode) {
-  c10::Storage fake = new_fake_storage(real.sym_nbytes(), device, mode);
-  FakeStorage::of(fake)->set_contents(contents_of(real));
-  return fake;
-}
-
 Contents contents_of_exposed(c10::Storage real) {
   Contents contents = contents_of(std::move(real));
   contents.recipe->is_exposed = true;
+  contents.recipe->results[0].owner = Bytes::Owner::kUser;
   return contents;
 }
 
-Contents contents_for_reader(Contents contents, const Plan* reader) {
-  if (contents.recipe == nullptr || !contents.recipe->is_exposed) return contents;
-  const c10::Storage& storage = contents.recipe->results[0].storage;
-  if (is_small(storage)) return contents_of(copy_of_storage(storage));
-  return watched(storage, c10::VariableVersion::DISABLED, /*sampled=*/true, reader);
+Contents contents_of(const at::Tensor& real, const Plan* reader) {
+  if (real.unsafeGetTensorImpl()->is_wrapped_number()) return contents_of(real.storage());
+  return as_it_is_now(real, Geometry(real).span(), reader);
+}
+
+Contents storage_contents_of(const at::Tensor& real) {
+  return as_it_is_now(real, {0, real.storage().nbytes()}, nullptr);
+}
+
+Contents contents_for_reader(Contents contents, const Plan* reader, std::optional<Spans> spans) {
+  const c10::Storage* real = exposed_memory(contents);
+  if (real == nullptr) return contents;
+  return as_it_is_now(*real, c10::VariableVersion::DISABLED,
+                      std::move(spans).value_or(Spans{{0, real->nbytes()}}), reader);
+}
+
+const c10::Storage* exposed_memory(const Contents& contents) {
+  const bool is_exposed = contents.recipe != nullptr && contents.recipe->is_exposed;
+  return is_exposed ? &contents.recipe->results[0].storage : nullptr;
+}
+
+c10::Storage mirror(const c10::Storage& real, Contents contents, c10::Device device, Mode& mode) {
+  c10::Storage fake = new_fake_storage(real.sym_nbytes(), device, mode);
+  FakeStorage::of(fake)->set_contents(std::move(contents));
+  return fake;
 }
 
 }  // namespace fake_tensor::dispatch

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "dispatch/core/tensor.h"
+#include "dispatch/values/watch.h"
 
 namespace fake_tensor::dispatch {
 
@@ -17,14 +18,21 @@ inline constexpr int64_t kTinyElements = int64_t{1} << 16;
 // Work on this many takes about a millisecond.
 inline constexpr int64_t kCheapElements = int64_t{1} << 20;
 
+// Real memory up to this size is copied, where it would be costly to watch or to hand on.
+inline constexpr int64_t kSmallBytes = int64_t{64} << 10;
+
 // Counts the elements of all large recipes that were made or run. Returns the count before these.
 int64_t advance_work_clock(int64_t elements);
 
 // How a tensor looks at its storage.
 struct Geometry {
   explicit Geometry(const at::Tensor& tensor);
+  // One dimension, over all of a storage.
+  Geometry(int64_t elements, caffe2::TypeMeta of_dtype);
 
   int64_t numel() const { return c10::multiply_integers(sizes); }
+  // From its first byte to its last.
+  Span span() const;
 
   c10::DimVector sizes;
   c10::DimVector strides;
@@ -41,6 +49,9 @@ struct Bytes {
   // One flag for each byte that no write has reached, and why. Undefined when there is none.
   at::Tensor missing{};
   Unknown why_missing{};
+  // Memory that is the user's may change, so a result that is kept must have its own.
+  enum class Owner : uint8_t { kRecipe, kUser, kUserAndHashed };
+  Owner owner = Owner::kRecipe;
 };
 
 struct Recipe {
@@ -61,18 +72,6 @@ struct Recipe {
     Geometry geometry;
     uint32_t index;  // among all the tensors returned
   };
-  // A real storage that its owner may still write to.
-  class Watch {
-   public:
-    Watch(c10::VariableVersion counter, const c10::Storage& storage, bool sampled);
-    bool holds(const c10::Storage& storage) const;
-
-   private:
-    c10::VariableVersion counter_;
-    uint32_t version_;
-    // Of a few bytes. It catches most writes that the counter misses, as through `.data`.
-    std::optional<size_t> fingerprint_;
-  };
 
   static constexpr int64_t kNever = INT64_MAX;
 
@@ -87,14 +86,18 @@ struct Recipe {
   std::vector<Input> inputs;
   std::vector<Output> outputs;
   int64_t own_largest = 0;
+  int64_t result_bytes = 0;
   c10::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
 
   // The slots: one for each output, then one for each source, filled if that was written.
   // Empty until computed.
   std::vector<Bytes> results;
-  std::optional<Watch> watch;
+  std::unique_ptr<Watch> watch;
   // The result is memory that NumPy or a raw pointer may write to, which its tensor is to see.
   bool is_exposed = false;
+  // It has let go of its sources without being computed (reclaim.cpp).
+  bool is_dropped = false;
+  int times_computed = 0;
 
   // A random draw starts from the generator that the draw before it left.
   std::shared_ptr<Recipe> previous_draw;
@@ -108,21 +111,35 @@ struct Recipe {
   std::atomic<int64_t> begun = kNever;  // the work clock at the oldest part of that work
   std::atomic<int64_t> pending_draws = 0;
   std::atomic<int64_t> pending_drawn_elements = 0;
+  std::atomic<int64_t> held_bytes = 0;  // of real tensors, except those that reclaim.cpp knows of
+  // Past the bounds on values: too much work for a read, but a save or `materialize` does it.
+  std::atomic<bool> is_costly = false;
+  // It comes from running a network, forward or backward.
+  bool ran_layer = false;
 };
 
 // Resizable memory on the CPU, uninitialized or with the bytes of `real`.
 c10::Storage new_real_storage(size_t bytes);
 c10::Storage copy_of_storage(const c10::Storage& real);
 
-// Contents that refer to real memory. With a tensor, a later write to it is noticed.
+// Contents that refer to real memory which nobody else will write to.
 Contents contents_of(c10::Storage real);
-Contents contents_of(const at::Tensor& real, const Plan* reader);
+// Contents that follow the writes to this memory, as a tensor that shares it does.
 Contents contents_of_exposed(c10::Storage real);
 
-// A fake storage with the bytes of a real one, by reference.
-c10::Storage mirror(const c10::Storage& real, c10::Device device, Mode& mode);
+// The values of a real tensor as they are now. After a write to it they are unknown.
+Contents contents_of(const at::Tensor& real, const Plan* reader);
+// The same for all of its storage.
+Contents storage_contents_of(const at::Tensor& real);
 
-// The contents of a fake storage as they are now, whatever is later written to exposed memory.
-Contents contents_for_reader(Contents contents, const Plan* reader);
+// The same for the contents of a fake storage, of which the reader needs these spans, or all.
+Contents contents_for_reader(Contents contents, const Plan* reader,
+                             std::optional<Spans> spans = std::nullopt);
+
+// The memory that these contents follow, or null.
+const c10::Storage* exposed_memory(const Contents& contents);
+
+// A fake storage with these contents, and the size of a real one.
+c10::Storage mirror(const c10::Storage& real, Contents contents, c10::Device device, Mode& mode);
 
 }  // namespace fake_tensor::dispatch

@@ -1,13 +1,12 @@
 #include "dispatch/values/run_recipe.h"
 
-#include <ATen/EmptyTensor.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
-#include <ATen/ops/ones.h>
 
 #include <cstring>
 
 #include "dispatch/core/call.h"
+#include "dispatch/values/draws.h"
+#include "dispatch/values/repeated_memory.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -20,9 +19,8 @@ at::Tensor over(c10::Storage storage, const Geometry& geometry) {
   return at::Tensor(std::move(impl));
 }
 
-size_t extent(const Geometry& geometry) {
-  return at::detail::computeStorageNbytes(c10::IntArrayRef(geometry.sizes), geometry.strides,
-                                          geometry.dtype.itemsize(), geometry.offset);
+at::Tensor all_missing(int64_t bytes) {
+  return over(repeated_memory("\1", bytes), Geometry(bytes, caffe2::TypeMeta::Make<bool>()));
 }
 
 // The flags of the bytes that a tensor sees.
@@ -40,14 +38,15 @@ at::Tensor flags_under(const at::Tensor& missing, const Geometry& geometry) {
 Bytes writable(Bytes old, int64_t size, bool replaced_whole) {
   if (replaced_whole) return {new_real_storage(size)};
   const int64_t kept = old.storage ? std::min<int64_t>(size, old.storage.nbytes()) : 0;
-  const bool exclusive = old.storage && old.storage.unique() && old.storage.resizable();
+  const bool exclusive = old.storage && old.storage.unique() && old.storage.resizable() &&
+                         old.owner == Bytes::Owner::kRecipe;
   if (exclusive && kept == size && (!old.missing.defined() || old.missing.use_count() == 1)) {
     return old;
   }
   Bytes bytes{new_real_storage(size), {}, old.why_missing};
   if (kept > 0) std::memcpy(bytes.storage.mutable_data(), old.storage.data(), kept);
   if (kept == size && !old.missing.defined()) return bytes;
-  bytes.missing = at::ones({size}, at::kBool);
+  bytes.missing = all_missing(size);
   const at::Tensor start = bytes.missing.narrow(0, 0, kept);
   old.missing.defined() ? start.copy_(old.missing.narrow(0, 0, kept)) : start.zero_();
   return bytes;
@@ -83,7 +82,7 @@ Bytes store(const at::Tensor& result, const Geometry& geometry) {
   Bytes bytes{new_real_storage(geometry.storage_bytes)};
   const at::Tensor laid_out = over(bytes.storage, plain);
   if (!is_dense_from_start(laid_out, geometry) && geometry.storage_bytes > 0) {
-    bytes.missing = at::ones({geometry.storage_bytes}, at::kBool);
+    bytes.missing = all_missing(geometry.storage_bytes);
     flags_under(bytes.missing, geometry).fill_(false);
   }
   laid_out.copy_(result);
@@ -97,16 +96,16 @@ torch::jit::Stack cpu_arguments(Recipe& recipe) {
   if (plan.pin_memory != Plan::kAbsent) stack[plan.pin_memory] = false;
   if (recipe.generator_before) stack[plan.generator] = recipe.generator_before->clone();
   // A factory takes the default dtype, which may have changed since.
-  const auto dtype = plan.op.schema().argumentIndexWithName("dtype");
-  if (dtype && plan.device != Plan::kAbsent && recipe.outputs.size() == 1) {
-    stack[*dtype] = recipe.outputs[0].geometry.dtype.toScalarType();
+  const size_t dtype = plan.signature.position_of("dtype");
+  if (dtype < stack.size() && plan.device != Plan::kAbsent && recipe.outputs.size() == 1) {
+    stack[dtype] = recipe.outputs[0].geometry.dtype.toScalarType();
   }
   return stack;
 }
 
 // A tensor of which only the metadata matters.
 at::Tensor uninitialized(const Geometry& geometry) {
-  return over(new_real_storage(extent(geometry)), geometry);
+  return over(new_real_storage(geometry.span().end), geometry);
 }
 
 // Moves between devices are most of what happens to a weight, and change no byte.
@@ -123,8 +122,47 @@ std::optional<std::vector<Bytes>> as_plain_copy(const Recipe& recipe,
     return {};
   }
   std::vector<Bytes> results(recipe.outputs.size() + sources.size());
-  results[0] = {borrow(source)};
+  results[0] = {.storage = borrow(source), .owner = sources[from.source].owner};
   return results;
+}
+
+// A large constant comes from running the operator for one element.
+std::optional<std::vector<Bytes>> as_constant(Recipe& recipe, const std::vector<Bytes>& sources) {
+  const Plan& plan = *recipe.plan;
+  if (plan.traits.values != meta::Values::kConstant || recipe.own_largest <= kCheapElements ||
+      !plan.signature.outs.empty()) {
+    return {};
+  }
+  const Geometry& whole = plan.writes ? recipe.inputs[0].geometry : recipe.outputs.at(0).geometry;
+  if (!whole.bits.empty() || !is_dense_from_start(over(new_real_storage(0), whole), whole))
+    return {};
+  torch::jit::Stack stack = cpu_arguments(recipe);
+  if (const auto size = plan.op.schema().argumentIndexWithName("size")) {
+    stack[*size] = std::vector<int64_t>{1};
+  }
+  for (const Recipe::Input& input : recipe.inputs) {
+    stack[input.position] = input.read ? view_of(sources[input.source], input.geometry)
+                                       : uninitialized(Geometry(1, input.geometry.dtype));
+  }
+  if (const auto format = plan.op.schema().argumentIndexWithName("memory_format")) {
+    stack[*format] = c10::IValue();
+  }
+  plan.op.callBoxed(stack);
+  const at::Tensor& one = stack[0].toTensor();
+  std::vector<Bytes> results(recipe.outputs.size() + sources.size());
+  results[0] = {repeated_memory({static_cast<const char*>(one.const_data_ptr()), one.itemsize()},
+                                whole.storage_bytes)};
+  return results;
+}
+
+// It may be wrong about what it writes to and what it draws, which must harm nothing real.
+void run_user_kernel(const Recipe& recipe, torch::jit::Stack& stack) {
+  const Plan& plan = *recipe.plan;
+  if (plan.is_unloaded) throw MissingBytes({"the library of " + plan.name + " was unloaded"});
+  const bool drew = undo_real_draws([&] { plan.op.callBoxed(stack); });
+  if (!drew) return;
+  throw MissingBytes({"the CPU kernel of " + plan.name + " draws random numbers",
+                      "Give the operator a `Generator? generator` argument, and draw from that."});
 }
 
 }  // namespace
@@ -136,22 +174,25 @@ at::Tensor view_of(const Bytes& bytes, const Geometry& geometry) {
     plain.bits = {};
     return uninitialized(plain).zero_();
   }
-  if (!bytes.storage) throw MissingBytes("the CPU kernel does not give this output");
-  if (extent(geometry) > bytes.storage.nbytes()) {
-    throw MissingBytes("its storage was resized, which left it uninitialized");
+  if (!bytes.storage) {
+    throw MissingBytes({"the CPU kernel does not give this output in these sizes"});
+  }
+  if (geometry.span().end > bytes.storage.nbytes()) {
+    throw MissingBytes(
+        {"its storage was resized, which left it uninitialized", Unknown{}.explain().advice});
   }
   if (bytes.missing.defined() && flags_under(bytes.missing, geometry).any().item<bool>()) {
-    throw MissingBytes("only a part of it was written, and for the rest, " +
-                       bytes.why_missing.explain());
+    const auto [cause, advice] = bytes.why_missing.explain();
+    throw MissingBytes({"only a part of it was written, and for the rest, " + cause, advice});
   }
   return over(bytes.storage, geometry);
 }
 
-std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources, bool may_share) {
+std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
   const Plan& plan = *recipe.plan;
-  if (may_share) {
-    if (auto results = as_plain_copy(recipe, sources)) return std::move(*results);
-  }
+  if (auto results = as_plain_copy(recipe, sources)) return std::move(*results);
+  if (auto results = as_constant(recipe, sources)) return std::move(*results);
+  const bool is_users = plan.kernel == Kernel::kUser && plan.row == nullptr;
   std::vector<bool> prepared(sources.size());
   for (const Recipe::Input& input : recipe.inputs) {
     if (!input.written || prepared[input.source]) continue;
@@ -166,13 +207,18 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources, bool m
   torch::jit::Stack stack = cpu_arguments(recipe);
   for (const Recipe::Input& input : recipe.inputs) {
     const Bytes& bytes = sources[input.source];
-    put_operand(stack[input.position], input.is_list, input.index,
-                input.read      ? view_of(bytes, input.geometry)
-                : input.written ? over(bytes.storage, input.geometry)
-                                : uninitialized(input.geometry));
+    at::Tensor tensor = input.read      ? view_of(bytes, input.geometry)
+                        : input.written ? over(bytes.storage, input.geometry)
+                                        : uninitialized(input.geometry);
+    if (is_users && !input.written) tensor = tensor.clone();
+    put_operand(stack[input.position], input.is_list, input.index, std::move(tensor));
   }
   const c10::IValue generator = recipe.generator_before ? stack[plan.generator] : c10::IValue();
-  if (!run_cpu_substitute(plan, stack)) plan.op.callBoxed(stack);
+  if (is_users) {
+    run_user_kernel(recipe, stack);
+  } else if (!run_cpu_substitute(plan, stack)) {
+    plan.op.callBoxed(stack);
+  }
   if (recipe.generator_before) recipe.generator_after = generator.toGenerator();
 
   std::vector<at::Tensor> returned;
@@ -186,7 +232,8 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources, bool m
     const at::Tensor& result = returned.at(output.index);
     if (recipe.default_dtype != c10::get_default_dtype_as_scalartype() && result.defined() &&
         result.dtype() != output.geometry.dtype) {
-      throw MissingBytes(c10::str("the default dtype has changed since ", plan.name, " used it"));
+      throw MissingBytes(
+          {"the default dtype has changed since " + plan.name + " used it", "Set it back first."});
     }
     results.push_back(store(result, output.geometry));
   }

@@ -1,24 +1,22 @@
 // Runs one recipe on real bytes.
 #pragma once
 
-#include <span>
-#include <stdexcept>
-
 #include "dispatch/values/recipe.h"
 
 namespace fake_tensor::dispatch {
 
 // Ends an evaluation that needs bytes that nobody has. It never leaves evaluate.cpp's functions.
-struct MissingBytes : std::runtime_error {
-  using std::runtime_error::runtime_error;
+struct MissingBytes : std::exception {
+  explicit MissingBytes(Problem found) : problem(std::move(found)) {}
+  Problem problem;
 };
 
 // A real tensor that looks at `bytes` in this way. Throws MissingBytes if it sees a missing one.
 at::Tensor view_of(const Bytes& bytes, const Geometry& geometry);
 
 // `sources` has the bytes of each of the recipe's sources, with a null storage for an unknown one.
-// With `may_share`, a plain copy returns its input's memory.
-std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources, bool may_share);
+// A plain copy returns its input's memory.
+std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources);
 
 // Computes an operator that has no CPU kernel, as a boxed call does, and leaves undefined the
 // results that only CUDA can give. False, with the stack untouched, for any other

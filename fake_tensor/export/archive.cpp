@@ -108,10 +108,7 @@ class Writer {
   }
 
   void commit() {
-    const std::string left_out = placeholders_.finish(
-        "save", [&] { return named_; },
-        "Build or load the model before the mode starts, move it inside the mode, and export it "
-        "again. Or set the option save_unknown,");
+    const std::string left_out = placeholders_.finish("save", [&] { return named_; });
     if (!left_out.empty()) add_text(Placeholders::kRecord, left_out);
     zip_.writeEndOfFile();
     draft_.close();

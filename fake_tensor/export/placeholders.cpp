@@ -1,7 +1,5 @@
 #include "fake_tensor/export/placeholders.h"
 
-#include <absl/strings/str_join.h>
-
 #include <nlohmann/json.hpp>
 
 #include "dispatch/core/host.h"
@@ -11,12 +9,12 @@
 namespace fake_tensor::archive {
 
 constexpr int kVersion = 1;
-constexpr size_t kMaxNamesShown = 20;
 
 std::optional<at::Tensor> Placeholders::values_to_write(const std::string& record,
                                                         const at::Tensor& fake, size_t max_bytes) {
+  const auto effort = max_bytes >= INT64_MAX ? dispatch::Effort::kAny : dispatch::Effort::kBounded;
   const dispatch::Reading reading =
-      fake.nbytes() <= max_bytes ? dispatch::read(fake) : dispatch::Reading();
+      fake.nbytes() <= max_bytes ? dispatch::read(fake, effort) : dispatch::Reading();
   if (reading) return refused_.empty() ? std::optional(reading.tensor) : std::nullopt;
   const dispatch::Active active = dispatch::active();
   const auto& mode = active.entered ? *active.mode : *dispatch::fake_storage(fake)->mode();
@@ -29,28 +27,22 @@ std::optional<at::Tensor> Placeholders::values_to_write(const std::string& recor
 }
 
 std::string Placeholders::finish(std::string_view op,
-                                 const std::function<internal::NamedTensors()>& named,
-                                 std::string_view way_out) const {
+                                 const std::function<internal::NamedTensors()>& named) const {
   const nlohmann::json listing{{"version", kVersion}, {"records", left_out_}};
   if (refused_.empty()) return left_out_.empty() ? "" : listing.dump();
-  std::vector<std::string> lines;
+  dispatch::NamedProblems problems;
   for (const auto& [name, tensor] : named()) {
     if (!dispatch::is_fake(tensor)) continue;
     const auto found = refused_.find(tensor.storage().unsafeGetStorageImpl());
-    if (found != refused_.end()) lines.push_back(c10::str(name, ": ", found->second));
+    if (found != refused_.end()) problems.emplace_back(name, found->second);
   }
-  if (lines.empty()) {
-    for (const auto& [storage, problem] : refused_) lines.push_back("a tensor: " + problem);
+  if (problems.empty()) {
+    for (const auto& [storage, problem] : refused_) problems.emplace_back("a tensor", problem);
   }
-  if (lines.size() > kMaxNamesShown) {
-    lines[kMaxNamesShown] = c10::str("and ", lines.size() - kMaxNamesShown, " more");
-    lines.resize(kMaxNamesShown + 1);
-  }
-  dispatch::raise(
-      dispatch::Failure::kUnknownValue,
-      c10::str(op, ": nothing was written, because the values of these tensors are unknown:\n  ",
-               absl::StrJoin(lines, "\n  "), "\n", way_out,
-               " to save placeholders that only a mode can load."));
+  dispatch::raise_unknown(op, problems,
+                          c10::str("So nothing was written. A mode with ",
+                                   dispatch::spelled("Options::save_unknown", "save_unknown=True"),
+                                   " saves placeholders, which only a mode can load."));
 }
 
 Placeholders::Sizes Placeholders::parse(std::string_view text, std::string_view op) {

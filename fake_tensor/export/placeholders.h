@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "dispatch/core/host.h"
 #include "fake_tensor/tensors.h"
 
 namespace fake_tensor::archive {
@@ -14,21 +15,21 @@ class Placeholders {
   static constexpr const char* kRecord = "fake_tensor_unknown.json";
 
   // Nothing if the record is left out, or the file will be refused. A tensor of more than
-  // `max_bytes` is left out even if its values are known.
+  // `max_bytes` is left out even if its values are known, and with that limit so is a costly one.
   std::optional<at::Tensor> values_to_write(const std::string& record, const at::Tensor& fake,
                                             size_t max_bytes = SIZE_MAX);
 
   // The text of kRecord, which is empty if nothing was left out. Raises instead if a tensor was
   // refused, and names those of `named` that use its storage.
-  std::string finish(std::string_view op, const std::function<internal::NamedTensors()>& named,
-                     std::string_view way_out) const;
+  std::string finish(std::string_view op,
+                     const std::function<internal::NamedTensors()>& named) const;
 
   // Raises outside a mode, where nothing could take the place of those records.
   static Sizes parse(std::string_view text, std::string_view op);
 
  private:
   Sizes left_out_;
-  std::map<const c10::StorageImpl*, std::string> refused_;  // with why it is unknown
+  std::map<const c10::StorageImpl*, dispatch::Problem> refused_;
 };
 
 }  // namespace fake_tensor::archive

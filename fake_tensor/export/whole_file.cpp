@@ -88,7 +88,9 @@ void WholeFile::commit() const {
     fchmod(draft, old.st_mode);
     check(fsync(draft) == 0);
     if (replace()) {
-      if (shared) TORCH_WARN(target_, " is memory-mapped: its links and handles keep the old data");
+      if (shared) {
+        TORCH_WARN(target_, " is memory-mapped: its links and handles keep the old data");
+      }
       return;
     }
     check(!mapped, ". It is memory-mapped, so it must be replaced. Save to another path.");

@@ -105,6 +105,7 @@ class FakeTensorMode:
                 'FakeTensorMode: memory_limit must be a whole number of bytes, "gpu" or None, '
                 f"but is {memory_limit!r}"
             )
+        self._open: list[tuple[list[_Entry], _Entry]] = []  # each with its thread's entries
         self._callback = unknown_values if callable(unknown_values) else None
         self._mode = _C.Mode(
             gpu=native,
@@ -149,15 +150,19 @@ class FakeTensorMode:
     def __enter__(self) -> "FakeTensorMode":
         block = contextlib.ExitStack()
         block.enter_context(within(self._mode.enter(), faking=True))
-        _entered.entries.append(_Entry(self, block))
+        _entered.entries.append(entry := _Entry(self, block))
+        self._open.append((_entered.entries, entry))
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        own = [entry for entry in _entered.entries if entry.mode is self]
-        if not own:
+        # A generator function that holds the mode may be closed on another thread than its own.
+        candidates = [pair for pair in self._open if pair[0] is _entered.entries] or self._open
+        if not candidates:
             raise RuntimeError("FakeTensorMode: this thread has not entered the mode it is leaving")
-        _entered.entries.remove(own[-1])
-        own[-1].block.close()
+        entries, entry = candidates[-1]
+        self._open.remove(candidates[-1])
+        entries.remove(entry)
+        entry.block.close()
         _C.forget_orphans()
 
 
@@ -180,7 +185,11 @@ os.register_at_fork(after_in_child=_after_fork)
 def suspended() -> Iterator[None]:
     """Inside it, this thread behaves as it does outside any mode."""
     with within(_C.suspend(), faking=False, forget=_C.is_faking()):
-        yield
+        torch.clear_autocast_cache()
+        try:
+            yield
+        finally:
+            torch.clear_autocast_cache()
 
 
 def for_real() -> contextlib.AbstractContextManager[None]:

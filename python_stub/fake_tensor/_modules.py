@@ -4,16 +4,11 @@ from typing import TypeVar
 
 import torch
 from torch import nn
-from torch.utils.weak import WeakIdKeyDictionary
 
-from . import _C
+from . import _C, _originals
 from ._files.programs import detach_from_programs
 
 _T = TypeVar("_T", torch.Tensor, nn.Module)
-
-# A move puts a new object in a buffer's place, so the C++ library cannot find the old one again.
-# For each module: {(store, name): the object that stood there before its first move}.
-before_move = WeakIdKeyDictionary()
 
 
 def is_fake(tensor: torch.Tensor) -> bool:
@@ -38,15 +33,14 @@ def devices_of(module: nn.Module) -> list[torch.device]:
 
 
 def restore(module: nn.Module) -> None:
-    """Puts back the real tensors, and their gradients, that moves and casts in a mode replaced.
+    """Puts back the real tensors, and their gradients, that were replaced in a mode.
 
     A tensor that was made inside a mode has no original, and stays fake.
     """
     detach_from_programs(tensor for _, tensor in named_tensors(module))
-    for part in module.modules():
-        for (store, name), tensor in before_move.pop(part, {}).items():
-            getattr(part, store)[name] = tensor
-    _C.restore(named_tensors(module))
+    # Each is put back before its submodules are listed, since that may remove some.
+    tensors = [tensor for part in module.modules() for tensor in _originals.put_back(part)]
+    _C.restore([("", tensor) for tensor in tensors])
 
 
 def materialize(tensor_or_module: _T) -> _T:
@@ -59,5 +53,5 @@ def materialize(tensor_or_module: _T) -> _T:
         return _C.materialize(tensor_or_module)
     _C.materialize_all(named_tensors(tensor_or_module))
     for part in tensor_or_module.modules():
-        before_move.pop(part, None)
+        _originals.forget(part)
     return tensor_or_module

@@ -4,13 +4,15 @@ FAKE_TENSOR_OPERATORS sets how many operators run in all.
 """
 
 import contextlib
+import copy
+import io
 import os
 import random
 
 import pytest
 import torch
 
-from fake_tensor import FakeTensorMode, UnknownValueError, is_fake, materialize, suspended
+from fake_tensor import FakeTensorMode, UnknownValueError, is_fake, materialize, restore, suspended
 
 OPERATORS = int(os.environ.get("FAKE_TENSOR_OPERATORS", 6000))
 STEPS_PER_PROGRAM = 60
@@ -59,6 +61,20 @@ def outside_the_mode(x):
         return torch.cat([x.flatten(), x.new_ones(1)])
 
 
+def saved_and_loaded(rng, x, y):
+    file, device = io.BytesIO(), x.device
+    tensors = (x, y) if x.dtype == y.dtype else (x,)
+    torch.save(tensors, file, _use_new_zipfile_serialization=rng.random() < 0.7)
+    return torch.load(io.BytesIO(file.getvalue()), device, weights_only=False)[0]
+
+
+def through_numpy(x, device):
+    host = x.float().to("cpu", copy=True)
+    before = host * 1
+    host.numpy()[...] += 1
+    return (before + host).to(device)
+
+
 # Each takes a generator, two tensors and a device.
 STEPS = {
     "factory": lambda r, x, y, d: filled(r, d),
@@ -94,6 +110,9 @@ STEPS = {
     "t_": lambda r, x, y, d: x.t_(),
     "set_": lambda r, x, y, d: x.detach().set_(y),
     "backward": lambda r, x, y, d: gradient(x, y),
+    "save and load": lambda r, x, y, d: saved_and_loaded(r, x, y),
+    "deep copy": lambda r, x, y, d: copy.deepcopy(x),
+    "numpy": lambda r, x, y, d: through_numpy(x, d),
     "nested": lambda r, x, y, d: in_nested_mode(x, is_fake(x)),
     "exception": lambda r, x, y, d: after_exception(x, is_fake(x)),
     "outside": lambda r, x, y, d: outside_the_mode(x)[:4],
@@ -156,3 +175,71 @@ def test_random_programs_give_the_real_values_on_cuda():
                 values, expected, rtol=0, atol=0, equal_nan=True, msg=f"seed {seed}"
             )
     assert compared > len(seeds) // 2
+
+
+def weights(seed):
+    """Larger than what is copied on sight. One has PyTorch's memory, and the other NumPy's."""
+    generator = torch.Generator().manual_seed(seed)
+    module = torch.nn.Module()
+    module.weight = torch.nn.Parameter(torch.randn(130, 130, generator=generator))
+    array = torch.randn(130, 130, generator=generator).numpy()
+    module.register_buffer("table", torch.from_numpy(array))
+    return module
+
+
+def assign_data(tensor, data):
+    tensor.data = data
+
+
+def reload(module, assign):
+    torch.save(module.state_dict(), file := io.BytesIO())
+    module.load_state_dict(torch.load(io.BytesIO(file.getvalue())), assign=assign)
+
+
+# Each takes a generator, a module whose tensors are on one device, and one of those.
+MODULE_STEPS = [
+    lambda r, m, x: m.to(r.choice([torch.float32, torch.float64])),
+    lambda r, m, x: x[r.randrange(130)].add_(m.table[r.randrange(130)].clone()),
+    lambda r, m, x: x.mul_(0.5),
+    lambda r, m, x: assign_data(x, x.data.flip(0)),
+    lambda r, m, x: setattr(m, "weight", torch.nn.Parameter(x + 1)),
+    lambda r, m, x: setattr(m, "table", x.t() * 1),
+    lambda r, m, x: reload(m, assign=r.random() < 0.5),
+]
+SOURCE_WRITES = [
+    lambda x, at: x[at].add_(1),
+    lambda x, at: x.data[at].add_(1),
+    lambda x, at: x.detach().numpy().__setitem__(at, 9),
+]
+
+
+@torch.no_grad()
+def edit(seed, module):
+    rng = random.Random(seed)
+    for _ in range(8):
+        rng.choice(MODULE_STEPS)(rng, module, rng.choice([module.weight, module.table]))
+    return module.state_dict()
+
+
+@pytest.mark.parametrize("known_value_limit", [100, 2**24])
+def test_random_edits_of_a_module_lose_no_weight_and_make_none_up(known_value_limit):
+    refused = []
+    for seed in range(OPERATORS // STEPS_PER_PROGRAM // 2):
+        expected, module, rng = edit(seed, weights(seed)), weights(seed), random.Random(seed)
+        with FakeTensorMode(known_value_limit=known_value_limit):
+            state = edit(seed, module.cuda())
+        restore(module)
+        torch.testing.assert_close(module.state_dict(), weights(seed).state_dict(), rtol=0, atol=0)
+
+        changes_source = rng.random() < 0.5
+        if changes_source:
+            source, at = rng.choice([module.weight, module.table]), rng.sample(range(130), 2)
+            torch.no_grad()(rng.choice(SOURCE_WRITES))(source, tuple(at))
+        try:
+            torch.save(state, file := io.BytesIO())
+        except UnknownValueError:
+            refused.append(changes_source)
+            continue
+        saved = torch.load(io.BytesIO(file.getvalue()), "cpu")
+        torch.testing.assert_close(saved, expected, rtol=0, atol=0, msg=f"seed {seed}")
+    assert refused and all(refused)

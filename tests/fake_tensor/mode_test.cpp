@@ -152,7 +152,8 @@ TEST(Mode, ReadingMissingDataThrows) {
         ThrowsMessage<UnknownValueError>(AllOf(HasSubstr("aten::empty"), HasSubstr("kAssume"))));
     EXPECT_THROW(unknown.nonzero(), UnknownValueError);
     EXPECT_THAT([&] { unknown.data_ptr(); },
-                ThrowsMessage<UnknownValueError>(HasSubstr("materialize")));
+                ThrowsMessage<UnknownValueError>(
+                    HasSubstr(device == torch::kCPU ? "uninitialized" : "materialize")));
   }
 }
 

@@ -104,8 +104,9 @@ TEST(Coverage, EveryArgumentThatATraitNamesExists) {
       for (const TensorArgument& tensor : plan->tensors)
         tensors.insert(plan->signature.arguments[tensor.position]);
     }
-    for (const std::string_view names : {traits.same_device, traits.cpu_scalar, traits.on_cpu,
-                                         traits.anywhere, traits.indices.argument}) {
+    for (const std::string_view names :
+         {traits.same_device, traits.cpu_scalar, traits.on_cpu, traits.anywhere,
+          traits.indices.argument, traits.only_writes}) {
       if (names.empty()) continue;
       for (const std::string_view name : meta::names_in(names)) {
         EXPECT_THAT(tensors, Contains(name)) << "in the row of " << row->names;

@@ -163,7 +163,7 @@ def test_a_bad_path_is_an_error(model, path, name, error):
 
 @pytest.mark.parametrize("linked", [False, True])
 def test_tensors_mapped_from_the_target_keep_their_values(path, linked):
-    weight = torch.randn(100, 100)
+    weight = torch.randn(200, 200)
     torch.save(weight, path)
     if linked:
         os.link(path, path.with_name("link"))
@@ -175,11 +175,12 @@ def test_tensors_mapped_from_the_target_keep_their_values(path, linked):
 
 
 def test_a_mapped_target_that_cannot_be_replaced_is_refused(path):
-    torch.save(WEIGHT, path)
+    weight = torch.randn(200, 200)  # a small one would be copied
+    torch.save(weight, path)
     path.chmod(0o666)
     path.parent.chmod(0o555)
     with FakeTensorMode():
         mapped = torch.load(path, "cuda", mmap=True)
         with unprivileged(), pytest.raises(OSError, match="memory-mapped"):
             torch.save(mapped.half(), path)
-    assert torch.equal(torch.load(path), WEIGHT)
+    assert torch.equal(torch.load(path), weight)

@@ -163,3 +163,58 @@ def test_no_dispatch_does_not_reach_the_real_kernels(x):
     on_cpu = x.cpu()
     with no_dispatch():
         assert is_fake(on_cpu + 1)
+
+
+def operator(library, kernel, fake_kernel=torch.empty_like, schema="(Tensor x) -> Tensor"):
+    library.define("op" + schema)
+    library.impl("op", kernel, "CPU")
+    if fake_kernel is not None:
+        library.impl("op", fake_kernel, "Meta")
+    return torch.ops.mine.op
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_cpu_kernel_gives_known_values(library, device):
+    double = operator(library, lambda x: torch.from_numpy(x.numpy() * 2))
+    with FakeTensorMode():
+        assert double(torch.arange(3, device=device)).tolist() == [0, 2, 4]
+
+
+def test_a_write_counts_once_although_the_fake_kernel_makes_it_too(library):
+    def increment(x):
+        x.add_(1)
+
+    op = operator(library, increment, increment, "(Tensor(a!) x) -> ()")
+    with FakeTensorMode():
+        op(x := torch.zeros(2, device="cuda"))
+        assert x.tolist() == [1, 1]
+
+
+def test_a_cpu_kernel_alone_serves_known_cpu_tensors(library):
+    op = operator(library, lambda x: x[x > 0], fake_kernel=None)
+    with FakeTensorMode():
+        assert op(torch.arange(3)).tolist() == [1, 2]
+        with pytest.raises(UnsupportedOperatorError, match="register_fake"):
+            op(torch.arange(3, device="cuda"))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause"),
+    [
+        (lambda x: x.zero_() + torch.rand(2), "draws random numbers"),
+        (lambda x: 1 / 0, "ZeroDivisionError"),
+        (lambda x: x[:1].clone(), "in these sizes"),
+    ],
+)
+def test_a_kernel_that_misbehaves_harms_nothing(library, kernel, cause):
+    op, real, state = operator(library, kernel), torch.ones(2), torch.get_rng_state()
+    with FakeTensorMode(), pytest.raises(UnknownValueError, match=cause):
+        op(real).tolist()
+    assert real.tolist() == [1, 1] and torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_value_outlives_its_operator_as_an_error():
+    with torch.library._scoped_library("mine", "FRAGMENT") as scoped, FakeTensorMode():
+        result = operator(scoped, torch.clone)(torch.ones(2))
+    with pytest.raises(UnknownValueError, match="unloaded"):
+        result.tolist()

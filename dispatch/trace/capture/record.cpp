@@ -93,7 +93,9 @@ void check_guards_first(Graph& graph) {
 std::shared_ptr<dispatch::Mode> mode_for(const trace::Subject& subject) {
   Options options = subject.options();
   options.assume = &refuse_to_assume;
-  return dispatch::new_mode(std::move(options));
+  std::shared_ptr<dispatch::Mode> mode = dispatch::new_private_mode(std::move(options));
+  mode->is_exporting = true;
+  return mode;
 }
 
 // One run of the function, in a mode of its own.

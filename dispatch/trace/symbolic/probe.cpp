@@ -61,7 +61,8 @@ Trial Probe::at(const Point& point) const {
   const trace::SkipLayers skip_layers;
   // The same machine, with none of the user's policies, ledgers or random state.
   const Options& current = dispatch::current_mode()->options;
-  const auto mode = dispatch::new_mode(Options{.gpu = current.gpu, .devices = current.devices});
+  const auto mode =
+      dispatch::new_private_mode(Options{.gpu = current.gpu, .devices = current.devices});
   const dispatch::Scope scope(dispatch::Scope::Kind::kEntered, mode);
   Trial trial{point, {}, {}, nullptr};
   try {

@@ -56,7 +56,7 @@ def _ready_to_save(program: ExportedProgram) -> ExportedProgram:
     ready = copy.copy(program)
     replace_weights(ready, _moved_again(program))
     for example in pytree.tree_leaves(program.example_inputs):
-        if _C.is_fake(example) and _C.read(_C.as_bytes(example.untyped_storage()))[0] is None:
+        if _C.is_fake(example) and _C.read(_C.as_bytes(example.untyped_storage())) is None:
             ready._example_inputs = None
     return ready
 

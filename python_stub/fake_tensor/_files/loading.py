@@ -7,7 +7,7 @@ from torch import UntypedStorage
 
 from .. import _C
 from .._patches.functions import Function
-from .._patches.storages import is_fake_storage, real_bytes
+from .._patches.storages import is_fake_storage
 from .records import placeholders_in
 from .saving import location_of
 
@@ -19,8 +19,6 @@ def loaded_to(storage: UntypedStorage, device: torch.device) -> UntypedStorage:
         # The ledger of transfers sees only operators.
         source = _C.mirror(storage, _C.storage_device(storage) or torch.device("cpu"))
         _C.as_bytes(fake).copy_(_C.as_bytes(source))
-        if storage.device.type == "cpu":  # the format from before zip files has yet to fill it
-            _C.refer_to(_C.as_bytes(fake), storage)
     return fake
 
 
@@ -53,7 +51,9 @@ def storage_to(original: Function, self: UntypedStorage, **kwargs: Any) -> Any:
 
 def set_from_file(original: Function, self: UntypedStorage, *args: Any) -> Any:
     """The format from before zip files fills its storages last."""
-    original(real_bytes(self, "torch.load") if is_fake_storage(self) else self, *args)
+    if not is_fake_storage(self):
+        return original(self, *args)
+    _C.refer_to(_C.as_bytes(self), original(UntypedStorage(self.nbytes()), *args))
     return self
 
 

@@ -1,6 +1,8 @@
 """Turns an archive that was exported for CUDA into a program that runs on the CPU."""
 
+import contextlib
 import os
+import zipfile
 from typing import IO, Any
 
 import torch
@@ -51,6 +53,23 @@ def _rewrite_for_cpu(node: torch.fx.Node) -> None:
             )
 
 
+def _check_checksums(path: str | os.PathLike[str] | IO[bytes]) -> None:
+    """PyTorch's reader skips them. A zero stands for one that the writer was told to leave out."""
+    with contextlib.ExitStack() as stack:
+        if not isinstance(path, str | os.PathLike):
+            stack.callback(path.seek, path.tell())
+        try:
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            for record in (record for record in archive.infolist() if record.CRC != 0):
+                with archive.open(record) as content:
+                    while content.read(2**20):
+                        pass
+        except zipfile.BadZipFile as error:
+            raise RuntimeError(
+                f"load_on_cpu: this is no .pt2 archive, or a damaged one ({error})"
+            ) from error
+
+
 def load_on_cpu(path: str | os.PathLike[str] | IO[bytes]) -> ExportedProgram:
     """Loads a CUDA archive as a program that really runs on the CPU, to check what CI exported.
 
@@ -59,6 +78,7 @@ def load_on_cpu(path: str | os.PathLike[str] | IO[bytes]) -> ExportedProgram:
     from torch.export.passes import move_to_device_pass
     from torch.export.pt2_archive._package import load_pt2
 
+    _check_checksums(path)
     with suspended():
         with resumed(_C.default_mode()):
             program = load_pt2(path).exported_programs["model"]

@@ -10,7 +10,6 @@ import torch
 from torch import UntypedStorage
 
 from .. import _C
-from .._errors import UnknownValueError
 from .._mode import for_real
 from .._modules import named_tensors
 from .._patches.functions import Function
@@ -110,25 +109,24 @@ def write_file(original: Function, self: UntypedStorage, *args: Any) -> None:
 def save_legacy_whole(original: Function, obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
     legacy = not kwargs.get("_use_new_zipfile_serialization", True)
     at_risk = legacy and isinstance(f, str | os.PathLike)
-    if not (at_risk and any(_C.is_fake(tensor) for _, tensor in _tensors_in(obj))):
+    if not (at_risk and (_C.is_faking() or any(_C.is_fake(x) for _, x in _tensors_in(obj)))):
         return original(obj, f, *args, **kwargs)
     with whole_or_not_at_all(f) as draft:
         original(obj, draft, *args, **kwargs)
 
 
-def _real(name: str, tensor: Any) -> Any:
-    if not _C.is_fake(tensor):
-        return tensor
-    values, problem = _C.read(tensor)
-    if values is None:
-        raise UnknownValueError(
-            f"safetensors: the values of {name} are unknown: {problem}. Load real weights into it."
-        )
-    return values
-
-
 def with_real_values(original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(tensors, dict) and any(map(_C.is_fake, tensors.values())):
-        tensors = {name: _real(name, tensor) for name, tensor in tensors.items()}
+        tensors = {
+            name: _C.values_to_save("safetensors", name, tensor) if _C.is_fake(tensor) else tensor
+            for name, tensor in tensors.items()
+        }
     with for_real():
         return original(tensors, *args, **kwargs)
+
+
+def deduplicate_initializers(original: Function, graph: Any, weights: Any, *args: Any) -> Any:
+    """The older ONNX exporter compares the addresses of its weights, just before it writes them."""
+    weights = {name: _C.materialize(x) if _C.is_fake(x) else x for name, x in weights.items()}
+    with for_real():
+        return original(graph, weights, *args)

@@ -43,6 +43,7 @@ def _asks(function: Any, depth: int = 3) -> bool:
     return any(_asks(function.__globals__.get(name), depth - 1) for name in names)
 
 
+@functools.cache
 def _returns_a_value(function: Any) -> bool:
     """One that never does is cached in order to run only once."""
     steps = itertools.pairwise(dis.get_instructions(function))
@@ -60,10 +61,11 @@ def forget_answers() -> None:
         for cache in gc.get_referrers(_Cache):
             if type(cache) is _Cache and cache not in _seen:
                 _seen.add(cache)
-                if _asks(cache) and _returns_a_value(inspect.unwrap(cache)):
+                if _asks(cache):
                     _about_gpus.append(cache)
         _searched_at = (sys.getrefcount(_Cache), len(sys.modules))
     for cache in _about_gpus:
-        cache.cache_clear()
+        if cache.cache_info().currsize and _returns_a_value(inspect.unwrap(cache)):
+            cache.cache_clear()
     interfaces = sys.modules.get("torch._dynamo.device_interface")
     getattr(interfaces, "caching_worker_device_properties", {}).pop("cuda", None)

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from .. import _C
-from .functions import Function
 
 
 def allocator(index: int) -> _C.Allocator:
@@ -47,11 +46,3 @@ def free_and_total(index: int) -> tuple[int, int]:
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
     return free_and_total(torch.cuda._utils._get_device_index(device, optional=True))
-
-
-def resize(original: Function, self: torch.UntypedStorage, size: int) -> Any:
-    """FSDP frees and regains its parameters this way."""
-    if _C.storage_device(self) is None:
-        return original(self, size)
-    _C.resize_storage(self, size)
-    return self

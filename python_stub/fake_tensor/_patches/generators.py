@@ -1,4 +1,4 @@
-"""Random numbers. Inside a mode, the default CPU generator's state is the mode's private copy."""
+"""Random numbers. Inside a mode, the default CPU generator's state is a private copy."""
 
 import functools
 from typing import Any
@@ -15,7 +15,9 @@ def _is_private(generator: Generator) -> bool:
 
 
 def get_state(original: Function, self: Generator) -> Tensor:
-    state = original(_C.private_generator() if _is_private(self) else self)
+    if _is_private(self):
+        _C.private_generator()  # works off the pending draws, without the GIL
+    state = original(self)
     if self.device.type == "cuda" and _C.in_mode():
         # DTensor edits it in place, which the mode refuses for a real tensor.
         return _C.as_bytes(_C.mirror(state.untyped_storage(), state.device))
@@ -35,19 +37,7 @@ def unpickle(original: Function, self: Generator, state: tuple[Any, ...]) -> Non
 
 
 def set_state(original: Function, self: Generator, state: Tensor) -> Generator:
-    state = _real(state)
-    if _is_private(self):
-        _C.reset_private_generator(original(Generator(), state))
-    else:
-        original(self, state)
-    return self
-
-
-def seed(original: Function, self: Generator, *value: int) -> Any:
-    result = original(self, *value)
-    if _is_private(self):
-        _C.reset_private_generator(None)
-    return result
+    return original(self, _real(state))
 
 
 @functools.cache

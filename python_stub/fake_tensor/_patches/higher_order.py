@@ -69,7 +69,7 @@ def _while_loop(
 
 def _with_flat_results(call: _Function, *bodies: _Function) -> Any:
     """Gives `call` bodies that return flat tuples, and nests its result as theirs were."""
-    nestings = []
+    nestings: list[pytree.TreeSpec] = []
 
     def flat(body: _Function, *xs: Any) -> Any:
         leaves, nestings[:] = (pair := pytree.tree_flatten(body(*xs)))[0], pair[1:]

@@ -5,6 +5,7 @@ import enum
 import functools
 import importlib.util
 import logging
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -93,6 +94,7 @@ def _report(target: str, group: Group, error: Exception) -> None:
 
 
 _lock = threading.RLock()
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 _begun: set[Lifetime] = set()
 _importing: set[str] = set()
 _waiting: dict[str, list[tuple[str, str, Group]]] = {}  # by module: target, pattern and group

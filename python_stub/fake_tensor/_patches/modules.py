@@ -8,20 +8,13 @@ from torch.backends import cudnn
 
 from .. import _C
 from .._mode import for_real
-from .._modules import before_move, materialize, named_tensors
+from .._modules import materialize, named_tensors
+from .._originals import remember
 from .functions import Function
 
 
-def apply(original: Function, self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    if _C.in_mode():
-        real = {
-            (store, name): tensor
-            for store in ("_parameters", "_buffers")
-            for name, tensor in getattr(self, store).items()
-            if tensor is not None and not _C.is_fake(tensor) and not tensor.is_meta
-        }
-        if real:
-            before_move.setdefault(self, {}).update(real)
+def change(original: Function, self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    remember(self)
     return original(self, *args, **kwargs)
 
 
@@ -44,8 +37,7 @@ def to(original: Function, self: nn.Module, *args: Any, **kwargs: Any) -> Any:
 
 
 def swap_tensors(original: Function, t1: torch.Tensor, t2: torch.Tensor) -> None:
-    _C.disown(t1)
-    _C.disown(t2)
+    _C.before_swap(t1, t2)
     original(t1, t2)
 
 

@@ -1,12 +1,12 @@
-"""Storage methods and raw pointers. A fake storage looks like a meta one, which they skip."""
+"""Storage methods. A fake storage looks like a meta one, which they skip."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from .. import _C
-from .._errors import UnknownValueError
+from .._errors import RealTensorError
 from .._mode import for_real
 from .functions import Function
 
@@ -17,52 +17,36 @@ def is_fake_storage(storage: object) -> bool:
 
 def real_bytes(storage: UntypedStorage, op: str) -> UntypedStorage:
     """The bytes that a fake storage stands for. They may be a weight's own memory."""
-    values, problem = _C.read(_C.as_bytes(storage))
-    if values is None:
-        raise UnknownValueError(
-            f"{op} needs the values of a fake tensor, and they are unknown: {problem}. "
-            "Copy real values into it first."
-        )
-    return values.untyped_storage()
+    return _C.values_to_save(op, "a fake tensor", _C.as_bytes(storage)).untyped_storage()
 
 
-def _address(storage: UntypedStorage) -> int:
-    """Distinct for each storage, so that ties can be told. Like CUDA's, the host cannot read it."""
-    return (1 << 62) | (storage._cdata << 12)
+def refuse_real_write(op: str) -> NoReturn:
+    raise RealTensorError(
+        f"{op} would write to a real tensor inside a FakeTensorMode, which computes nothing. "
+        "Copy the tensor inside the mode first. To write for real, use fake_tensor.suspended()."
+    )
 
 
-def host_memory(tensor: Tensor) -> UntypedStorage:
-    """Code that asks a CPU tensor for its pointer goes on to read or write there, so it is real.
-
-    The tensor refers to this memory until an operator next writes to it.
-    """
-    storage = tensor.untyped_storage()
-    kept = vars(storage).get("_host_memory")
-    if _C.is_blank_and_pinned(tensor):  # a staging buffer, such as safetensors reads into
-        memory = UntypedStorage(storage.nbytes())
-    else:
-        known = real_bytes(storage, "data_ptr")
-        memory = known if known is kept else known.clone()
-    _C.refer_to(tensor, memory)
-    vars(storage)["_host_memory"] = memory
-    return memory
+def _protect(storage: UntypedStorage, op: str) -> None:
+    """A storage that no tensor has yet is being built, as by `clone`."""
+    if _C.in_mode() and storage.device.type != "meta":
+        if torch._C._storage_Use_Count(storage._cdata) > 1:
+            refuse_real_write(f"UntypedStorage.{op}")
 
 
-def storage_data_ptr(original: Function, self: UntypedStorage) -> int:
-    return _address(self) if is_fake_storage(self) else original(self)
-
-
-def data_ptr(original: Function, self: Tensor) -> int:
-    if not _C.is_fake(self):
-        return original(self)
-    if self.numel() == 0:
-        return 0
-    start = host_memory(self).data_ptr() if self.is_cpu else _address(self.untyped_storage())
-    return start + int(self.storage_offset()) * self.element_size()
+def resize(original: Function, self: UntypedStorage, size: int) -> Any:
+    """FSDP frees and regains its parameters this way."""
+    if is_fake_storage(self):
+        _C.resize_storage(self, size)
+        return self
+    if size != self.nbytes():
+        _protect(self, "resize_")
+    return original(self, size)
 
 
 def copy(original: Function, self: UntypedStorage, source: Any, *args: Any, **kwargs: Any) -> Any:
     if not (is_fake_storage(self) or is_fake_storage(source)):
+        _protect(self, "copy_")
         with for_real():
             return original(self, source, *args, **kwargs)
     if self.nbytes() != source.nbytes():
@@ -74,8 +58,12 @@ def copy(original: Function, self: UntypedStorage, source: Any, *args: Any, **kw
 
 
 def fill(original: Function, self: UntypedStorage, value: int) -> Any:
-    _as_tensor(self).fill_(value) if is_fake_storage(self) else original(self, value)
-    return self
+    if is_fake_storage(self):
+        _as_tensor(self).fill_(value)
+        return self
+    _protect(self, "fill_")
+    with for_real():
+        return original(self, value)
 
 
 def clone(original: Function, self: UntypedStorage) -> UntypedStorage:

@@ -10,7 +10,7 @@ import torch
 
 from .. import _C
 from .._command import checkpoints, substitutes
-from .._files import archive, loading, programs, saving
+from .._files import archive, folders, loading, programs, saving
 from . import (
     attention,
     cuda,
@@ -18,6 +18,7 @@ from . import (
     generators,
     libraries,
     modules,
+    pointers,
     storages,
     streams,
     tensors,
@@ -56,7 +57,6 @@ TABLE = [
     Group(FIRST_MODE, "These read a tensor's memory, or take our dispatch key for its backend.", {
         "torch:Tensor.tolist": tensors.tolist,
         "torch:Tensor.numpy": tensors.numpy,
-        "torch:Tensor.data_ptr": storages.data_ptr,
         "torch:Tensor.{new,new_tensor}": tensors.new,
         "torch:Tensor.__dlpack__": tensors.dlpack,
         "torch:Tensor.__format__": tensors.format_tensor,
@@ -65,13 +65,29 @@ TABLE = [
         "torch:FloatTensor.__class__.__instancecheck__": tensors.is_instance,
         "torch._tensor_str:_str": tensors.to_string,
     }),
-    Group(FIRST_MODE, "These would take a fake storage for a meta one.", {
-        "torch:UntypedStorage.data_ptr": storages.storage_data_ptr,
+    Group(FIRST_MODE, "Reading through a pointer gives true values or an error.", {
+        "torch:Tensor.data_ptr": pointers.data_ptr,
+        "torch:Tensor.const_data_ptr?": pointers.data_ptr,
+        "torch:UntypedStorage.data_ptr": pointers.storage_data_ptr,
+        "torch._C:_dynamo.guards.copy_if_misaligned?": pointers.copy_if_misaligned,
+        "ctypes:cast": pointers.cast,
+        "ctypes:string_at": pointers.string_at,
+    }),
+    Group(FIRST_MODE, "These take a pointer only to ask where the memory lies.", {
+        "torch:UntypedStorage.is_shared": pointers.without_memory(False),
+        "torch:UntypedStorage._get_filename": pointers.without_memory(None),
+        "torch._C:_is_cow_tensor": pointers.without_memory(False),
+        "torch._C:_has_storage_data?": pointers.without_memory(True),
+    }),
+    Group(FIRST_MODE, "In a mode, these would write to a real tensor without an operator.", {
+        "torch:Tensor.{apply_,map_,map2_}": pointers.write_elements,
+    }),
+    Group(FIRST_MODE, "These would take a fake storage for a meta one, or write to a real one.", {
         "torch:UntypedStorage.copy_": storages.copy,
         "torch:UntypedStorage.fill_": storages.fill,
         "torch:UntypedStorage.clone": storages.clone,
         "torch:UntypedStorage.share_memory_": storages.share,
-        "torch:UntypedStorage.resize_": memory.resize,
+        "torch:UntypedStorage.resize_": storages.resize,
         "torch:UntypedStorage.cpu": saving.storage_cpu,
         "torch:UntypedStorage.cuda": loading.storage_cuda,
         "torch:UntypedStorage.to": loading.storage_to,
@@ -83,10 +99,20 @@ TABLE = [
         "torch.serialization:_save": saving.save,
         "torch:UntypedStorage._write_file": saving.write_file,
     }, "torch:save"),
+    Group(FIRST_MODE, "A distributed checkpoint is replaced only when all of it is written.", {
+        "torch.distributed.checkpoint.filesystem:_FileSystemWriter._write_data":
+            folders.write_shards,
+    }, f"{_DCP}:save"),
+    Group(FIRST_MODE, "The weights are checked before the old ones are deleted.", {
+        "transformers.modeling_utils:PreTrainedModel.save_pretrained": folders.save_pretrained,
+    }),
     Group(FIRST_MODE, "safetensors reads raw memory.", {
         "safetensors.torch:{save,save_file}": saving.with_real_values,
         "safetensors.torch:_flatten_as_ptr?": saving.with_real_values,
     }, "safetensors.torch:save_model"),
+    Group(FIRST_MODE, "The older ONNX exporter gets real weights.", {
+        "torch._C:_jit_pass_onnx_deduplicate_initializers?": saving.deduplicate_initializers,
+    }),
     Group(FIRST_MODE, "An archive gets true values, or is not written.", {
         f"{_PT2}:package_pt2": archive.package,
         f"{_PT2}:_package_exported_programs": archive.package_programs,
@@ -101,7 +127,7 @@ TABLE = [
         "torch.export:ExportedProgram.__init__": programs.init,
     }, "torch.export:export"),
     Group(FIRST_MODE, "A move can be undone, and outside a mode one to the CPU materializes.", {
-        "torch.nn:Module._apply": modules.apply,
+        "torch.nn:Module.{_apply,register_parameter,register_buffer,__delattr__}": modules.change,
         "torch.nn:Module.cpu": modules.cpu,
         "torch.nn:Module.to": modules.to,
         "torch.utils:swap_tensors": modules.swap_tensors,
@@ -111,12 +137,11 @@ TABLE = [
         "torch.nn.utils.rnn:invert_permutation": modules.invert_permutation,
         "torch.nn:TransformerEncoder.forward": attention.encode,
     }),
-    Group(FIRST_MODE, "A mode draws from its own copy of the CPU generator.", {
+    Group(FIRST_MODE, "Modes draw from a copy of the CPU generator, and a state may be fake.", {
         "torch:Generator.get_state": generators.get_state,
         "torch:Generator.set_state": generators.set_state,
         "torch:Generator.{clone_state,__reduce__}": generators.copy,
         "torch:Generator.__setstate__": generators.unpickle,
-        "torch:Generator.{manual_seed,seed}": generators.seed,
     }),
     Group(FIRST_MODE, "It reads values, so it becomes the operator `fake_tensor::trunc_normal_`.", {
         "torch.nn.init:_no_grad_trunc_normal_": generators.trunc_normal,

@@ -10,22 +10,20 @@ from .. import _C
 from .._errors import UnknownValueError
 from .._mode import for_real, resumed_for
 from .functions import Function
-from .storages import host_memory
 
 
-def _values(tensor: Tensor, op: str) -> Tensor:
-    """Real values by the mode's policy. They may be a weight's own memory."""
-    _C.note_download(tensor, op)
-    values, problem = _C.read(tensor)
-    if values is not None:
-        return values
-    answer = _C.assume_values(op, problem)
+def _assumed(tensor: Tensor, op: str) -> Tensor:
+    """Real values by the policy of the mode, for a tensor that has none."""
+    answer = _C.assume_values(op, tensor)
     with for_real():
         return torch.tensor(answer, device="cpu").to(tensor.dtype).expand(tensor.shape)
 
 
 def tolist(original: Function, self: Tensor) -> Any:
-    values = _values(self, "tolist") if _C.is_fake(self) else self
+    values = self
+    if _C.is_fake(self):
+        _C.note_download(self, "tolist")
+        values = _assumed(self, "tolist") if (known := _C.read(self)) is None else known
     if not (values.is_conj() or values.is_neg()):
         return original(values)
     with for_real():
@@ -38,29 +36,34 @@ def numpy(original: Function, self: Tensor, *, force: bool = False) -> Any:
             return original(self, force=force)
     if not force and (self.is_cuda or (self.requires_grad and torch.is_grad_enabled())):
         return original(self)  # raises, as for a real tensor
-    values = _values(self, "numpy")
-    shares = self.is_cpu and not (self.is_conj() or self.is_neg())
+    _C.note_download(self, "numpy")
+    known = _C.read(self)
+    values = _assumed(self, "numpy") if known is None else known
+    shares = known is not None and self.is_cpu and not (self.is_conj() or self.is_neg())
     memory = None
     if shares:
         with contextlib.suppress(UnknownValueError):
-            memory = host_memory(self)
+            memory = _C.host_memory(self.untyped_storage())
     with for_real():
         if memory is not None:
             place = self.storage_offset(), self.shape, self.stride()
             return original(values.new_empty(0).set_(memory, *place))
         array = original(values.clone(), force=True)
     # Where only a part of the storage is known, a write to the array could not reach the tensor.
-    if shares and _C.read(self)[0] is not None:
+    if shares:
         array.flags.writeable = False
     return array
 
 
 def dlpack(original: Function, self: Tensor, *args: Any, **kwargs: Any) -> Any:
-    if _C.is_fake(self):
+    """For a CUDA tensor PyTorch would first wait for its stream."""
+    if _C.is_fake(self) and self.is_cuda:
         raise UnknownValueError(
-            "__dlpack__: a fake tensor has no memory to share. "
+            f"__dlpack__: a fake tensor on {self.device} has no memory to share. "
             "Share fake_tensor.materialize(tensor) instead."
         )
+    if _C.is_fake(self):
+        self.data_ptr()  # raises unless its values are known
     return original(self, *args, **kwargs)
 
 
@@ -69,7 +72,7 @@ def to_string(original: Function, self: Tensor, **kwargs: Any) -> str:
         with for_real():
             return original(self, **kwargs)
     _C.note_download(self, "repr")
-    values, _ = _C.read(self)
+    values = _C.read(self)
     with for_real(), torch.utils._python_dispatch._disable_current_modes():
         shown = "..." if values is None else torch._tensor_str._tensor_str(values, len("tensor("))
     facts = [
@@ -85,7 +88,7 @@ def to_string(original: Function, self: Tensor, **kwargs: Any) -> str:
 
 
 def format_tensor(original: Function, self: Tensor, spec: str) -> str:
-    if not spec and _C.is_fake(self) and _C.read(self)[0] is None:
+    if not spec and _C.is_fake(self) and _C.read(self) is None:
         return str(self)
     return original(self, spec)
 

@@ -27,7 +27,7 @@ def is_pytorchs_fake(original: Function, tensor: torch.Tensor) -> bool:
 
 def hide_from_dynamo(trace_rules: Any) -> None:
     """After a graph break Dynamo compiles each function that runs, which would include handlers."""
-    for part in ("_patches", "_files", "_command", "_mode", "_modules"):
+    for part in ("_patches", "_files", "_command", "_mode", "_modules", "_originals"):
         trace_rules.add(f"fake_tensor.{part}")
 
 

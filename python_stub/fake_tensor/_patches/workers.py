@@ -35,7 +35,7 @@ def _reduce(original: Function, tensor: Tensor) -> Any:
     # PyTorch refuses to send a tensor that is part of a graph.
     if not _C.is_fake(tensor) or not tensor.is_leaf:
         return original(tensor)
-    values, _ = _C.read(tensor)
+    values = _C.read(tensor)
     if values is not None:
         with for_real():
             values = values.clone().requires_grad_(tensor.requires_grad and tensor.is_cpu)

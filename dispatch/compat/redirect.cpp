@@ -1,0 +1,121 @@
+#include "dispatch/compat/redirect.h"
+
+#include <c10/util/Exception.h>
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <span>
+#include <vector>
+
+namespace fake_tensor::compat {
+namespace {
+
+template <typename T>
+T* at_address(uintptr_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// A program or a shared library, as it lies in memory.
+struct Library {
+  uintptr_t base;
+  std::span<const Elf64_Phdr> segments;
+
+  // The PROT_ flags of a page of this library, or zero for any other page.
+  int protection_of(uintptr_t page, uintptr_t page_size) const {
+    int flags = 0;
+    for (const Elf64_Phdr& segment : segments) {
+      const uintptr_t begin = base + segment.p_vaddr;
+      const uintptr_t end = begin + segment.p_memsz;
+      if (page + page_size <= begin || page >= end) continue;
+      // The linker makes the whole pages of this part read-only, once it has filled them.
+      if (segment.p_type == PT_GNU_RELRO && page + page_size <= end) return PROT_READ;
+      if (segment.p_type != PT_LOAD) continue;
+      flags |= PROT_READ | ((segment.p_flags & PF_W) != 0 ? PROT_WRITE : 0) |
+               ((segment.p_flags & PF_X) != 0 ? PROT_EXEC : 0);
+    }
+    return flags;
+  }
+
+  // Does nothing unless the word belongs to this library.
+  void overwrite(uintptr_t& word, uintptr_t value) const {
+    const auto page_size = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+    const uintptr_t page = reinterpret_cast<uintptr_t>(&word) / page_size * page_size;
+    const int flags = protection_of(page, page_size);
+    if (flags == 0) return;
+    TORCH_CHECK(mprotect(at_address<void>(page), page_size, flags | PROT_WRITE) == 0,
+                "FakeTensorMode: this system does not let the linker's tables be changed");
+    std::atomic_ref(word).store(value);
+    mprotect(at_address<void>(page), page_size, flags);
+  }
+
+  // An entry of the dynamic section, or zero.
+  uintptr_t entry(Elf64_Sxword tag) const {
+    for (const Elf64_Phdr& segment : segments) {
+      if (segment.p_type != PT_DYNAMIC) continue;
+      for (const auto* item = at_address<Elf64_Dyn>(base + segment.p_vaddr); item->d_tag != DT_NULL;
+           ++item) {
+        if (item->d_tag == tag) return item->d_un.d_val;
+      }
+    }
+    return 0;
+  }
+
+  // The places where the linker puts the address of a symbol: for calls, and for data.
+  std::array<std::span<const Elf64_Rela>, 2> relocations() const {
+    const auto table = [&](Elf64_Sxword start, Elf64_Sxword bytes) {
+      const uintptr_t address = entry(start);  // glibc has added the base to most of them
+      return std::span(at_address<const Elf64_Rela>(address < base ? base + address : address),
+                       entry(bytes) / sizeof(Elf64_Rela));
+    };
+    return {table(DT_JMPREL, DT_PLTRELSZ), table(DT_RELA, DT_RELASZ).subspan(entry(DT_RELACOUNT))};
+  }
+};
+
+std::vector<Library> loaded_libraries() {
+  std::vector<Library> libraries;
+  const auto add = [](dl_phdr_info* found, size_t /*size*/, void* list) {
+    static_cast<std::vector<Library>*>(list)->push_back(
+        {found->dlpi_addr, {found->dlpi_phdr, found->dlpi_phnum}});
+    return 0;
+  };
+  dl_iterate_phdr(add, &libraries);
+  return libraries;
+}
+
+}  // namespace
+
+void* libtorch_symbol(const char* mangled_name) {
+  void* symbol = dlsym(dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD), mangled_name);
+  TORCH_INTERNAL_ASSERT(symbol != nullptr, "libtorch no longer exports ", mangled_name);
+  return symbol;
+}
+
+// It reads the tables of libraries, of which a sanitizer takes some for the gaps between globals.
+[[gnu::no_sanitize("address", "undefined")]] void replace_function(void* function,
+                                                                   void* replacement,
+                                                                   void** original) {
+  *original = function;
+  const auto from = reinterpret_cast<uintptr_t>(function);
+  const auto to = reinterpret_cast<uintptr_t>(replacement);
+  Dl_info owner{};
+  void* symbol = nullptr;
+  dladdr1(function, &owner, &symbol, RTLD_DL_SYMENT);
+  TORCH_INTERNAL_ASSERT(symbol != nullptr && owner.dli_saddr == function);
+  for (const Library& library : loaded_libraries()) {
+    // The calls that the linker has yet to resolve, also those of libraries that are loaded later.
+    library.overwrite(static_cast<Elf64_Sym*>(symbol)->st_value, to - library.base);
+    for (const std::span<const Elf64_Rela> table : library.relocations()) {
+      for (const Elf64_Rela& relocation : table) {
+        auto* word = at_address<uintptr_t>(library.base + relocation.r_offset);
+        const bool aligned = relocation.r_offset % sizeof(uintptr_t) == 0;
+        if (aligned && *word == from) library.overwrite(*word, to);
+      }
+    }
+  }
+}
+
+}  // namespace fake_tensor::compat

@@ -1,0 +1,57 @@
+// Puts a handler in front of a function of libtorch that has no hook.
+//
+//   bool handler(bool (*original)(int), int argument) { return !original(argument); }
+//   redirect<&handler>(&at::some_function);
+//
+// Calls between shared libraries, and within libtorch, go through tables that the dynamic linker
+// fills. We correct those tables, so it works whichever library was loaded first, as in Python.
+// It lasts until the process ends. Each use is listed in docs/architecture.md.
+#pragma once
+
+#include <utility>
+
+namespace fake_tensor::compat {
+
+// A function that libtorch exports, by its mangled name. A member function takes `this` as a free
+// function takes its first argument.
+void* libtorch_symbol(const char* mangled_name);
+
+// Stores `function` in `*original`, and then sends its callers to `replacement`.
+void replace_function(void* function, void* replacement, void** original);
+
+template <auto kHandler>
+struct Redirected;
+
+template <typename Result, typename... Arguments,
+          Result (*kHandler)(Result (*)(Arguments...), Arguments...)>
+struct Redirected<kHandler> {
+  using Function = Result(Arguments...);
+
+  static Result call(Arguments... arguments) {
+    return kHandler(reinterpret_cast<Function*>(original), std::forward<Arguments>(arguments)...);
+  }
+  static inline void* original = nullptr;
+};
+
+template <auto kHandler>
+void redirect(typename Redirected<kHandler>::Function* function) {
+  replace_function(reinterpret_cast<void*>(function),
+                   reinterpret_cast<void*>(&Redirected<kHandler>::call),
+                   &Redirected<kHandler>::original);
+}
+
+template <auto kHandler>
+void redirect(const char* mangled_name) {
+  redirect<kHandler>(
+      reinterpret_cast<typename Redirected<kHandler>::Function*>(libtorch_symbol(mangled_name)));
+}
+
+// Member functions, whose addresses C++ does not give.
+inline constexpr const char* kUnpickle = "_ZN5torch3jit9Unpickler12parse_ivalueEv";
+inline constexpr const char* kSetCpuSeed = "_ZN2at16CPUGeneratorImpl16set_current_seedEm";
+inline constexpr const char* kGetCpuSeed = "_ZNK2at16CPUGeneratorImpl12current_seedEv";
+inline constexpr const char* kGetCpuState = "_ZNK2at16CPUGeneratorImpl9get_stateEv";
+inline constexpr const char* kSetCpuState =
+    "_ZN2at16CPUGeneratorImpl9set_stateERKN3c1010TensorImplE";
+
+}  // namespace fake_tensor::compat
