@@ -75,6 +75,12 @@ struct Library {
   }
 };
 
+struct Replacement {
+  uintptr_t from;
+  uintptr_t to;
+};
+std::vector<Replacement> unfinished;
+
 std::vector<Library> loaded_libraries() {
   std::vector<Library> libraries;
   const auto add = [](dl_phdr_info* found, size_t /*size*/, void* list) {
@@ -94,28 +100,36 @@ void* libtorch_symbol(const char* mangled_name) {
   return symbol;
 }
 
-// It reads the tables of libraries, of which a sanitizer takes some for the gaps between globals.
-[[gnu::no_sanitize("address", "undefined")]] void replace_function(void* function,
-                                                                   void* replacement,
-                                                                   void** original) {
+void replace_function(void* function, void* replacement, void** original) {
   *original = function;
-  const auto from = reinterpret_cast<uintptr_t>(function);
   const auto to = reinterpret_cast<uintptr_t>(replacement);
+  unfinished.push_back({reinterpret_cast<uintptr_t>(function), to});
   Dl_info owner{};
   void* symbol = nullptr;
   dladdr1(function, &owner, &symbol, RTLD_DL_SYMENT);
   TORCH_INTERNAL_ASSERT(symbol != nullptr && owner.dli_saddr == function);
+  // For the calls that the linker has yet to resolve, also those of libraries that are loaded
+  // later.
   for (const Library& library : loaded_libraries()) {
-    // The calls that the linker has yet to resolve, also those of libraries that are loaded later.
     library.overwrite(static_cast<Elf64_Sym*>(symbol)->st_value, to - library.base);
+  }
+}
+
+// A sanitizer takes some entries of the tables for the gaps between globals.
+[[gnu::no_sanitize("address")]] void finish_redirects() {
+  for (const Library& library : loaded_libraries()) {
     for (const std::span<const Elf64_Rela> table : library.relocations()) {
       for (const Elf64_Rela& relocation : table) {
+        if (relocation.r_offset % sizeof(uintptr_t) != 0) continue;
         auto* word = at_address<uintptr_t>(library.base + relocation.r_offset);
-        const bool aligned = relocation.r_offset % sizeof(uintptr_t) == 0;
-        if (aligned && *word == from) library.overwrite(*word, to);
+        const uintptr_t value = *word;
+        for (const auto [from, to] : unfinished) {
+          if (value == from) library.overwrite(*word, to);
+        }
       }
     }
   }
+  unfinished.clear();
 }
 
 }  // namespace fake_tensor::compat

@@ -16,8 +16,12 @@ namespace fake_tensor::compat {
 // function takes its first argument.
 void* libtorch_symbol(const char* mangled_name);
 
-// Stores `function` in `*original`, and then sends its callers to `replacement`.
+// Stores `function` in `*original`, and has its callers go to `replacement`.
 void replace_function(void* function, void* replacement, void** original);
+
+// The calls that the linker has resolved already follow only after this. It serves all functions in
+// one pass, which takes a few milliseconds.
+void finish_redirects();
 
 template <auto kHandler>
 struct Redirected;

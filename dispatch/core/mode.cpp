@@ -100,6 +100,7 @@ void install() {
   static std::once_flag once;
   std::call_once(once, [] {
     for (const auto step : installers(BeforeMode::When::kFirst)) step();
+    compat::finish_redirects();
     installed = true;
   });
   for (const auto step : installers(BeforeMode::When::kEach)) step();

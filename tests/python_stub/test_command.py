@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fake_tensor import _command
+from fake_tensor._command.main import main
 
 TRAINING = """\
 import os, sys, threading, torch, torch.distributed as dist
@@ -156,5 +156,5 @@ def test_memory_is_enforced_on_request(tmp_path):
 def test_bad_arguments_stop_it_before_the_script_runs(arguments, message, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["fake-tensor", *arguments])
     with pytest.raises(SystemExit, match="2"):
-        _command.main()
+        main()
     assert message in capsys.readouterr().err

@@ -34,13 +34,14 @@ def _names(code: CodeType) -> set[str]:
 
 def _asks(function: Any, depth: int = 3) -> bool:
     """Whether it asks about the GPUs, itself or through the global functions that it names."""
-    function = inspect.unwrap(function) if type(function) in (_Cache, FunctionType) else None
-    if type(function) is not FunctionType or depth == 0:
+    function = inspect.unwrap(function)
+    if type(function) is not FunctionType:
         return False
     names = _names(function.__code__)
     if names & _GPU_QUESTIONS or (names & _ASKED and names & _QUESTIONS):
         return True
-    return any(_asks(function.__globals__.get(name), depth - 1) for name in names)
+    named = map(function.__globals__.get, names if depth > 1 else ())
+    return any(_asks(one, depth - 1) for one in named if type(one) in (_Cache, FunctionType))
 
 
 @functools.cache

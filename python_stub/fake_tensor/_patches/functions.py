@@ -37,21 +37,20 @@ def _forwarding_code(function: FunctionType, handler: Function, callee: str) -> 
     `TypeError` if the handler does not take them so.
     """
     code = function.__code__
-    bare = FunctionType(code, {}, None, function.__defaults__, function.__closure__)
-    parameters = inspect.signature(bare).parameters.values()
-    positional, keywords = [], {}
-    for one in parameters:
-        may_be_named = one.kind is one.POSITIONAL_OR_KEYWORD and one.default is not one.empty
-        if one.kind is one.KEYWORD_ONLY or (
-            may_be_named and not code.co_flags & inspect.CO_VARARGS
-        ):
-            keywords[one.name] = f"{one.name}={one.name}"
-        elif one.kind <= one.POSITIONAL_OR_KEYWORD:
-            positional.append(one.name)
+    names, count = code.co_varnames, code.co_argcount
+    only_named = names[count : count + code.co_kwonlyargcount]
+    rest = iter(names[count + len(only_named) :])
+    args = [f"*{next(rest)}"] if code.co_flags & inspect.CO_VARARGS else []
+    kwargs = [f"**{next(rest)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
+    first_named = max(count - len(function.__defaults__ or ()), code.co_posonlyargcount)
+    positional = names[: count if args else first_named]
+    keywords = {name: f"{name}={name}" for name in (*names[len(positional) : count], *only_named)}
     inspect.signature(handler).bind_partial(function, *positional, **keywords)
-    stars = [str(one) for one in parameters if str(one.replace(default=one.empty))[0] == "*"]
-    arguments = ", ".join([*positional, *keywords.values(), *stars])
-    signature = inspect.Signature([one.replace(default=one.empty) for one in parameters])
+    arguments = ", ".join([*positional, *args, *keywords.values(), *kwargs])
+    parameters = [*names[:count], *(args or ["*"] * bool(only_named)), *only_named, *kwargs]
+    if code.co_posonlyargcount:
+        parameters.insert(code.co_posonlyargcount, "/")
+    signature = f"({', '.join(parameters)})"
     # The function keeps its closure, so the new code must have the same free variables.
     cells = ", ".join(code.co_freevars)
     body = f"nonlocal {cells}; " * bool(cells) + f"return {callee}({arguments})"
