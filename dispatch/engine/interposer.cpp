@@ -36,14 +36,6 @@ void run_on_meta(const Call& call, c10::DispatchKeySet keys, Stack& stack) {
   std::move(on_meta.begin(), on_meta.end(), std::back_inserter(stack));
 }
 
-// A DataLoader's worker pads and collates a data set that was made in the mode.
-std::atomic<bool> is_forked_child = false;
-
-void after_fork() {
-  is_forked_child = true;
-  leave_all_modes();
-}
-
 void run_boxed(const Call& call, Stack& stack) {
   Outputs outputs;
   run_fake(call, nullptr, outputs);
@@ -58,7 +50,8 @@ void on_fake_key(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*
   Call call(plan, *stack, scope.mode != nullptr ? *scope.mode : *default_mode(), scope.entered);
   call.device = device_of_call(call);
   if (runs_on_meta(call, keys)) return run_on_meta(call, keys, *stack);
-  if (is_forked_child && !call.in_mode && write_known_values(call, *stack)) return;
+  // A DataLoader's worker pads and collates a data set that was made in the mode.
+  if (fork_depth > 1 && !call.in_mode && write_known_values(call, *stack)) return;
   if (!stays_real(call)) return run_boxed(call, *stack);
   if (plan.is_view) protect_real_data(call);
   pass_down(op, keys, *stack);
@@ -106,7 +99,7 @@ void register_kernels() {
       .fallback(CppFunction::makeFromBoxedFunction<&on_resume_key>());
   compat::new_library("aten", Key::BackendSelect)
       .impl("_local_scalar_dense", TORCH_FN(read_scalar));
-  pthread_atfork(nullptr, nullptr, &after_fork);
+  pthread_atfork(nullptr, nullptr, &leave_all_modes);
 }
 
 const BeforeMode kInstall(&install_interposer);

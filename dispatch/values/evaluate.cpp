@@ -191,6 +191,10 @@ std::vector<Bytes> evaluate(const std::shared_ptr<Recipe>& recipe, bool keep,
   return evaluation.run(recipe, keep);
 }
 
+Reading of_symbolic_sizes() {
+  return {{}, {"its sizes are symbolic", "Read it outside the traced code."}};
+}
+
 Reading read(FakeStorage& storage, const Geometry& geometry, Effort effort) {
   const Contents contents = storage.contents();
   const bool needs_bytes = geometry.numel() > 0 && !geometry.bits.has(c10::DispatchKey::ZeroTensor);
@@ -232,14 +236,14 @@ Reading read(const at::Tensor& tensor, Effort effort) {
     return {tensor.cpu()};
   }
   if (tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
-    return {{}, {"its sizes are symbolic", "Read it outside the traced code."}};
+    return of_symbolic_sizes();
   }
   return read(*fake_storage(tensor), Geometry(tensor), effort);
 }
 
 Reading read(FakeStorage& storage, Effort effort) {
   const std::optional<int64_t> bytes = storage.sym_nbytes().maybe_as_int();
-  if (!bytes) return {{}, {"its sizes are symbolic", "Read it outside the traced code."}};
+  if (!bytes) return of_symbolic_sizes();
   return read(storage, Geometry(*bytes, caffe2::TypeMeta::Make<uint8_t>()), effort);
 }
 

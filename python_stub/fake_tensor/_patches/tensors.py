@@ -12,18 +12,18 @@ from .._mode import for_real, resumed_for
 from .functions import Function
 
 
-def _assumed(tensor: Tensor, op: str) -> Tensor:
-    """Real values by the policy of the mode, for a tensor that has none."""
+def _values(tensor: Tensor, op: str) -> tuple[Tensor, bool]:
+    """Real values, and whether they are known and not assumed. They may be a weight's memory."""
+    _C.note_download(tensor, op)
+    if (known := _C.read(tensor)) is not None:
+        return known, True
     answer = _C.assume_values(op, tensor)
     with for_real():
-        return torch.tensor(answer, device="cpu").to(tensor.dtype).expand(tensor.shape)
+        return torch.tensor(answer, device="cpu").to(tensor.dtype).expand(tensor.shape), False
 
 
 def tolist(original: Function, self: Tensor) -> Any:
-    values = self
-    if _C.is_fake(self):
-        _C.note_download(self, "tolist")
-        values = _assumed(self, "tolist") if (known := _C.read(self)) is None else known
+    values = _values(self, "tolist")[0] if _C.is_fake(self) else self
     if not (values.is_conj() or values.is_neg()):
         return original(values)
     with for_real():
@@ -36,10 +36,8 @@ def numpy(original: Function, self: Tensor, *, force: bool = False) -> Any:
             return original(self, force=force)
     if not force and (self.is_cuda or (self.requires_grad and torch.is_grad_enabled())):
         return original(self)  # raises, as for a real tensor
-    _C.note_download(self, "numpy")
-    known = _C.read(self)
-    values = _assumed(self, "numpy") if known is None else known
-    shares = known is not None and self.is_cpu and not (self.is_conj() or self.is_neg())
+    values, is_known = _values(self, "numpy")
+    shares = is_known and self.is_cpu and not (self.is_conj() or self.is_neg())
     memory = None
     if shares:
         with contextlib.suppress(UnknownValueError):
