@@ -12,7 +12,8 @@
 namespace fake_tensor {
 
 struct Gpu {
-  // A profile such as "A100-80GB", in any letter case. The error for a wrong one lists them all.
+  // A profile as people type it, such as "a100 80gb" or "RTX 4090". The error for a wrong one lists
+  // them all. A size such as "24GB" gives an A100 with that much memory.
   template <std::convertible_to<std::string_view> Text>
   Gpu(const Text& profile) : Gpu(named(profile)) {}  // NOLINT(google-explicit-constructor)
 

@@ -30,7 +30,7 @@ enum class UnknownValues : uint8_t {
   kAssume,  // zero or false for a value, the upper bound for a size
 };
 
-// As a memory_limit, it stands for the memory that the GPU has.
+// As a memory_limit, it stands for the memory that the GPU has, less the CUDA context.
 inline constexpr int64_t kGpuMemory = std::numeric_limits<int64_t>::max();
 
 struct Options {

@@ -1,6 +1,7 @@
 // `self[indices]`, to read and to write, where the indices are integer tensors, masks or None.
 #include <ATen/TensorUtils.h>
 
+#include "meta_kernels/cuda/indexing.h"
 #include "meta_kernels/elementwise.h"
 #include "meta_kernels/rule.h"
 
@@ -199,19 +200,18 @@ constexpr Indices kIndices{"indices", Indices::Into::kEachDim, /*may_be_negative
 const Rules kRules = {
     {"index",
      index,
-     {.on_cpu = "indices",
-      .transfers = Transfers::kIndexes,
-      .indices = kIndices,
-      .aliasing = Aliasing::kNone}},
-    {"_unsafe_index", kOwnKernel, {.on_cpu = "indices", .transfers = Transfers::kIndexes}},
+     {.on_cpu = "indices", .indices = kIndices, .aliasing = Aliasing::kNone},
+     cuda::index},
+    {"_unsafe_index", kOwnKernel, {.on_cpu = "indices"}},
     {"index_put _index_put_impl _unsafe_index_put",
      index_put,
      {.cpu_scalar = "values",
       .anywhere = "indices",
-      .transfers = Transfers::kIndexes,
       .indices = kIndices,
       .aliasing = Aliasing::kNone,
-      .writes_expanded = true}},
+      .writes_expanded = true,
+      .spares_temporary = true},
+     cuda::index_put},
 };
 
 }  // namespace

@@ -1,4 +1,6 @@
 // The fused attention kernels, with the tensors that they save for backward.
+#include "meta_kernels/cuda/attention.h"
+
 #include <ATen/OpMathType.h>
 
 #include "meta_kernels/rule.h"
@@ -224,7 +226,8 @@ Results efficient(const Call& call) {
   const Attention attention = efficient_attention_in(call);
   const SymInt rows = call.flag("compute_log_sumexp") ? round_up(attention.queries, kRowBlock) : 0;
   // Outside a CUDA graph, the seed and offset of dropout stay on the host.
-  const Spec philox = dense({}, c10::kLong).on(c10::kCPU);
+  const Spec philox =
+      dense({}, c10::kLong).on(call.real("dropout_p") > 0 ? c10::kCPU : call.device());
   Results results = {sequence_major(call, attention.output),
                      dense({attention.batch, attention.heads, rows}, c10::kFloat), philox, philox};
   if (order_of(call) == Order::kSequenceFirst) {
@@ -249,24 +252,49 @@ Results efficient_backward(const Call& call) {
   return results;
 }
 
+template <auto kScratch>
+void with_sizes(const Call& call, Scratch& scratch) {
+  const Order order = order_of(call);
+  const int64_t heads = order == Order::kHeadsFirst ? -3 : -2;
+  const int64_t sequence = order == Order::kHeadsFirst ? -2 : -3;
+  const Tensor& query = call.tensor("query");
+  const Tensor& key = call.tensor("key");
+  kScratch(call, scratch,
+           {order == Order::kPacked ? 1 : query.size(0), query.size(heads), key.size(heads),
+            query.size(sequence), key.size(sequence), query.size(-1), call.tensor("value").size(-1),
+            order == Order::kHeadsFirst});
+}
+
+constexpr Traits kSeedsOnCpu{.on_cpu = "philox_seed philox_offset"};
+
 const LayerRules kRules = {
     {"_scaled_dot_product_flash_attention_for_cpu", cpu_flash},
     {"_scaled_dot_product_flash_attention_for_cpu_backward", cpu_flash_backward},
-    {"_scaled_dot_product_flash_attention", flash, {.substitute = Substitute::kFlashAttention}},
-    {"_flash_attention_forward", flash},
-    {"_scaled_dot_product_cudnn_attention", cudnn, {.substitute = Substitute::kAttention}},
-    {"_cudnn_attention_forward", cudnn},
+    {"_scaled_dot_product_flash_attention",
+     flash,
+     {.substitute = Substitute::kFlashAttention},
+     with_sizes<cuda::flash_attention>},
+    {"_flash_attention_forward", flash, with_sizes<cuda::flash_attention>},
+    {"_scaled_dot_product_cudnn_attention",
+     cudnn,
+     {.substitute = Substitute::kAttention},
+     with_sizes<cuda::cudnn_attention>},
+    {"_cudnn_attention_forward", cudnn, with_sizes<cuda::cudnn_attention>},
     {"_flash_attention_forward_no_dropout_inplace _cudnn_attention_forward_no_dropout_inplace",
      attend_in_place},
-    {"_scaled_dot_product_flash_attention_backward _flash_attention_backward "
-     "_scaled_dot_product_cudnn_attention_backward _cudnn_attention_backward",
+    {"_scaled_dot_product_flash_attention_backward _flash_attention_backward",
      half_backward,
-     {.on_cpu = "philox_seed philox_offset rng_state unused"}},
-    {"_scaled_dot_product_efficient_attention", efficient, {.substitute = Substitute::kAttention}},
-    {"_efficient_attention_forward", efficient},
+     {.on_cpu = "philox_seed philox_offset rng_state unused"},
+     with_sizes<cuda::flash_attention_backward>},
+    {"_scaled_dot_product_cudnn_attention_backward _cudnn_attention_backward", half_backward,
+     kSeedsOnCpu, with_sizes<cuda::cudnn_attention_backward>},
+    {"_scaled_dot_product_efficient_attention",
+     efficient,
+     {.substitute = Substitute::kAttention},
+     with_sizes<cuda::efficient_attention>},
+    {"_efficient_attention_forward", efficient, with_sizes<cuda::efficient_attention>},
     {"_scaled_dot_product_efficient_attention_backward _efficient_attention_backward",
-     efficient_backward,
-     {.on_cpu = "philox_seed philox_offset"}},
+     efficient_backward, kSeedsOnCpu, with_sizes<cuda::efficient_attention_backward>},
 };
 
 }  // namespace

@@ -189,7 +189,7 @@ struct Kernel {
 constexpr Kernel kMath = {SDPBackend::math, "math", &at::Context::userEnabledMathSDP, nullptr};
 constexpr Kernel kCpuFlash = {SDPBackend::flash_attention, "flash",
                               &at::Context::userEnabledFlashSDP, cpu_flash_objection};
-constexpr std::array<Kernel, 4> kCudnnFirst = {{
+constexpr std::array<Kernel, 4> kOnCuda = {{
     {SDPBackend::cudnn_attention, "cuDNN", &at::Context::userEnabledCuDNNSDP, cudnn_objection},
     {SDPBackend::flash_attention, "flash", &at::Context::userEnabledFlashSDP, flash_objection},
     {SDPBackend::efficient_attention, "memory-efficient", &at::Context::userEnabledMemEfficientSDP,
@@ -199,24 +199,51 @@ constexpr std::array<Kernel, 4> kCudnnFirst = {{
 
 using Kernels = c10::SmallVector<Kernel, 4>;
 
-// On Hopper and Blackwell, libtorch replaces its initial order when attention first runs.
+using Order = std::vector<int64_t>;
+
+Order order_of(std::initializer_list<SDPBackend> backends) {
+  Order order;
+  for (const SDPBackend backend : backends) order.push_back(static_cast<int64_t>(backend));
+  order.push_back(static_cast<int64_t>(SDPBackend::overrideable));
+  return order;
+}
+
+// libtorch replaces its initial order when attention first runs on a GPU that prefers cuDNN.
+Order default_order(bool cudnn_first) {
+  using enum SDPBackend;
+  return cudnn_first ? order_of({cudnn_attention, flash_attention, efficient_attention, math})
+                     : order_of({flash_attention, efficient_attention, math, cudnn_attention});
+}
+
 bool prefers_cudnn(int capability) {
-  constexpr std::array kInitialOrder = {SDPBackend::flash_attention,
-                                        SDPBackend::efficient_attention, SDPBackend::math,
-                                        SDPBackend::cudnn_attention};
-  const auto order = at::globalContext().sDPPriorityOrder();
   return capability >= 90 && capability < 110 &&
-         std::equal(kInitialOrder.begin(), kInitialOrder.end(), order.begin()) &&
          c10::utils::check_env("TORCH_CUDNN_SDPA_DEPRIORITIZED") != true;
+}
+
+Order global_order() {
+  Order order;
+  for (const auto each : at::globalContext().sDPPriorityOrder()) {
+    order.push_back(static_cast<int64_t>(each));
+  }
+  return order;
+}
+
+// How many modes have put cuDNN first in the global order.
+std::atomic<int> holders = 0;
+
+// Modes for different GPUs may be open at once, so each takes its own default.
+Order order_for(int capability) {
+  const Order order = global_order();
+  return order == default_order(holders > 0) ? default_order(prefers_cudnn(capability)) : order;
 }
 
 Kernels by_priority(Target target) {
   if (!target.device.is_cuda()) return {kCpuFlash, kMath};
-  if (prefers_cudnn(target.capability)) return {kCudnnFirst.begin(), kCudnnFirst.end()};
   Kernels kernels;
-  for (const SDPBackend backend : at::globalContext().sDPPriorityOrder()) {
-    const auto* kernel = std::ranges::find(kCudnnFirst, backend, &Kernel::backend);
-    if (kernel != kCudnnFirst.end()) kernels.push_back(*kernel);
+  for (const int64_t backend : order_for(target.capability)) {
+    const auto* kernel =
+        std::ranges::find(kOnCuda, static_cast<SDPBackend>(backend), &Kernel::backend);
+    if (kernel != kOnCuda.end()) kernels.push_back(*kernel);
   }
   return kernels;
 }
@@ -239,6 +266,19 @@ Results fused_sdp_choice(const Call& call) {
 const Rules kRules = {{"_fused_sdp_choice", fused_sdp_choice, {.uncacheable = true}}};
 
 }  // namespace
+
+std::shared_ptr<void> hold_default_attention_order(int capability) {
+  const auto replace_default = [](bool cudnn_first) {
+    if (global_order() != default_order(!cudnn_first)) return false;
+    at::globalContext().setSDPPriorityOrder(default_order(cudnn_first));
+    return true;
+  };
+  if (!prefers_cudnn(capability) || (holders == 0 && !replace_default(true))) return nullptr;
+  ++holders;
+  return {&holders, [replace_default](void* /*counter*/) {
+            if (--holders == 0) replace_default(false);
+          }};
+}
 
 SDPBackend choose_attention_backend(const AttentionInputs& inputs, Target target) {
   const Problem problem{inputs, target.capability};

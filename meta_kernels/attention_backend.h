@@ -21,4 +21,8 @@ struct AttentionInputs {
 // Throws, with each kernel's objection, when none of the enabled ones takes the inputs.
 at::SDPBackend choose_attention_backend(const AttentionInputs& inputs, Target target);
 
+// On Hopper and Blackwell, libtorch's global order of backends starts with cuDNN, and `sdpa_kernel`
+// builds on that order. This makes it so for as long as the result lives.
+std::shared_ptr<void> hold_default_attention_order(int capability);
+
 }  // namespace fake_tensor::meta

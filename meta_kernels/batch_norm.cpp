@@ -1,3 +1,4 @@
+#include "meta_kernels/cuda/normalization.h"
 #include "meta_kernels/normalization.h"
 #include "meta_kernels/rule.h"
 
@@ -185,11 +186,15 @@ Results batch_norm_backward_elemt(const Call& call) {
 }
 
 const LayerRules kRules = {
-    {"native_batch_norm _native_batch_norm_legit", native_batch_norm, {.updates_statistics = true}},
-    {"_native_batch_norm_legit_no_training", native_batch_norm},
-    {"_batch_norm_with_update", batch_norm_with_reserve(/*training=*/true)},
-    {"_batch_norm_no_update", batch_norm_with_reserve(/*training=*/false)},
-    {"native_batch_norm_backward batch_norm_backward", batch_norm_backward},
+    {"native_batch_norm _native_batch_norm_legit",
+     native_batch_norm,
+     {.updates_statistics = true},
+     cuda::batch_norm},
+    {"_native_batch_norm_legit_no_training", native_batch_norm, cuda::batch_norm},
+    {"_batch_norm_with_update", batch_norm_with_reserve(/*training=*/true), cuda::batch_norm},
+    {"_batch_norm_no_update", batch_norm_with_reserve(/*training=*/false), cuda::batch_norm},
+    {"native_batch_norm_backward batch_norm_backward", batch_norm_backward,
+     cuda::batch_norm_backward},
     {"cudnn_batch_norm",
      cudnn_batch_norm,
      {.substitute = Substitute::kBatchNorm, .updates_statistics = true}},

@@ -123,15 +123,26 @@ Results lerp(const Call& call) {
 
 const Pointwise kBitwise{kBinary, kCommon, kIntegers | kWideUnsigned | c10::kBool};
 
+// A number as the base is put on the GPU, and a base of another dtype is converted first.
+void pow_scratch(const Call& call, Scratch& scratch) {
+  if (!call.is_tensor("self")) {
+    scratch.bytes(static_cast<int64_t>(c10::elementSize(call.scalar("self").type())));
+  } else if (!call.is_tensor("exponent")) {
+    scratch.to(call.self(), result_type({call.self(), call.scalar("exponent")}));
+  }
+}
+
 const Rules kRules = {
-    {"add", Pointwise{kBinary, kCommon, kArithmetic, check_alpha}, {.stores_gradients = true}},
+    {"add",
+     Pointwise{kBinary, kCommon, kArithmetic, check_alpha},
+     {.stores_gradients = true, .spares_temporary = true}},
     {"sub", Pointwise{kBinary, kCommon, kArithmetic, check_subtraction}},
     {"rsub", Pointwise{kBinaryReversed, kCommon, kArithmetic, check_subtraction}, kTakesCpuScalars},
     {"_add_relu", add_relu},
     {"mul", Pointwise{kBinary, kCommon, {kArithmetic | kWideUnsigned | kFloat8s, kArithmetic}}},
     {"div", div},
     {"floor_divide fmod remainder", Pointwise{kBinary, kCommon, kReals}, kTakesCpuScalars},
-    {"pow", pow},
+    {"pow", pow, pow_scratch},
     {"ldexp", ldexp},
     {"fmax fmin maximum minimum", Pointwise{kBinary, kCommon, kSortable}},
     {"heaviside", Pointwise{kBinary, kNone, kOrdered}, kTakesCpuScalars},

@@ -32,6 +32,7 @@ class Arg {
  public:
   // NOLINTBEGIN(google-explicit-constructor)
   constexpr Arg(const char* name) : name_(name) {}
+  constexpr Arg(std::string_view name) : name_(name) {}
   constexpr Arg(int position) : position_(position) {}
   // NOLINTEND(google-explicit-constructor)
 
@@ -63,6 +64,8 @@ struct Target {
   c10::Device device;
   int capability;       // of the emulated GPU: 80 for sm80
   int torch_minor = 0;  // 16 for torch 2.16
+  int multiprocessors = 0;
+  int threads_per_multiprocessor = 0;
 };
 
 class Call {
@@ -80,6 +83,7 @@ class Call {
   bool on_cuda() const { return target_.device.is_cuda(); }
   int capability() const { return target_.capability; }
   int torch_minor() const { return target_.torch_minor; }
+  const Target& target() const { return target_; }
   Data& data() const { return data_; }
 
   // Whether this overload has the argument, and it is neither None nor an undefined tensor.

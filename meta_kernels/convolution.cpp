@@ -1,6 +1,7 @@
 #include "meta_kernels/convolution.h"
 
 #include "meta_kernels/backends.h"
+#include "meta_kernels/cuda/convolution.h"
 #include "meta_kernels/elementwise.h"
 #include "meta_kernels/spatial.h"
 
@@ -270,9 +271,24 @@ Results col2im(const Call& call) {
   return dense(joined(batch, {self.sym_size(-2) / taps, image[0], image[1]}), self.scalar_type());
 }
 
+template <auto kScratch>
+void with_backend(const Call& call, Scratch& scratch) {
+  Convolution conv = convolution_in(call, Batch::kRequired);
+  if (has_no_work(conv)) return;
+  conv.channels_last = chosen_backend_layouts(call, conv).output;
+  kScratch(call, scratch, conv, cudnn_accepts(call, conv));
+}
+
+// It works on a copy of a batch.
+void im2col_scratch(const Call& call, Scratch& scratch) {
+  Temporary copies = scratch.contiguous(call.self());
+  copies += scratch.like(call.self());
+  scratch.results();
+}
+
 const Rules kRules = {
-    {"convolution _convolution", convolution},
-    {"convolution_backward", convolution_backward},
+    {"convolution _convolution", convolution, with_backend<cuda::convolution>},
+    {"convolution_backward", convolution_backward, with_backend<cuda::convolution_backward>},
     {"cudnn_convolution cudnn_convolution_transpose cudnn_convolution_relu "
      "cudnn_convolution_add_relu",
      cudnn_convolution},
@@ -282,8 +298,8 @@ const Rules kRules = {
      "conv_depthwise3d",
      native_convolution(Batch::kOptional)},
     {"_slow_conv2d_backward", slow_conv2d_backward},
-    {"im2col", im2col},
-    {"col2im", col2im},
+    {"im2col", im2col, im2col_scratch},
+    {"col2im", col2im, copies_first("self")},
 };
 
 }  // namespace

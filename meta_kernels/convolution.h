@@ -15,6 +15,7 @@ struct Convolution {
   Shape padding;
   Shape dilation;
   Shape output_padding;
+  bool channels_last = false;  // how the backend lays out its operands, once that is chosen
 
   int64_t rank() const { return weight.dim() - 2; }
   // Only some backends' own operators take an input without a batch dimension.

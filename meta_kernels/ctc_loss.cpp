@@ -109,10 +109,20 @@ Results use_miopen_ctc_loss(const Call& /*call*/) { return {c10::Scalar(false)};
 
 constexpr std::string_view kLabels = "targets input_lengths target_lengths";
 
+// The lengths, and where each target starts, go to the GPU. Lengths that are there come back first.
+void ctc_scratch(const Call& call, Scratch& scratch) {
+  reads("input_lengths target_lengths")(call, scratch);
+  const int64_t batch = call.tensor("log_probs").size(1);
+  Temporary kept;
+  scratch.repeat(3, [&] { kept += scratch.upload(8 * batch); });
+  if (call.has("log_alpha")) kept += scratch.like(call.tensor("log_alpha"));
+  scratch.results({1, 0});
+}
+
 const LayerRules kRules = {
-    {"_ctc_loss", ctc_loss, {.on_cpu = "targets"}},
-    {"_ctc_loss.Tensor", ctc_loss, {.on_cpu = kLabels, .transfers = Transfers::kWaits}},
-    {"_ctc_loss_backward", log_probs_gradient, {.on_cpu = kLabels}},
+    {"_ctc_loss", ctc_loss, {.on_cpu = "targets"}, ctc_scratch},
+    {"_ctc_loss.Tensor", ctc_loss, {.on_cpu = kLabels}, ctc_scratch},
+    {"_ctc_loss_backward", log_probs_gradient, {.on_cpu = kLabels}, ctc_scratch},
     {"_cudnn_ctc_loss", cudnn_ctc_loss, {.on_cpu = kLabels}},
     {"_use_cudnn_ctc_loss", use_cudnn_ctc_loss, {.on_cpu = kLabels}},
     {"_use_miopen_ctc_loss", use_miopen_ctc_loss, {.on_cpu = kLabels}},

@@ -1,6 +1,9 @@
 // Operators whose output size depends on the values in a tensor. The size is exact when the values
 // that decide it are known, whether or not the other inputs are.
 #include "meta_kernels/backends.h"
+#include "meta_kernels/cuda/indexing.h"
+#include "meta_kernels/cuda/primitives.h"
+#include "meta_kernels/cuda/sorting.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -136,13 +139,50 @@ Results repeat_interleave(const Call& call) {
   return dense({repeated_length(call)}, call.self().scalar_type());
 }
 
+void nonzero_scratch(const Call& call, Scratch& scratch) {
+  cuda::nonzero(call, scratch, call.self(), [&] { scratch.results(); });
+}
+
+void nonzero_static_scratch(const Call& call, Scratch& scratch) {
+  const Temporary input = scratch.contiguous(call.self());
+  if (scratch.output().numel() > 0) scratch.bytes({4, 8});
+}
+
+// It reads the least and the greatest value.
+void bincount_scratch(const Call& call, Scratch& scratch) {
+  if (call.self().numel() == 0) return;
+  scratch.repeat(2, [&] {
+    cuda::extremum(call, scratch, call.self());
+    scratch.wait(call.self().element_size());
+  });
+  scratch.results();
+}
+
+// Without `output_size` it reads the total, and whether a count is negative.
+void repeat_interleave_scratch(const Call& call, Scratch& scratch) {
+  const int64_t count = call.self().numel();
+  if (count == 0) return;
+  Temporary kept = scratch.contiguous(call.self());
+  kept += scratch.bytes(8 * count);
+  {
+    const Temporary widened = scratch.to(call.self(), c10::kLong);
+    cuda::scan(scratch, count, 8);
+  }
+  if (!call.has("output_size")) {
+    scratch.wait(8);
+    cuda::extremum(call, scratch, call.self());
+    scratch.wait(call.self().element_size());
+  }
+  scratch.results();
+}
+
 const Rules kRules = {
-    {"nonzero", nonzero, kWaits},
-    {"nonzero_static", nonzero_static},
-    {"masked_select", masked_select, {.transfers = Transfers::kWaits, .aliasing = Aliasing::kNone}},
-    {"_unique _unique2 unique_dim unique_consecutive unique_dim_consecutive", unique, kWaits},
-    {"bincount", bincount, kWaits},
-    {"repeat_interleave", repeat_interleave, kWaits},
+    {"nonzero", nonzero, nonzero_scratch},
+    {"nonzero_static", nonzero_static, nonzero_static_scratch},
+    {"masked_select", masked_select, kNoAliasing, cuda::masked_select},
+    {"_unique _unique2 unique_dim unique_consecutive unique_dim_consecutive", unique, cuda::unique},
+    {"bincount", bincount, bincount_scratch},
+    {"repeat_interleave", repeat_interleave, repeat_interleave_scratch},
 };
 
 }  // namespace

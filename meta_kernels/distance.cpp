@@ -1,3 +1,4 @@
+#include "meta_kernels/cuda/primitives.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -73,11 +74,28 @@ Results pdist_backward(const Call& call) {
   return contiguous_like(call.tensor("self"));
 }
 
+// Each pair of points gets its own gradient, and those are summed afterwards.
+void cdist_backward_scratch(const Call& call, Scratch& scratch) {
+  const Temporary inputs = scratch.contiguous("x1 x2 cdist grad");
+  scratch.results();
+  const Geometry result = scratch.output();
+  if (result.numel() == 0) return;
+  const int64_t set = result.sizes[result.dim() - 2] * result.sizes.back();
+  const Geometry pairs({result.numel() / set, call.tensor("x2").size(-2), set}, result.dtype);
+  const Temporary buffer = scratch.like(pairs);
+  cuda::sum(call, scratch, pairs, {1});
+}
+
+void pdist_backward_scratch(const Call& call, Scratch& scratch) {
+  const Geometry points = call.tensor("self");
+  scratch.bytes((points.sizes[0] - 1) * points.bytes());
+}
+
 const Rules kRules = {
-    {"_cdist_forward", cdist},
-    {"_cdist_backward", cdist_backward},
+    {"_cdist_forward", cdist, copies_first("x1 x2")},
+    {"_cdist_backward", cdist_backward, cdist_backward_scratch},
     {"_pdist_forward", pdist},
-    {"_pdist_backward", pdist_backward},
+    {"_pdist_backward", pdist_backward, pdist_backward_scratch},
 };
 
 }  // namespace

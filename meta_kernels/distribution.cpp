@@ -3,6 +3,8 @@
 
 #include "meta_kernels/distribution.h"
 
+#include "meta_kernels/cuda/primitives.h"
+#include "meta_kernels/cuda/sorting.h"
 #include "meta_kernels/pointwise.h"
 
 namespace fake_tensor::meta {
@@ -170,6 +172,31 @@ Results philox_draw(const Call& call) {
   return dense(drawn, call.self().scalar_type());
 }
 
+// Deviations in a tensor are checked on the GPU, and a number for them is spread over a tensor.
+void normal_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& deviations = call.tensor("std");
+  if (!deviations.defined() || deviations.numel() == 0) {
+    if (call.is_tensor("mean")) scratch.like(scratch.output());
+    return;
+  }
+  const auto check = [&] {
+    const Temporary least = cuda::extremum(call, scratch, deviations);
+    scratch.bytes(1);
+  };
+  if (!call.has_out()) check();
+  scratch.results();
+  check();
+}
+
+// Probabilities in a tensor are read as float or double.
+void bernoulli_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& given = call.has("p") ? call.tensor("p") : call.self();
+  if (!given.defined()) return;
+  const ScalarType dtype =
+      scratch.output().scalar_type() == c10::kDouble ? c10::kDouble : c10::kFloat;
+  given.is_cpu() ? scratch.upload(Geometry(given).to(dtype).bytes()) : scratch.to(given, dtype);
+}
+
 const Rules kRules = {
     {"cauchy_", cauchy, kIgnoresSelf},
     {"exponential_", scaled_by("lambd"), kIgnoresSelf},
@@ -177,13 +204,13 @@ const Rules kRules = {
     {"geometric_", geometric, kIgnoresSelf},
     {"uniform_", uniform, kIgnoresSelf},
     {"random_", random, kIgnoresSelf},
-    {"normal", normal},
+    {"normal", normal, normal_scratch},
     {"normal_", normal, kIgnoresSelf},
     // The Python package defines it, so that nn.init.trunc_normal_ is one draw.
     {"fake_tensor::trunc_normal_", kOwnKernel, kIgnoresSelf},
-    {"bernoulli", bernoulli},
-    {"bernoulli_", bernoulli, {.ignores_self = true, .anywhere = "p"}},
-    {"multinomial", multinomial},
+    {"bernoulli", bernoulli, bernoulli_scratch},
+    {"bernoulli_", bernoulli, {.ignores_self = true, .anywhere = "p"}, bernoulli_scratch},
+    {"multinomial", multinomial, cuda::multinomial},
     {"poisson", per_parameter(kUnary, kFloats)},
     {"_sample_dirichlet _standard_gamma", per_parameter(kUnary, {kFullFloats, kFloats})},
     {"_standard_gamma_grad binomial", per_parameter(kBinary, {kFullFloats, kFloats})},

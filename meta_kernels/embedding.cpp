@@ -1,4 +1,5 @@
 #include "meta_kernels/backends.h"
+#include "meta_kernels/cuda/indexing.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -111,14 +112,26 @@ Results per_sample_weights_backward(const Call& call) {
   return dense(call.tensor("indices").sym_sizes(), call.self().scalar_type());
 }
 
+void embedding_bag_scratch(const Call& call, Scratch& scratch) {
+  const ScalarType index = scratch.output(1).scalar_type();
+  Temporary widened = scratch.to(call.tensor("indices"), index);
+  widened += scratch.to(call.tensor("offsets"), index);
+  scratch.results({2, 1, 0, 3});
+}
+
 const Rules kRules = {
-    {"embedding", embedding, {.indices = {"indices", Indices::Into::kRows}}},
-    {"embedding_dense_backward", embedding_backward},
+    {"embedding",
+     embedding,
+     {.indices = {"indices", Indices::Into::kRows}},
+     copies_first("indices")},
+    {"embedding_dense_backward", embedding_backward, cuda::embedding_backward},
     {"embedding_renorm_", embedding_renorm},
     {"_embedding_bag _embedding_bag_forward_only",
      embedding_bag,
-     {.indices = {.argument = "indices", .into = Indices::Into::kRows, .index_error = false}}},
-    {"_embedding_bag_backward _embedding_bag_dense_backward", embedding_bag_backward},
+     {.indices = {.argument = "indices", .into = Indices::Into::kRows, .index_error = false}},
+     embedding_bag_scratch},
+    {"_embedding_bag_backward _embedding_bag_dense_backward", embedding_bag_backward,
+     cuda::embedding_bag_backward},
     {"_embedding_bag_per_sample_weights_backward", per_sample_weights_backward},
 };
 

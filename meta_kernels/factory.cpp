@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "meta_kernels/cuda/sorting.h"
 #include "meta_kernels/distribution.h"
 #include "meta_kernels/pointwise.h"
 
@@ -196,7 +197,7 @@ Spec triangle_indices(const Call& call) {
   const int64_t count = call.name() == "tril_indices" ? lower_triangle(rows, columns, offset)
                                                       : lower_triangle(columns, rows, -offset);
   Spec spec = sized(call, {2, count}, c10::kLong);
-  check_dtype(call, spec.dtype, Dtypes(c10::kInt) | c10::kLong);
+  check_dtype(call, spec.dtype, {Dtypes(c10::kInt) | c10::kLong, kReals});
   return spec;
 }
 
@@ -214,10 +215,10 @@ const Rules kRules = {
     {"scalar_tensor", scalar_tensor},
     {"rand rand_like randn randn_like", real_draws, kIgnoresSelf},
     {"randint randint_like", integer_draws, kIgnoresSelf},
-    {"randperm", randperm},
+    {"randperm", randperm, cuda::randperm},
     {"arange", arange},
     {"range.out", inclusive_range},
-    {"linspace logspace", evenly_spaced},
+    {"linspace logspace", evenly_spaced, reads("start end")},
     {"eye", eye},
     {"tril_indices triu_indices", triangle_indices},
     {"kaiser_window", kaiser_window},

@@ -1,6 +1,7 @@
 // Fourier transforms. MKL and cuFFT take a batch of signals, so their outputs have the transformed
 // dimensions innermost. PocketFFT, in builds without MKL, writes row-major outputs.
 #include <ATen/Context.h>
+#include <ATen/TensorUtils.h>
 #include <ATen/WrapDimUtilsMulti.h>
 
 #include <bit>
@@ -134,10 +135,86 @@ Results fft(const Call& call) {
   return std::move(result).castable();
 }
 
+// One call of cuFFT, which takes one stride for the batch, and signals whose strides are multiples
+// of each other. Any other input is copied first. Gives the layout of the output.
+Geometry run_cufft(Scratch& scratch, const Geometry& input, c10::IntArrayRef dims) {
+  const Spec spec = strided(c10::fromIntArrayRefSlow(input.sizes),
+                            c10::fromIntArrayRefSlow(input.strides), input.dtype);
+  Geometry output = input;
+  output.strides =
+      c10::asIntArrayRefUnchecked(transform(spec, spec.sizes, spec.dtype, dims).strides);
+  Dims order;
+  for (int64_t dim = 0; dim < input.dim(); ++dim) {
+    if (std::ranges::count(dims, dim) == 0) order.push_back(dim);
+  }
+  order = outermost_first(order, spec);
+  order.append(dims.begin(), dims.end());
+  Dims sizes;
+  Dims strides;
+  Dims batched = {1};
+  for (const int64_t dim : order) {
+    sizes.push_back(input.sizes[dim]);
+    strides.push_back(input.strides[dim]);
+    if (sizes.size() + dims.size() > order.size()) batched.push_back(1);
+    batched.back() *= input.sizes[dim];
+  }
+  const std::optional<Dims> view = at::detail::computeStride(sizes, strides, batched);
+  bool is_usable = view && view->back() > 0 && (batched[0] == 1 || view->front() > 0);
+  for (size_t at = batched.size() - 1, inner = at; is_usable && --at > 0;) {
+    if (batched[at] == 1) continue;
+    is_usable = (*view)[at] > 0 && (*view)[at] % (*view)[std::exchange(inner, at)] == 0;
+  }
+  if (!is_usable) scratch.like(input);
+  return output;
+}
+
+// Each pass after the first needs another buffer, and two take turns.
+Geometry complex_passes(Scratch& scratch, Geometry signal, Dims dims, bool is_first) {
+  Temporary other_buffer;
+  for (bool has_buffer = false; !dims.empty(); is_first = false) {
+    if (!is_first && !std::exchange(has_buffer, true)) other_buffer = scratch.like(signal);
+    std::ranges::stable_sort(dims, std::greater(),
+                             [&](int64_t dim) { return signal.strides[dim]; });
+    const size_t left = dims.size() - std::min(dims.size(), kCufftMaxDims);
+    signal = run_cufft(scratch, signal, c10::IntArrayRef(dims).slice(left));
+    dims.resize(left);
+  }
+  return signal;
+}
+
+void fft_scratch(const Call& call, Scratch& scratch) {
+  const Geometry self = call.self();
+  const Geometry result = scratch.output();
+  const Dims dims = call.integers("dim");
+  if (dims.empty() || self.numel() == 0) return;
+  const Dims others(dims.begin(), dims.end() - 1);
+  const Temporary unscaled = scratch.bytes(call.has_out() ? result.bytes() : 0);
+  if (!c10::isComplexType(self.dtype)) {
+    // cuFFT reads pairs of numbers, at even addresses.
+    const Geometry input = self.dtype == c10::kBFloat16 ? self.to(c10::kFloat) : self;
+    const bool is_copied = input.dtype != self.dtype || self.offset % 2 != 0;
+    const Temporary copy = scratch.bytes(is_copied ? input.bytes() : 0);
+    const Dims first = in_one_call(dims) ? dims : Dims{dims.back()};
+    Geometry half = run_cufft(scratch, input, first);
+    half.dtype = result.dtype;
+    half.sizes[dims.back()] = half.sizes[dims.back()] / 2 + 1;
+    half = half.to(self.dtype).to(result.dtype);  // closes the gaps
+    if (!in_one_call(dims)) complex_passes(scratch, half, others, /*is_first=*/false);
+  } else if (c10::isComplexType(result.dtype)) {
+    complex_passes(scratch, self, dims, /*is_first=*/true);
+  } else {
+    // cuFFT overwrites its input.
+    const Temporary copy = scratch.like(self);
+    if (in_one_call(dims))
+      return static_cast<void>(run_cufft(scratch, {self.sizes, self.dtype}, dims));
+    run_cufft(scratch, complex_passes(scratch, self, others, /*is_first=*/true), {dims.back()});
+  }
+}
+
 const Rules kRules = {
-    {"_fft_c2c", fft<complex_to_complex>},
-    {"_fft_r2c", fft<real_to_complex>},
-    {"_fft_c2r", fft<complex_to_real>},
+    {"_fft_c2c", fft<complex_to_complex>, fft_scratch},
+    {"_fft_r2c", fft<real_to_complex>, fft_scratch},
+    {"_fft_c2r", fft<complex_to_real>, fft_scratch},
 };
 
 }  // namespace

@@ -170,6 +170,35 @@ Results update_scale(const Call& call) {
   return {Absent{}};
 }
 
+// With uniform lists and a common order, CUDA takes all norms in one kernel.
+Results foreach_norm(const Call& call) {
+  const TensorList tensors = call.tensors("self");
+  const bool has_kernel =
+      !call.scalar("ord").isComplex() &&
+      std::ranges::count(std::array{0.0, 1.0, 2.0, HUGE_VAL}, call.real("ord")) > 0;
+  if (!has_kernel || tensors.empty() || !tensors[0].is_cuda() || !tensors[0].is_floating_point() ||
+      !in_step(tensors, tensors, tensors[0].scalar_type()) ||
+      std::ranges::any_of(tensors, is_empty)) {
+    return Results::from_libtorch();
+  }
+  const ScalarType dtype = call.dtype().value_or(tensors[0].scalar_type());
+  if (!kFloats.contains(dtype) || c10::promoteTypes(dtype, tensors[0].scalar_type()) != dtype) {
+    return Results::from_libtorch();
+  }
+  return {SpecList(tensors.size(), dense({}, dtype))};
+}
+
+// Each chunk of each tensor has a partial result.
+void foreach_norm_scratch(const Call& call, Scratch& scratch) {
+  const TensorList tensors = call.tensors("self");
+  int64_t chunks = 0;
+  for (const Tensor& tensor : tensors) chunks += divide_up(tensor.numel(), 65'536);
+  const Temporary kept =
+      scratch.bytes({8 * (std::ssize(tensors) + 1),
+                     chunks * std::max<int64_t>(scratch.output().element_size(), 4)});
+  scratch.results();
+}
+
 const Rules kRules = {
     {"_foreach_ceil _foreach_erf _foreach_erfc _foreach_floor _foreach_frac _foreach_lgamma "
      "_foreach_round _foreach_trunc",
@@ -191,9 +220,8 @@ const Rules kRules = {
     {"_foreach_zero_",
      foreach_of(kStandard),
      {.values = Values::kCopied, .ignores_self = true, .writes_expanded = true}},
-    {"_foreach_copy_",
-     kOwnKernel,
-     {.anywhere = "src", .transfers = Transfers::kCopies, .takes_real_source = true}},
+    {"_foreach_copy_", kOwnKernel, {.anywhere = "src", .takes_real_source = true}},
+    {"_foreach_norm.Scalar", foreach_norm, foreach_norm_scratch},
     {"_foreach_addcdiv.Tensor _foreach_addcdiv_.Tensor",
      foreach_with_packed_scalars,
      {.same_device = "*", .on_cpu = "scalars"}},

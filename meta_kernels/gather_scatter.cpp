@@ -1,5 +1,6 @@
 // Operators that read or write the elements that one index tensor names.
 #include "meta_kernels/backends.h"
+#include "meta_kernels/cuda/indexing.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -235,26 +236,29 @@ Results masked_scatter_backward(const Call& call) {
 constexpr Indices kPerElement{.argument = "index", .index_error = false};
 constexpr Indices kFlat{"index", Indices::Into::kElements, /*may_be_negative=*/true};
 // These copy `self` and then write to the copy, so `out` may be `self`.
-constexpr Traits kScatters{.indices = kPerElement, .aliasing = Aliasing::kOnlySelf};
-constexpr Traits kUpdatesSlices{.indices = {"index"}, .aliasing = Aliasing::kOnlySelf};
+constexpr Traits kScatters{
+    .indices = kPerElement, .aliasing = Aliasing::kOnlySelf, .spares_temporary = true};
+constexpr Traits kUpdatesSlices{
+    .indices = {"index"}, .aliasing = Aliasing::kOnlySelf, .spares_temporary = true};
 
 const Rules kRules = {
     {"gather", gather, {.indices = kPerElement, .aliasing = Aliasing::kNone}},
     {"scatter scatter_add", scatter, kScatters},
-    {"scatter_reduce", scatter_reduce, kScatters},
+    {"scatter_reduce", scatter_reduce, kScatters, cuda::mean_by_index},
     {"index_select", index_select, {.indices = {"index"}, .aliasing = Aliasing::kNone}},
     {"index_copy", index_copy, kUpdatesSlices},
     {"index_add", index_add, kUpdatesSlices},
-    {"index_reduce", nondeterministic_on_cuda(index_reduce), kUpdatesSlices},
+    {"index_reduce", nondeterministic_on_cuda(index_reduce), kUpdatesSlices, cuda::mean_by_index},
     {"index_fill",
      index_fill,
      {.anywhere = "value",
       .indices = {.argument = "index", .may_be_negative = true},
-      .writes_expanded = true}},
+      .writes_expanded = true},
+     reads("value")},
     {"take", take, {.indices = kFlat, .aliasing = Aliasing::kNone}},
-    {"put", put, {.indices = kFlat, .aliasing = Aliasing::kNone}},
-    {"masked_scatter", masked_scatter},
-    {"masked_scatter_backward", masked_scatter_backward},
+    {"put", put, {.indices = kFlat, .aliasing = Aliasing::kNone, .spares_temporary = true}},
+    {"masked_scatter", masked_scatter, {.spares_temporary = true}, cuda::masked_scatter},
+    {"masked_scatter_backward", masked_scatter_backward, cuda::masked_scatter_backward},
 };
 
 }  // namespace

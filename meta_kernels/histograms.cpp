@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "meta_kernels/backends.h"
+#include "meta_kernels/cuda/primitives.h"
 
 namespace fake_tensor::meta {
 namespace {
@@ -86,8 +87,18 @@ Results histogramdd_edges(const Call& call) {
   return {Result(std::move(edges))};
 }
 
+// Without a range, it reads the least and the greatest value.
+void histc_scratch(const Call& call, Scratch& scratch) {
+  const Geometry self = call.self();
+  if (call.real("min") != call.real("max") || self.numel() == 0) return;
+  const Temporary bounds = scratch.bytes({self.item_size(), self.item_size()});
+  const Temporary copy = scratch.contiguous(self);
+  cuda::reduce(call, scratch, {self.sizes, self.dtype}, {}, 2 * self.item_size());
+  scratch.repeat(2, [&] { scratch.wait(self.item_size()); });
+}
+
 const Rules kRules = {
-    {"histc", histc},
+    {"histc", histc, histc_scratch},
     {"histogram", histogram},
     {"_histogramdd_from_bin_cts _histogramdd_from_bin_tensors", histogramdd},
     {"_histogramdd_bin_edges", histogramdd_edges},

@@ -1,5 +1,7 @@
 // Factorizations and solvers. libtorch's meta kernels serve the ones that are the same on every
 // device, once the dtype is checked. LAPACK and cuSOLVER write their matrices column by column.
+#include "meta_kernels/cuda/linalg.h"
+
 #include <absl/strings/ascii.h>
 
 #include "meta_kernels/elementwise.h"
@@ -262,27 +264,40 @@ Results lstsq(const Call& call) {
           dense(uses_svd ? joined(a_batch, {m.min(n)}) : Shape{0}, real).castable()};
 }
 
+// What these kernels allocate depends on the values that they read.
+void waits(const Call& call, Scratch& scratch) {
+  if (call.self().numel() > 0) scratch.wait();
+}
+
 const Rules kRules = {
-    {"linalg_cholesky_ex linalg_inv_ex linalg_qr linalg_polar linalg_ldl_factor_ex "
-     "linalg_ldl_solve linalg_lu_solve _linalg_det _linalg_slogdet _linalg_solve_ex",
-     checked_libtorch},
-    {"_linalg_eigh", checked_libtorch, kWaits},
-    {"linalg_lu linalg_lu_factor_ex", lu},
-    {"triangular_solve", triangular_solve},
+    {"linalg_cholesky_ex", checked_libtorch, cuda::cholesky},
+    {"linalg_inv_ex", checked_libtorch, cuda::inverse},
+    {"linalg_qr", checked_libtorch, cuda::qr},
+    {"linalg_polar", checked_libtorch, cuda::polar},
+    {"linalg_ldl_factor_ex", checked_libtorch, cuda::ldl_factor},
+    {"linalg_ldl_solve", checked_libtorch, cuda::ldl_solve},
+    {"linalg_lu_solve", checked_libtorch, cuda::lu_solve},
+    {"_linalg_det _linalg_slogdet", checked_libtorch, cuda::determinant},
+    {"_linalg_solve_ex", checked_libtorch, cuda::solve},
+    {"_linalg_eigh", checked_libtorch, cuda::eigh},
+    {"linalg_lu", lu, cuda::lu},
+    {"linalg_lu_factor_ex", lu, cuda::lu_factor},
+    {"lu_unpack", kOwnKernel, cuda::lu_unpack},
+    {"triangular_solve", triangular_solve, cuda::triangular_solve},
     {"linalg_cross", cross, kNoAliasing},
-    {"_linalg_check_errors", check_errors, kWaits},
-    {"_linalg_svd", svd, kWaits},
-    {"_linalg_eigvals linalg_eigvals", eigenvalues, kWaits},
-    {"linalg_eig", eig, kWaits},
-    {"linalg_matrix_exp", matrix_exp},
-    {"linalg_matrix_sqrth", matrix_sqrth},
-    {"cholesky_inverse", cholesky_inverse},
-    {"cholesky_solve _cholesky_solve_helper", cholesky_solve},
-    {"linalg_solve_triangular", solve_triangular},
-    {"geqrf", geqrf},
-    {"linalg_householder_product", householder_product},
-    {"ormqr", ormqr},
-    {"linalg_lstsq", lstsq, kWaits},
+    {"_linalg_check_errors", check_errors, cuda::check_errors},
+    {"_linalg_svd", svd, cuda::svd},
+    {"_linalg_eigvals linalg_eigvals", eigenvalues, waits},
+    {"linalg_eig", eig, waits},
+    {"linalg_matrix_exp", matrix_exp, waits},
+    {"linalg_matrix_sqrth", matrix_sqrth, cuda::matrix_sqrth},
+    {"cholesky_inverse", cholesky_inverse, cuda::cholesky_inverse},
+    {"cholesky_solve _cholesky_solve_helper", cholesky_solve, cuda::cholesky_solve},
+    {"linalg_solve_triangular", solve_triangular, cuda::solve_triangular},
+    {"geqrf", geqrf, cuda::reflectors},
+    {"linalg_householder_product", householder_product, cuda::reflectors},
+    {"ormqr", ormqr, cuda::reflectors},
+    {"linalg_lstsq", lstsq, cuda::lstsq},
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <ATen/core/Reduction.h>
 
 #include "meta_kernels/backends.h"
+#include "meta_kernels/cuda/primitives.h"
 #include "meta_kernels/pointwise.h"
 
 namespace fake_tensor::meta {
@@ -209,21 +210,55 @@ Results nll_loss2d_backward(const Call& call) {
   return gradient;
 }
 
+// A loss for each element, which is reduced afterwards.
+void regression_scratch(const Call& call, Scratch& scratch) {
+  if (!reduces(call)) return;
+  if (call.name() != "huber_loss") scratch.results();
+  const Spec spec = compared(call);
+  const Geometry losses(c10::asIntArrayRefUnchecked(spec.sizes), spec.dtype);
+  const Temporary kept = scratch.like(losses);
+  scratch.results();
+  cuda::sum(call, scratch, losses);
+}
+
+// The result keeps the storage of the losses that it was reduced from.
+void binary_cross_entropy_scratch(const Call& call, Scratch& scratch) {
+  if (!reduces(call)) return;
+  const Geometry losses(call.self().sizes(), call.self().scalar_type());
+  scratch.oversized_result(0, losses.bytes());
+  const Temporary total = scratch.bytes(losses.item_size());
+  cuda::sum(call, scratch, losses);
+}
+
+// The losses of a batch are summed afterwards.
+void margin_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& self = call.self();
+  const bool has_labels = call.name() == "multilabel_margin_loss_forward";
+  if (!has_labels) scratch.results();
+  Temporary kept = scratch.contiguous("self target weight");
+  scratch.results({1});
+  if (reduces(call) && self.dim() == 2) kept += scratch.bytes(self.size(0) * self.element_size());
+  scratch.results();
+}
+
 const LayerRules kRules = {
-    {"mse_loss smooth_l1_loss", regression_loss},
-    {"huber_loss", huber_loss},
+    {"mse_loss smooth_l1_loss", regression_loss, regression_scratch},
+    {"huber_loss", huber_loss, regression_scratch},
     {"mse_loss_backward smooth_l1_loss_backward huber_loss_backward", regression_loss_backward},
-    {"binary_cross_entropy", binary_cross_entropy},
+    {"binary_cross_entropy", binary_cross_entropy, binary_cross_entropy_scratch},
     {"binary_cross_entropy_backward", cross_entropies},
     {"nll_loss_forward nll_loss2d_forward",
      nll_loss,
-     {.indices = {"target", Indices::Into::kClasses}}},
-    {"nll_loss_backward", class_loss_backward(nll_sizes)},
-    {"nll_loss2d_backward", nll_loss2d_backward},
-    {"multi_margin_loss", multi_margin_loss},
-    {"multi_margin_loss_backward", class_loss_backward(multi_margin_sizes)},
-    {"multilabel_margin_loss_forward", multilabel_margin_loss},
-    {"multilabel_margin_loss_backward", class_loss_backward(multilabel_margin_sizes)},
+     {.indices = {"target", Indices::Into::kClasses}},
+     copies("self weight target")},
+    {"nll_loss_backward", class_loss_backward(nll_sizes), copies("target self weight")},
+    {"nll_loss2d_backward", nll_loss2d_backward, copies("weight target")},
+    {"multi_margin_loss", multi_margin_loss, margin_scratch},
+    {"multi_margin_loss_backward", class_loss_backward(multi_margin_sizes),
+     copies("self target weight")},
+    {"multilabel_margin_loss_forward", multilabel_margin_loss, margin_scratch},
+    {"multilabel_margin_loss_backward", class_loss_backward(multilabel_margin_sizes),
+     copies("self target is_target")},
 };
 
 }  // namespace

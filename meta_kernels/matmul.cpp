@@ -1,4 +1,5 @@
 // Products of matrices and vectors in the ordinary dtypes.
+#include "meta_kernels/cuda/primitives.h"
 #include "meta_kernels/elementwise.h"
 #include "meta_kernels/rule.h"
 
@@ -149,16 +150,57 @@ Results linear_combination(const Call& call) {
   return dense(with_size(input, 0, call.tensor("coefficients").sym_size(0)), input.scalar_type());
 }
 
+// cuBLASLt adds a bias as it multiplies.
+bool has_fused_bias(const Call& call, const Factors& factors) {
+  if (!call.has("mat1") || call.in_place()) return false;
+  const Tensor& bias = call.self();
+  const c10::Scalar beta = call.scalar("beta");
+  const Tensor& b = factors.b;
+  return !beta.isComplex() && beta.toDouble() == 1 && bias.is_floating_point() &&
+         bias.is_contiguous() && bias.dim() > 0 && bias.size(-1) == b.size(1) &&
+         bias.numel() == b.size(1) && b.size(0) > 1 && b.size(1) > 1;
+}
+
+void product_scratch(const Call& call, Scratch& scratch) {
+  const Factors factors(call, call.has("beta") ? 1 : 0);
+  if (factors.a.numel() == 0 || factors.b.numel() == 0) return;
+  const auto multiply = [&](auto as_matrix) {
+    Temporary copies = cuda::for_blas(scratch, scratch.output());
+    copies += cuda::for_blas(scratch, as_matrix(factors.b));
+    copies += cuda::for_blas(scratch, as_matrix(factors.a));
+    has_fused_bias(call, factors) ? scratch.blas_lt_workspace() : scratch.blas_workspace();
+  };
+  if (factors.a.dim() == scratch.output().dim()) return multiply(std::identity());
+  scratch.repeat(factors.a.size(0), [&] {
+    multiply([](Geometry batch) {
+      batch.sizes.erase(batch.sizes.begin());
+      batch.strides.erase(batch.strides.begin());
+      return batch;
+    });
+  });
+}
+
+void vector_scratch(const Call& call, Scratch& scratch) {
+  const Factors factors(call, call.has("beta") ? 1 : 0);
+  if (factors.a.numel() == 0) return;
+  Temporary copies;
+  if (factors.a.dim() == 2) {
+    if (factors.b.stride(0) == 0) copies += scratch.contiguous(factors.b);
+    copies += cuda::for_blas(scratch, factors.a);
+  }
+  scratch.blas_workspace();
+}
+
 const Rules kRules = {
-    {"mm", alone<matrix_product>},
-    {"bmm", alone<batched_product>},
-    {"mv", alone<vector_product>},
-    {"addmm", added_to_self<matrix_product>},
-    {"_addmm_activation", addmm_activation},
-    {"baddbmm", added_to_self<batched_product>},
-    {"addbmm", added_to_self<summed_product>},
-    {"addmv", added_to_self<vector_product>},
-    {"dot vdot", dot},
+    {"mm", alone<matrix_product>, product_scratch},
+    {"bmm", alone<batched_product>, product_scratch},
+    {"mv", alone<vector_product>, vector_scratch},
+    {"addmm", added_to_self<matrix_product>, product_scratch},
+    {"_addmm_activation", addmm_activation, product_scratch},
+    {"baddbmm", added_to_self<batched_product>, product_scratch},
+    {"addbmm", added_to_self<summed_product>, product_scratch},
+    {"addmv", added_to_self<vector_product>, vector_scratch},
+    {"dot vdot", dot, vector_scratch},
     {"addr", addr},
     {"_compute_linear_combination", linear_combination},
 };

@@ -1,4 +1,5 @@
 // Allocation, copies, aliases, and the operators that only read a value.
+#include "meta_kernels/cuda/primitives.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -108,6 +109,36 @@ Results record_stream(const Call& call) {
 
 using enum Values;
 
+// A copy between the host and a GPU moves plain bytes. Any conversion or rearranging happens on the
+// host if the copy blocks, and on the GPU otherwise.
+void copy_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& from = call.tensor(call.has("src") ? "src" : "self");
+  const Tensor& to = scratch.output();
+  if (from.is_cuda() == to.is_cuda() || from.is_meta() || to.is_meta() || to.numel() == 0) return;
+  const bool converts = from.scalar_type() != to.scalar_type();
+  const bool same_layout = from.sizes() == to.sizes() && from.strides() == to.strides();
+  if (!converts && same_layout && to.is_non_overlapping_and_dense()) return;
+  const bool on_gpu = converts && call.flag("non_blocking");
+  const Tensor& travels_as = on_gpu == to.is_cuda() ? from : to;
+  const int64_t bytes = to.numel() * travels_as.element_size();
+  if (to.is_cuda())
+    return static_cast<void>(scratch.bytes(on_gpu || !to.is_contiguous() ? bytes : 0));
+  const Temporary converted = on_gpu ? scratch.to(from, to.scalar_type()) : Temporary();
+  if (!from.is_contiguous() || from.numel() != to.numel()) scratch.bytes(bytes);
+}
+
+void equal_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& self = call.self();
+  const Tensor& other = call.tensor("other");
+  const bool is_itself = self.is_alias_of(other) &&
+                         self.storage_offset() == other.storage_offset() &&
+                         self.strides() == other.strides() && self.dtype() == other.dtype();
+  if (self.sizes() != other.sizes() || self.numel() == 0 || is_itself) return;
+  const Temporary equalities = scratch.bytes(self.numel());
+  cuda::any(call, scratch, self.sizes());
+  scratch.wait();
+}
+
 const Rules kRules = {
     {"empty.memory_format", empty, {.values = kUninitialized, .special = Special::kEmpty}},
     {"empty_strided.default", empty_strided, {.values = kUninitialized}},
@@ -118,16 +149,18 @@ const Rules kRules = {
     {"_to_copy.default",
      to_copy,
      {.values = kSameBytes,
-      .transfers = Transfers::kCopies,
+      .transfers = true,
       .takes_real_source = true,
-      .special = Special::kMove}},
+      .special = Special::kMove},
+     copy_scratch},
     {"copy_.default",
      copy,
      {.values = kSameBytes,
       .ignores_self = true,
       .anywhere = "src",
-      .transfers = Transfers::kCopies,
-      .takes_real_source = true}},
+      .transfers = true,
+      .takes_real_source = true},
+     copy_scratch},
     {"_pin_memory.default",
      pin_memory,
      {.values = kSameBytes,
@@ -148,9 +181,8 @@ const Rules kRules = {
     {"alias", kOwnKernel, {.takes_real_source = true, .runs_on_meta = true}},
     {"_unsafe_view.default", kOwnKernel, {.runs_on_meta = true}},
 
-    {"_local_scalar_dense", item, {.transfers = Transfers::kReads}},
-    {"equal", equal, {.same_device = "*", .transfers = Transfers::kWaits}},
-    {"allclose", kOwnKernel, kWaits},
+    {"_local_scalar_dense", item, reads("self")},
+    {"equal", equal, kNoCpuScalars, equal_scratch},
     {"is_set_to", is_set_to, {.anywhere = "*", .uncacheable = true}},
     {"_assert_async", assert_async},
     {"_functional_assert_async", assert_with_token},

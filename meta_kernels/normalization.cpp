@@ -1,6 +1,7 @@
 // Layer, RMS, group and weight normalization.
 #include "meta_kernels/normalization.h"
 
+#include "meta_kernels/cuda/normalization.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -121,11 +122,12 @@ Results weight_norm_backward(const Call& call) {
 }
 
 const Rules kRules = {
-    {"native_layer_norm", layer_norm, kLayer},
-    {"_fused_rms_norm.default", rms_norm, kLayer},
-    {"native_layer_norm_backward _fused_rms_norm_backward", row_norm_backward},
-    {"native_group_norm", group_norm, kLayer},
-    {"native_group_norm_backward", group_norm_backward},
+    {"native_layer_norm", layer_norm, kLayer, copies_first("input weight bias")},
+    {"_fused_rms_norm.default", rms_norm, kLayer, copies_first("input weight")},
+    {"native_layer_norm_backward _fused_rms_norm_backward", row_norm_backward,
+     cuda::row_norm_backward},
+    {"native_group_norm", group_norm, kLayer, cuda::group_norm},
+    {"native_group_norm_backward", group_norm_backward, cuda::group_norm_backward},
     {"_weight_norm_interface", weight_norm},
     {"_weight_norm_interface_backward", weight_norm_backward},
 };

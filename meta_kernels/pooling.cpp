@@ -161,27 +161,52 @@ constexpr Pool kAdaptive2d = {adaptive_extents, kFloats, kKept, check_adaptive_i
 constexpr Pool kAdaptive3d = {adaptive_extents, kFloats, kDropped, check_adaptive_image};
 constexpr Pool kFractional = {fractional_extents, kFloats, kDropped};
 
+// These kernels take only contiguous tensors, and copy into results of another layout.
+void contiguous_kernel(const Call& call, Scratch& scratch) {
+  const bool is_backward = call.has("grad_output");
+  Temporary kept = scratch.contiguous(is_backward ? "grad_output self indices" : "");
+  kept += scratch.contiguous(scratch.output(0));
+  if (is_backward) return;
+  kept += scratch.contiguous(scratch.output(1));
+  kept += scratch.contiguous(call.self());
+}
+
+// Their inputs are made contiguous in the layout that `self` suggests.
+void in_pooled_format(const Call& call, Scratch& scratch) {
+  scratch.contiguous("self grad_output", output_format(call, call.tensor("self"), kKept));
+}
+
+void adaptive_average_scratch(const Call& call, Scratch& scratch) {
+  const Temporary input =
+      scratch.contiguous(call.self(), output_format(call, call.tensor("self"), kKept));
+  scratch.results();
+}
+
 const LayerRules kRules = {
-    {"max_pool2d_with_indices max_pool3d_with_indices", maximum(kMax)},
-    {"max_pool2d_with_indices_backward", backward(kMax)},
-    {"max_pool3d_with_indices_backward", nondeterministic_on_cuda(backward(kMax))},
-    {"avg_pool2d", average(kAverage2d)},
-    {"avg_pool2d_backward", backward(kAverage2d)},
-    {"avg_pool3d", average(kAverage3d)},
-    {"avg_pool3d_backward", nondeterministic_on_cuda(backward(kAverage3d))},
-    {"_adaptive_avg_pool2d adaptive_avg_pool2d.out", average(kAdaptive2d)},
-    {"adaptive_max_pool2d", maximum(kAdaptive2d)},
-    {"_adaptive_avg_pool2d_backward adaptive_max_pool2d_backward",
-     nondeterministic_on_cuda(backward(kAdaptive2d))},
-    {"_adaptive_avg_pool3d adaptive_avg_pool3d.out", average(kAdaptive3d)},
-    {"adaptive_max_pool3d", maximum(kAdaptive3d)},
+    {"max_pool2d_with_indices max_pool3d_with_indices", maximum(kMax), in_pooled_format},
+    {"max_pool2d_with_indices_backward", backward(kMax), in_pooled_format},
+    {"max_pool3d_with_indices_backward", nondeterministic_on_cuda(backward(kMax)),
+     in_pooled_format},
+    {"avg_pool2d", average(kAverage2d), in_pooled_format},
+    {"avg_pool2d_backward", backward(kAverage2d), in_pooled_format},
+    {"avg_pool3d", average(kAverage3d), copies("self")},
+    {"avg_pool3d_backward", nondeterministic_on_cuda(backward(kAverage3d)), copies("grad_output")},
+    {"_adaptive_avg_pool2d adaptive_avg_pool2d.out", average(kAdaptive2d),
+     adaptive_average_scratch},
+    {"adaptive_max_pool2d", maximum(kAdaptive2d), contiguous_kernel},
+    {"_adaptive_avg_pool2d_backward", nondeterministic_on_cuda(backward(kAdaptive2d)),
+     adaptive_average_scratch},
+    {"adaptive_max_pool2d_backward", nondeterministic_on_cuda(backward(kAdaptive2d)),
+     contiguous_kernel},
+    {"_adaptive_avg_pool3d adaptive_avg_pool3d.out", average(kAdaptive3d), copies_first("self")},
+    {"adaptive_max_pool3d", maximum(kAdaptive3d), copies("self")},
     {"_adaptive_avg_pool3d_backward adaptive_avg_pool3d_backward",
-     nondeterministic_on_cuda(backward(kAdaptive3d))},
-    {"adaptive_max_pool3d_backward", backward(kAdaptive3d)},
+     nondeterministic_on_cuda(backward(kAdaptive3d)), copies("grad_output")},
+    {"adaptive_max_pool3d_backward", backward(kAdaptive3d), copies("grad_output indices")},
     {"fractional_max_pool2d fractional_max_pool3d", maximum(kFractional)},
     {"fractional_max_pool2d_backward fractional_max_pool3d_backward",
      nondeterministic_on_cuda(backward(kFractional))},
-    {"max_unpool2d max_unpool3d", max_unpool},
+    {"max_unpool2d max_unpool3d", max_unpool, copies_first("self indices")},
 };
 
 }  // namespace

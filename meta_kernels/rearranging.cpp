@@ -211,17 +211,53 @@ Results unfold_backward(const Call& call) {
   return dense(sizes, call.self().scalar_type());
 }
 
+// One dimension at a time, and each result lives until the last is made.
+void roll_scratch(const Call& call, Scratch& scratch) {
+  if (call.self().numel() == 0) return;
+  Temporary copy = scratch.contiguous(call.self());
+  Temporary earlier;
+  scratch.repeat(std::ssize(call.integers("dims")) - 1, [&] {
+    earlier += scratch.like(call.self());
+    copy.reset();
+  });
+  scratch.results();
+}
+
+// Contiguous tensors are joined by one kernel, from a table. Others are padded one by one.
+void chunk_cat_scratch(const Call& call, Scratch& scratch) {
+  const std::vector<Tensor> tensors = call.tensors("tensors");
+  const auto is_contiguous = [](const Tensor& tensor) { return tensor.is_contiguous(); };
+  if (std::ranges::all_of(tensors, is_contiguous)) {
+    scratch.bytes(8 * (7 * std::ssize(tensors) + 2));
+    return;
+  }
+  const int64_t dim = wrap_dim(call.integer("dim"), tensors[0].dim());
+  Temporary padded;
+  for (Geometry tensor : tensors) {
+    const int64_t size =
+        std::exchange(tensor.sizes[dim], align_up(tensor.sizes[dim], call.integer("num_chunks")));
+    if (size != tensor.sizes[dim]) padded += scratch.like(tensor);
+  }
+  scratch.results();
+}
+
+void unfold_backward_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& result = scratch.output();
+  const bool overlaps = call.integer("step") < call.integer("size");
+  if (overlaps) scratch.bytes(8 * (result.dim() == 0 ? 1 : result.size(call.integer("dim"))));
+}
+
 const Rules kRules = {
     {"cat", cat, {.values = Values::kCopied, .aliasing = Aliasing::kNone}},
     {"stack _stack", stack, kCopies},
-    {"_chunk_cat", chunk_cat, kCopies},
+    {"_chunk_cat", chunk_cat, kCopies, chunk_cat_scratch},
     {"flip", flip},
-    {"roll", roll},
+    {"roll", roll, roll_scratch},
     {"repeat", repeat, kCopies},
     {"tril triu", triangle},
     {"narrow_copy", narrow_copy},
     {"as_strided", as_strided},
-    {"unfold_backward", unfold_backward},
+    {"unfold_backward", unfold_backward, unfold_backward_scratch},
 };
 
 }  // namespace

@@ -1,7 +1,10 @@
 // Reductions and scans. Their outputs are contiguous whatever the input's layout.
 
+#include <ATen/OpMathType.h>
+
 #include <bitset>
 
+#include "meta_kernels/cuda/primitives.h"
 #include "meta_kernels/pointwise.h"
 
 namespace fake_tensor::meta {
@@ -228,27 +231,93 @@ Results cumulative_extremum(const Call& call) {
   return {};
 }
 
+int64_t size_of(ScalarType dtype) { return static_cast<int64_t>(c10::elementSize(dtype)); }
+
+// The input is converted to the result's dtype first, except that halves are widened as they load.
+void sum_scratch(const Call& call, Scratch& scratch) {
+  const Geometry self = call.self();
+  const ScalarType result = scratch.output().scalar_type();
+  const bool as_it_is = (kHalves.contains(self.dtype) && result == c10::kFloat) ||
+                        c10::toRealValueType(self.dtype) == result;
+  const ScalarType dtype = as_it_is ? self.dtype : result;
+  const Temporary converted = scratch.to(self, dtype);
+  cuda::sum(call, scratch, self.to(dtype), call.integers("dim"));
+}
+
+// Over a whole tensor, these work on a contiguous copy. With `dim`, max and min track an index.
+void extremum_scratch(const Call& call, Scratch& scratch) {
+  const Geometry self = call.self();
+  const bool has_index =
+      call.name().starts_with("arg") || (call.name().size() == 3 && call.has("dim"));
+  const int64_t size =
+      has_index ? 16 : self.item_size() * (call.name().ends_with("minmax") ? 2 : 1);
+  if (call.has("dim")) return cuda::reduce(call, scratch, self, call.integers("dim"), size);
+  const Temporary copy = scratch.contiguous(self);
+  cuda::reduce(call, scratch, {self.sizes, self.dtype}, {}, size);
+}
+
+void all_or_any_scratch(const Call& call, Scratch& scratch) {
+  if (call.self().numel() == 1) scratch.bytes(1);
+  cuda::reduce(call, scratch, call.self(), call.integers("dim"), 1);
+}
+
+void count_nonzero_scratch(const Call& call, Scratch& scratch) {
+  const Geometry self = call.self();
+  Temporary kept = scratch.bytes(self.dtype == c10::kBool ? 0 : self.numel());
+  scratch.results();
+  kept += scratch.bytes(8 * self.numel());
+  cuda::sum(call, scratch, self.to(c10::kLong), call.integers("dim"));
+}
+
+// A partial result has a mean, a sum of squares and two counts.
+void deviation_scratch(const Call& call, Scratch& scratch) {
+  const ScalarType dtype = c10::toRealValueType(call.self().scalar_type());
+  cuda::reduce(call, scratch, call.self(), call.integers("dim"),
+               4 * size_of(at::toOpMathType(dtype)));
+}
+
+void renorm_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& self = call.self();
+  const int64_t slices = self.size(call.integer("dim"));
+  const ScalarType wide = at::toOpMathType(self.scalar_type());
+  scratch.bytes(
+      {slices * size_of(wide), wide != self.scalar_type() ? slices * self.element_size() : 0});
+}
+
+// A scan of a whole tensor goes to CUB.
+void scan_scratch(const Call& call, Scratch& scratch) {
+  const Geometry self = call.self();
+  if (self.dim() == 0 || self.numel() == 0) return;
+  const Tensor& result = scratch.output();
+  Temporary kept = scratch.to(self, result.scalar_type());
+  kept += scratch.contiguous(result);
+  kept += scratch.contiguous(self.to(result.scalar_type()));
+  if (self.numel() == self.sizes[dim_of_self(call)]) {
+    cuda::scan(scratch, self.numel(), result.element_size());
+  }
+}
+
 const Rules kRules = {
-    {"sum prod", accumulation(and_cuda_complex_half(kStandard))},
-    {"nansum", nansum},
-    {"mean", mean},
-    {"amax amin", extremum},
-    {"max min", max_or_min},
-    {"aminmax _aminmax", aminmax},
-    {"argmax argmin", arg_extremum},
-    {"all any", all_or_any},
-    {"count_nonzero", count_nonzero},
+    {"sum prod", accumulation(and_cuda_complex_half(kStandard)), sum_scratch},
+    {"nansum", nansum, sum_scratch},
+    {"mean", mean, sum_scratch},
+    {"amax amin", extremum, extremum_scratch},
+    {"max min", max_or_min, extremum_scratch},
+    {"aminmax _aminmax", aminmax, extremum_scratch},
+    {"argmax argmin", arg_extremum, extremum_scratch},
+    {"all any", all_or_any, all_or_any_scratch},
+    {"count_nonzero", count_nonzero, count_nonzero_scratch},
     {"hash_tensor", hash_tensor},
-    {"std var", deviation},
-    {"std_mean var_mean", deviation_and_mean},
-    {"norm", norm},
-    {"linalg_vector_norm", vector_norm},
-    {"linalg__powsum", sum_of_powers},
-    {"renorm", renorm},
+    {"std var", deviation, deviation_scratch},
+    {"std_mean var_mean", deviation_and_mean, deviation_scratch},
+    {"norm", norm, sum_scratch},
+    {"linalg_vector_norm", vector_norm, sum_scratch},
+    {"linalg__powsum", sum_of_powers, sum_scratch},
+    {"renorm", renorm, renorm_scratch},
     {"trace", trace},
-    {"cumprod cumsum", cumulative},
-    {"_logcumsumexp", logcumsumexp},
-    {"_cummax_helper _cummin_helper", cumulative_extremum},
+    {"cumprod cumsum", cumulative, scan_scratch},
+    {"_logcumsumexp", logcumsumexp, scan_scratch},
+    {"_cummax_helper _cummin_helper", cumulative_extremum, copies("self")},
 };
 
 }  // namespace

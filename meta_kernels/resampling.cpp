@@ -201,10 +201,27 @@ Results channel_shuffle(const Call& call) {
 
 constexpr Dtypes kPixels = kFloats | c10::kByte;
 
+// Only the 2D kernels take the channels last, and only if there are enough of them.
+void nearest_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& input = call.self();
+  const Tensor& result = scratch.output();
+  if (input.sizes() == result.sizes()) return;
+  const bool keeps_layout = input.dim() == 4 && input.size(1) >= 4 &&
+                            input.suggest_memory_format() == MemoryFormat::ChannelsLast &&
+                            result.is_contiguous(MemoryFormat::ChannelsLast);
+  if (keeps_layout) return static_cast<void>(scratch.contiguous(input, MemoryFormat::ChannelsLast));
+  const Temporary output = scratch.contiguous(result);
+  scratch.contiguous(input);
+}
+
+void pad_scratch(const Call& call, Scratch& scratch) {
+  if (call.name().starts_with("reflection")) scratch.contiguous(call.self());
+}
+
 const Rules kRules = {
     {"upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d "
      "_upsample_nearest_exact2d _upsample_nearest_exact3d",
-     upsample(kPixels)},
+     upsample(kPixels), nearest_scratch},
     {"upsample_linear1d upsample_trilinear3d", upsample(kFloats)},
     {"upsample_bilinear2d upsample_bicubic2d", upsample({kPixels, kFloats})},
     {"_upsample_bilinear2d_aa _upsample_bicubic2d_aa", upsample({kPixels - kHalves, kFloats})},
@@ -212,7 +229,7 @@ const Rules kRules = {
     {"upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward "
      "_upsample_nearest_exact1d_backward _upsample_nearest_exact2d_backward "
      "_upsample_nearest_exact3d_backward",
-     libtorch_rule_for({kFloats, kPixels})},
+     libtorch_rule_for({kFloats, kPixels}), nearest_scratch},
     {"upsample_bilinear2d_backward", libtorch_rule_for(kFloats)},
     {"upsample_linear1d_backward upsample_bicubic2d_backward upsample_trilinear3d_backward",
      nondeterministic_on_cuda(libtorch_rule_for(kFloats))},
@@ -221,8 +238,8 @@ const Rules kRules = {
     {"_upsample_lanczos2d_aa_backward", libtorch_rule_for({kFullFloats, {}})},
     {"replication_pad1d replication_pad3d", pad},
     {"reflection_pad1d reflection_pad2d reflection_pad3d replication_pad2d",
-     with_32_bit_indices(pad)},
-    {"reflection_pad2d_backward", pad_backward},
+     with_32_bit_indices(pad), pad_scratch},
+    {"reflection_pad2d_backward", pad_backward, copies("grad_output")},
     {"replication_pad1d_backward", nondeterministic_on_cuda(pad_backward)},
     {"reflection_pad1d_backward reflection_pad3d_backward replication_pad2d_backward "
      "replication_pad3d_backward",

@@ -226,13 +226,39 @@ Results mkldnn_rnn_layer_backward(const Call& call) {
           gradient("hx_"),   gradient("cx_tmp")};
 }
 
+// The gradients of the weights are written to one buffer, and then copied out of it.
+void cudnn_rnn_backward_scratch(const Call& call, Scratch& scratch) {
+  if (!scratch.output(0).defined()) return;
+  Temporary kept;
+  for (const char* name : {"input", "output", "grad_output"}) {
+    const Tensor& given = call.has(name) ? call.tensor(name) : call.tensor("output");
+    const bool transposes = call.flag("batch_first") && !is_packed(call);
+    const Geometry by_time = transposes ? Geometry(given).transposed(0, 1) : given;
+    kept += call.has(name) ? scratch.contiguous(by_time) : scratch.like(by_time);
+  }
+  kept += scratch.bytes(call.has("grad_hy") ? 0 : Geometry(call.tensor("hx")).bytes());
+  kept += scratch.bytes(call.has("cx") && !call.has("grad_cy") ? Geometry(call.tensor("cx")).bytes()
+                                                               : 0);
+  scratch.results({0, 1, 2});
+  if (!call.flags("output_mask").at(3)) return;
+  kept += scratch.like(call.tensor("weight_buf"));
+  scratch.results();
+}
+
+void cudnn_rnn_scratch(const Call& call, Scratch& scratch) {
+  const bool transposes = call.flag("batch_first") && !is_packed(call);
+  const Temporary input =
+      scratch.contiguous(transposes ? Geometry(call.self()).transposed(0, 1) : call.self());
+  scratch.results();
+}
+
 const LayerRules kRules = {
     {"_thnn_fused_lstm_cell", lstm_cell},
     {"_thnn_fused_lstm_cell_backward_impl", lstm_cell_backward},
     {"_thnn_fused_gru_cell", gru_cell},
     {"_thnn_fused_gru_cell_backward", gru_cell_backward},
-    {"_cudnn_rnn", cudnn_rnn},
-    {"_cudnn_rnn_backward", cudnn_rnn_backward},
+    {"_cudnn_rnn", cudnn_rnn, cudnn_rnn_scratch},
+    {"_cudnn_rnn_backward", cudnn_rnn_backward, cudnn_rnn_backward_scratch},
     {"_cudnn_rnn_flatten_weight", flatten_weight},
     {"mkldnn_rnn_layer", mkldnn_rnn_layer, {.uncacheable = true}},
     {"mkldnn_rnn_layer_backward", mkldnn_rnn_layer_backward},

@@ -28,6 +28,15 @@ const Row* named(const std::string& name) {
 
 }  // namespace
 
+Row::Row(std::string_view its_names, Rule its_rule, Traits its_traits, ScratchRule its_scratch)
+    : names(its_names),
+      rule(std::move(its_rule)),
+      traits(its_traits),
+      scratch(std::move(its_scratch)) {}
+
+Row::Row(std::string_view its_names, Rule its_rule, ScratchRule its_scratch)
+    : Row(its_names, std::move(its_rule), {}, std::move(its_scratch)) {}
+
 Rules::Rules(std::initializer_list<Row> rows, bool are_layers) {
   for (const Row& row : rows) {
     Row* kept = &registry().rows.emplace_back(row);

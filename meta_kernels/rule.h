@@ -4,7 +4,7 @@
 //     TORCH_CHECK(call.self().dim() == 2, call.name(), ": expected a matrix");
 //     return dense({}, call.self().scalar_type());
 //   }
-//   const Rules kRules = {{"trace", trace}, {"nonzero", nonzero, kWaits}};
+//   const Rules kRules = {{"trace", trace}, {"softmax", softmax, copies("self")}};
 #pragma once
 
 #include <functional>
@@ -13,6 +13,7 @@
 #include "meta_kernels/call.h"
 #include "meta_kernels/dtypes.h"
 #include "meta_kernels/layouts.h"
+#include "meta_kernels/scratch.h"
 #include "meta_kernels/shapes.h"
 #include "meta_kernels/spec.h"
 #include "meta_kernels/traits.h"
@@ -29,9 +30,15 @@ inline constexpr std::nullptr_t kOwnKernel = nullptr;
 // "add.default" a single overload. An operator has the one row that names it most narrowly.
 // Names outside ATen have their namespace.
 struct Row {
+  Row(std::string_view its_names, Rule its_rule, Traits its_traits = {},
+      ScratchRule its_scratch = nullptr);
+  Row(std::string_view its_names, Rule its_rule, ScratchRule its_scratch);
+
   std::string_view names;
   Rule rule;
-  Traits traits{};
+  Traits traits;
+  // What the CUDA kernel allocates besides its results, and where it waits.
+  ScratchRule scratch;
 };
 
 // Registers rows while the library loads.

@@ -224,10 +224,26 @@ Results scaled_grouped_mm(const Call& call) {
   return result;
 }
 
+void lt_scratch(const Call& /*call*/, Scratch& scratch) { scratch.blas_lt_workspace(); }
+
+// Hopper and Blackwell have one kernel for bfloat16. Otherwise the host reads where the groups
+// end, and multiplies each.
+void grouped_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& ends = call.tensor("offs");
+  const int64_t groups = ends.defined() ? ends.numel() : call.self().size(0);
+  const int major = call.capability() / 10;
+  if ((major == 9 || major == 10) && call.self().scalar_type() == c10::kBFloat16) {
+    scratch.bytes({60 * align_up(groups, 2), 512 * int64_t{call.target().multiprocessors}});
+    return;
+  }
+  if (ends.defined()) scratch.wait(4 * groups);
+  scratch.repeat(ends.defined() ? groups : 1, [&] { scratch.blas_workspace(); });
+}
+
 const Rules kRules = {
-    {"_scaled_mm", scaled_mm},
-    {"_scaled_mm_v2 _scaled_addmm", scaled_mm_with_recipes},
-    {"_grouped_mm", grouped_mm},
+    {"_scaled_mm", scaled_mm, lt_scratch},
+    {"_scaled_mm_v2 _scaled_addmm", scaled_mm_with_recipes, lt_scratch},
+    {"_grouped_mm", grouped_mm, grouped_scratch},
     {"_scaled_grouped_mm", scaled_grouped_mm},
     {"_scaled_grouped_mm_v2", scaled_grouped_mm_with_recipes},
 };

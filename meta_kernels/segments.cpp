@@ -77,9 +77,21 @@ Results padded_to_jagged(const Call& call) {
   return dense(joined({total}, padded.sym_sizes().slice(ragged_rank)), padded.scalar_type());
 }
 
+// The kernels take both the offsets of the segments and their lengths.
+void segment_scratch(const Call& call, Scratch& scratch) {
+  const bool is_backward = call.has("grad");
+  if (is_backward) scratch.results();
+  Temporary kept = scratch.contiguous("offsets lengths data");
+  scratch.results();
+  Geometry other = call.tensor(call.has("offsets") ? "offsets" : "lengths");
+  other.sizes.back() += call.has("offsets") ? -1 : 1;
+  kept += scratch.like(other);
+  if (!is_backward && scratch.output().dim() == 1) scratch.bytes(1);
+}
+
 const Rules kRules = {
-    {"segment_reduce", segment_reduce},
-    {"_segment_reduce_backward", segment_reduce_backward},
+    {"segment_reduce", segment_reduce, segment_scratch},
+    {"_segment_reduce_backward", segment_reduce_backward, segment_scratch},
     {"_jagged_to_padded_dense_forward", jagged_to_padded},
     {"_padded_dense_to_jagged_forward", padded_to_jagged},
 };

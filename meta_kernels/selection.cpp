@@ -72,13 +72,27 @@ Results fill(const Call& call) {
   return {Absent{}};
 }
 
+// Its kernel takes all operands on the GPU, and both choices in the result's dtype.
+void where_scratch(const Call& call, Scratch& scratch) {
+  Temporary kept;
+  for (const char* name : {"self", "other"}) {
+    if (call.tensor(name).is_cuda())
+      kept += scratch.to(call.tensor(name), scratch.output().scalar_type());
+  }
+  for (const char* name : {"condition", "self", "other"}) {
+    if (call.tensor(name).is_cpu()) kept += scratch.upload(call.tensor(name).element_size());
+  }
+  scratch.results();
+}
+
 const Rules kRules = {
     {"clamp_max clamp_min", clamp},
     {"clamp clamp_max.Tensor clamp_max_ clamp_min.Tensor clamp_min_", clamp, kNoCpuScalars},
-    {"where", where, kTakesCpuScalars},
+    {"where", where, kTakesCpuScalars, where_scratch},
     {"masked_fill",
      masked_fill,
-     {.same_device = "*", .cpu_scalar = "value", .writes_expanded = true}},
+     {.same_device = "*", .cpu_scalar = "value", .writes_expanded = true},
+     reads("value")},
     {"fill_ zero_",
      fill,
      {.values = Values::kConstant,

@@ -96,9 +96,20 @@ Results masked_softmax_backward(const Call& call) {
               gradient.is_contiguous() ? MemoryFormat::Preserve : MemoryFormat::Contiguous);
 }
 
+// The plain softmax first multiplies the gradient by the output.
+void softmax_backward_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& gradient = call.tensor("grad_output");
+  const bool multiplies = call.name() == "_softmax_backward_data";
+  Temporary kept = scratch.bytes(multiplies ? Geometry(gradient).bytes() : 0);
+  const bool is_spread = std::ranges::count(gradient.strides(), 0) > 0;
+  kept += scratch.contiguous(multiplies && is_spread ? call.tensor("output") : gradient);
+  kept += scratch.contiguous("output");
+}
+
 const LayerRules kRules = {
-    {"_softmax _log_softmax", softmax},
-    {"_softmax_backward_data _log_softmax_backward_data", softmax_backward},
+    {"_softmax _log_softmax", softmax, copies("self")},
+    {"_softmax_backward_data _log_softmax_backward_data", softmax_backward,
+     softmax_backward_scratch},
     {"_masked_softmax", masked_softmax},
     {"_masked_softmax_backward", masked_softmax_backward},
 };

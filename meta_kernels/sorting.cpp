@@ -1,4 +1,6 @@
 // Sorting, order statistics, and searching in what is sorted.
+#include "meta_kernels/cuda/sorting.h"
+
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -98,13 +100,13 @@ Results bucketize(const Call& call) {
 }
 
 const Rules kRules = {
-    {"sort", sort},
-    {"topk", topk},
-    {"kthvalue", kthvalue, kNoAliasing},
-    {"median nanmedian", median},
-    {"mode", mode},
-    {"searchsorted", searchsorted},
-    {"bucketize", bucketize},
+    {"sort", sort, cuda::sort},
+    {"topk", topk, cuda::topk},
+    {"kthvalue", kthvalue, kNoAliasing, copies_first("self")},
+    {"median nanmedian", median, cuda::median},
+    {"mode", mode, cuda::mode},
+    {"searchsorted", searchsorted, cuda::searchsorted},
+    {"bucketize", bucketize, cuda::searchsorted},
 };
 
 }  // namespace

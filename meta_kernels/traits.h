@@ -22,15 +22,6 @@ enum class Values : uint8_t {
 // What computes the values of an operator that has no CPU kernel.
 enum class Substitute : uint8_t { kNone, kClone, kAttention, kFlashAttention, kBatchNorm };
 
-// What a call on cuda has to do with the host.
-enum class Transfers : uint8_t {
-  kNone,
-  kCopies,   // from its source, which may be on another device
-  kReads,    // one element
-  kIndexes,  // it uploads CPU indices, and waits to count a mask
-  kWaits,    // for a size or a solver's status, unless it is given `output_size`
-};
-
 // An argument that holds indices into the first one.
 struct Indices {
   enum class Into : uint8_t { kRows, kDim, kElements, kClasses, kEachDim };
@@ -64,7 +55,7 @@ struct Traits {
   std::string_view on_cpu{};
   std::string_view anywhere{};
 
-  Transfers transfers = Transfers::kNone;
+  bool transfers = false;  // it copies from its source, which may be on another device
   Indices indices{};
 
   Aliasing aliasing = Aliasing::kAny;
@@ -75,8 +66,10 @@ struct Traits {
 
   bool takes_real_source = false;  // even under allow_non_fake_inputs = false
   bool stores_gradients = false;   // AccumulateGrad calls it
-  bool uncacheable = false;        // its answer depends on global flags, or on identity
-  bool runs_on_meta = false;       // its composite kernel cannot take a fake tensor
+  // PyTorch's own formulas call it in place on a temporary, unless they see a subclass or a mode.
+  bool spares_temporary = false;
+  bool uncacheable = false;   // its answer depends on global flags, or on identity
+  bool runs_on_meta = false;  // its composite kernel cannot take a fake tensor
   Special special = Special::kNone;
 };
 
@@ -86,7 +79,6 @@ inline constexpr Traits kLayer{.is_layer = true};
 inline constexpr Traits kIgnoresSelf{.ignores_self = true};
 inline constexpr Traits kNoCpuScalars{.same_device = "*"};
 inline constexpr Traits kTakesCpuScalars{.cpu_scalar = "*"};
-inline constexpr Traits kWaits{.transfers = Transfers::kWaits};
 inline constexpr Traits kNoAliasing{.aliasing = Aliasing::kNone};
 
 }  // namespace fake_tensor::meta

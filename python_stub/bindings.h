@@ -11,6 +11,7 @@ namespace fake_tensor::python {
 
 using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
 
+void bind_allocator(pybind11::module_& module);
 void bind_builtins(pybind11::module_& module);
 void bind_cuda(pybind11::module_& module);
 void bind_dry_run(pybind11::module_& module);

@@ -12,18 +12,11 @@ namespace fake_tensor::python {
 namespace {
 
 namespace py = pybind11;
-using dispatch::CachingAllocator;
-using dispatch::MemoryStats;
 using dispatch::Mode;
 using py::literals::operator""_a;
 
 // In the order of their enumerators.
 constexpr std::array kKinds{"host_to_device", "device_to_host", "peer", "synchronization"};
-constexpr std::array kPools{"large_pool", "small_pool", "all"};
-constexpr std::array kMetrics{"allocation",     "allocated_bytes", "requested_bytes",     "segment",
-                              "reserved_bytes", "inactive_split",  "inactive_split_bytes"};
-static_assert(kMetrics.size() == MemoryStats::kMetrics &&
-              kPools.size() == dispatch::kBothSizes + 1);
 
 // Python's Gpu has only these fields. The name brings back the rest of a profile.
 Gpu custom_gpu(int major, int minor, int64_t bytes, std::string name) {
@@ -70,22 +63,6 @@ std::vector<Row> transfers_since(Mode& mode, const std::vector<Row>& earlier) {
   return rows;
 }
 
-py::dict stats_of(CachingAllocator& allocator) {
-  const MemoryStats stats = allocator.stats();
-  py::dict all("num_alloc_retries"_a = stats.retries, "num_ooms"_a = stats.out_of_memory_errors);
-  for (size_t metric = 0; metric < kMetrics.size(); ++metric) {
-    py::dict pools;
-    for (size_t pool = 0; pool < kPools.size(); ++pool) {
-      const auto counter = stats.tallies.at(metric).figures(static_cast<dispatch::SizeClass>(pool));
-      pools[kPools.at(pool)] =
-          py::dict("current"_a = counter.current, "peak"_a = counter.peak,
-                   "allocated"_a = counter.allocated, "freed"_a = counter.freed);
-    }
-    all[kMetrics.at(metric)] = pools;
-  }
-  return all;
-}
-
 // For tolist() and the like, which read a tensor without calling an operator.
 void note_download(const at::Tensor& tensor, std::string op) {
   if (!dispatch::is_fake(tensor) || !tensor.is_cuda() ||
@@ -116,10 +93,6 @@ auto memory_of(Mode& mode, int64_t index) {
   return std::tuple(allocated, peak_allocated, reserved, peak_reserved);
 }
 
-CachingAllocator& allocator_of(Mode& mode, c10::DeviceIndex index) {
-  return machine_of(mode).allocator(index);
-}
-
 }  // namespace
 
 void bind_machine(py::module_& module) {
@@ -129,18 +102,10 @@ void bind_machine(py::module_& module) {
       .def_readonly("name", &Gpu::name)
       .def_readonly("capability", &Gpu::capability)
       .def_readonly("memory", &Gpu::memory)
+      .def_property_readonly("context", &context_bytes)
       .def("properties", &properties_of);
 
-  py::class_<CachingAllocator>(module, "Allocator")
-      .def("stats", &stats_of)
-      .def("available", &CachingAllocator::available)
-      .def("empty_cache", &CachingAllocator::empty_cache)
-      .def("reset_peaks", &CachingAllocator::reset_peaks)
-      .def("reset_totals", &CachingAllocator::reset_totals)
-      .def_property("fraction", &CachingAllocator::fraction, &CachingAllocator::set_fraction);
-
   py::class_<Mode, std::shared_ptr<Mode>>(module.attr("Mode"))
-      .def("allocator", &allocator_of, py::return_value_policy::reference_internal)
       .def("memory", &memory_of)
       .def("transfers", &transfers_since, "since"_a = py::list())
       .def_property(
@@ -151,6 +116,8 @@ void bind_machine(py::module_& module) {
       .def("memory_samples", [](Mode& mode) { return machine_of(mode).timeline.samples(); })
       .def("transfer_events", [](Mode& mode) { return machine_of(mode).timeline.events(); });
 
+  module.attr("GPU_MEMORY") = kGpuMemory;
+  module.def("parse_size", &parse_size);
   module.def("format_bytes", &dispatch::format_bytes);
   module.def("describe_transfer", [](const Row& row) { return c10::str(from_row(row)); });
   module.def("note_download", &note_download);

@@ -52,6 +52,18 @@ const at::Tensor* leaf_being_accumulated() {
 
 bool in_backward() { return static_cast<bool>(torch::autograd::get_current_node()); }
 
+const at::Tensor& gradient_in(void* input_buffer, size_t position) {
+  return static_cast<torch::autograd::InputBuffer*>(input_buffer)->buffer.at(position);
+}
+
+bool is_only_owner(const at::Tensor& tensor) {
+  return torch::autograd::impl::is_tensor_stealable(tensor, 1) && tensor.storage().use_count() == 1;
+}
+
+bool is_held_by_python(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj() != nullptr;
+}
+
 void clear_autocast_cache() { at::autocast::clear_cache(); }
 
 void wrap_backward(AroundBackward* around) {

@@ -16,6 +16,13 @@ const at::Tensor* leaf_being_accumulated();
 // Whether this thread is running a node of a backward pass.
 bool in_backward();
 
+// What the engine's InputBuffer at this address holds so far of a node's gradient.
+const at::Tensor& gradient_in(void* input_buffer, size_t position);
+
+// Whether nothing else refers to the tensor or its storage, so that the engine may write to it.
+bool is_only_owner(const at::Tensor& tensor);
+bool is_held_by_python(const at::Tensor& tensor);
+
 // Autocast keeps this thread's casts of parameters until its outermost region ends.
 void clear_autocast_cache();
 

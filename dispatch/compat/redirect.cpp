@@ -80,6 +80,8 @@ struct Replacement {
   uintptr_t to;
 };
 std::vector<Replacement> unfinished;
+// Each replacement that callers go to, and where it keeps the function that it calls in turn.
+std::vector<std::pair<void*, void**>> in_front;
 
 std::vector<Library> loaded_libraries() {
   std::vector<Library> libraries;
@@ -101,6 +103,12 @@ void* libtorch_symbol(const char* mangled_name) {
 }
 
 void replace_function(void* function, void* replacement, void** original) {
+  for (const auto& [first, next] : in_front) {
+    if (function != first && function != *next) continue;
+    *original = std::exchange(*next, replacement);
+    return;
+  }
+  in_front.emplace_back(replacement, original);
   *original = function;
   const auto to = reinterpret_cast<uintptr_t>(replacement);
   unfinished.push_back({reinterpret_cast<uintptr_t>(function), to});

@@ -16,7 +16,8 @@ namespace fake_tensor::compat {
 // function takes its first argument.
 void* libtorch_symbol(const char* mangled_name);
 
-// Stores `function` in `*original`, and has its callers go to `replacement`.
+// Stores `function` in `*original`, and has its callers go to `replacement`. A second replacement
+// of one function goes between the first and that function.
 void replace_function(void* function, void* replacement, void** original);
 
 // The calls that the linker has resolved already follow only after this. It serves all functions in
@@ -52,6 +53,8 @@ void redirect(const char* mangled_name) {
 
 // Member functions, whose addresses C++ does not give.
 inline constexpr const char* kUnpickle = "_ZN5torch3jit9Unpickler12parse_ivalueEv";
+inline constexpr const char* kAddGradient =
+    "_ZN5torch8autograd11InputBuffer3addEmON2at6TensorERKSt8optionalIN3c106StreamEESA_PNS0_4NodeE";
 inline constexpr const char* kSetCpuSeed = "_ZN2at16CPUGeneratorImpl16set_current_seedEm";
 inline constexpr const char* kGetCpuSeed = "_ZNK2at16CPUGeneratorImpl12current_seedEv";
 inline constexpr const char* kGetCpuState = "_ZNK2at16CPUGeneratorImpl9get_stateEv";

@@ -13,8 +13,6 @@ namespace fake_tensor::compat {
 namespace {
 
 constexpr const char* kCallProfilers = "_ZN2at14RecordFunction17runStartCallbacksEv";
-constexpr const char* kAddGradient =
-    "_ZN5torch8autograd11InputBuffer3addEmON2at6TensorERKSt8optionalIN3c106StreamEESA_PNS0_4NodeE";
 
 bool (*const_pointer_hook)(const c10::StorageImpl&, bool) = nullptr;
 thread_local bool only_needs_address = false;

@@ -8,6 +8,7 @@
 #include "dispatch/compat/per_thread.h"
 #include "dispatch/compat/redirect.h"
 #include "dispatch/core/tensor.h"
+#include "meta_kernels/attention_backend.h"
 
 namespace fake_tensor::dispatch {
 
@@ -37,6 +38,7 @@ struct Frame {
   Switches before{};
   Frame* outer = nullptr;
   std::unique_ptr<CurrentDevice> device_before;
+  std::shared_ptr<void> attention_order;
   std::atomic<bool> ended = false;
 };
 
@@ -140,6 +142,7 @@ Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Fr
     compat::clear_autocast_cache();
     frame_->device_before = std::make_unique<CurrentDevice>(current_device());
     if (current_device().device >= mode->options.devices) current_device().device = 0;
+    frame_->attention_order = meta::hold_default_attention_order(mode->gpu.capability);
   }
   frame_->mode = std::move(mode);
   frame_->before = Switches::current();
@@ -152,6 +155,7 @@ Scope::~Scope() {
   frame_->ended.store(true, std::memory_order_relaxed);
   if (innermost == frame_.get()) pop();
   if (!frame_->active.entered) return;
+  frame_->attention_order.reset();
   pop_ended();
   compat::clear_autocast_cache();
 }

@@ -51,6 +51,8 @@ struct Event {
   c10::Device device;
   // All of them, numbers included. The fast path boxes them only when this is called.
   c10::function_ref<c10::ArrayRef<c10::IValue>()> arguments;
+  // What the CUDA kernel does on the way (meta_kernels/scratch.h). Empty for most calls.
+  std::span<const meta::Step> steps{};
   const Caller* caller = Caller::innermost();
 };
 

@@ -77,6 +77,7 @@ class FakeStorage final : public c10::StorageImpl {
   // storage lives.
   std::vector<c10::Storage> host_memory;
   bool pinned = false;
+  bool just_filled = false;  // by the latest operator that returned it, as by `zeros`
   // The real tensor that this one was moved from.
   std::shared_ptr<Original> original;
 

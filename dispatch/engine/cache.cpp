@@ -17,7 +17,7 @@ constexpr size_t kMaxWords = 500'000;
 
 // How to make one output again. The items of a list follow it, and so do a tensor's sizes and
 // strides.
-struct Step {
+struct Output {
   enum class Kind : uint8_t { kUndefined, kInt, kList, kOperand, kView, kFresh };
 
   Kind kind;
@@ -29,17 +29,18 @@ struct Step {
   int64_t number = 0;
   int64_t offset = 0;
 };
-constexpr size_t kStepWords = sizeof(Step) / sizeof(int64_t);
+constexpr size_t kOutputWords = sizeof(Output) / sizeof(int64_t);
 
-Step step_at(const int64_t* start) {
-  Step step{};
-  std::memcpy(static_cast<void*>(&step), start, sizeof(Step));
-  return step;
+Output output_at(const int64_t* start) {
+  Output output{};
+  std::memcpy(static_cast<void*>(&output), start, sizeof(Output));
+  return output;
 }
 
 // All entries stand in one array, so that a miss allocates nothing and emptying costs nothing. Each
 // is the start of the entry that was used after it, the length of its key, the key, whether it
-// allows the fast path, the number of outputs, and their steps.
+// allows the fast path, the number of outputs, the number of the kernel's steps, those steps, and
+// the outputs.
 struct Cache {
   Cache() { words.reserve(kCapacity); }
 
@@ -74,7 +75,7 @@ class Recorder {
 
   // False when the value cannot be made again from metadata alone.
   bool record(const c10::IValue& value) {
-    using enum Step::Kind;
+    using enum Output::Kind;
     if (value.isTensor()) {
       return value.toTensor().defined() ? record(value.toTensor()) : add({kUndefined});
     }
@@ -86,8 +87,8 @@ class Recorder {
   }
 
  private:
-  bool add(const Step& step) {
-    std::memcpy(extend(words_, kStepWords), &step, sizeof(Step));
+  bool add(const Output& output) {
+    std::memcpy(extend(words_, kOutputWords), &output, sizeof(Output));
     return true;
   }
 
@@ -95,24 +96,24 @@ class Recorder {
     if (!is_fake(tensor) || tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides())
       return false;
     const FakeStorage* storage = fake_storage(tensor);
-    Step step{.kind = Step::Kind::kFresh,
-              .dtype = tensor.scalar_type(),
-              .device = tensor.device(),
-              .rank = static_cast<uint32_t>(tensor.dim()),
-              .bits = tensor.key_set() & kViewBits,
-              .number = storage->sym_nbytes().maybe_as_int().value_or(0),
-              .offset = tensor.storage_offset()};
+    Output output{.kind = Output::Kind::kFresh,
+                  .dtype = tensor.scalar_type(),
+                  .device = tensor.device(),
+                  .rank = static_cast<uint32_t>(tensor.dim()),
+                  .bits = tensor.key_set() & kViewBits,
+                  .number = storage->sym_nbytes().maybe_as_int().value_or(0),
+                  .offset = tensor.storage_offset()};
     // Shared with an operand, another output or a base that is still alive.
     if (tensor.storage().use_count() > 1 || tensor.use_count() > 1) {
       const auto shares = [&](const Operand& operand) { return operand.storage == storage; };
       const auto base = std::ranges::find_if(operands_, shares);
       if (base == operands_.end()) return false;
       if (std::any_of(base + 1, operands_.end(), shares)) return false;
-      step.kind = base->tensor->is_same(tensor) ? Step::Kind::kOperand : Step::Kind::kView;
-      step.number = base - operands_.begin();
+      output.kind = base->tensor->is_same(tensor) ? Output::Kind::kOperand : Output::Kind::kView;
+      output.number = base - operands_.begin();
     }
-    add(step);
-    int64_t* word = extend(words_, 2 * size_t{step.rank});
+    add(output);
+    int64_t* word = extend(words_, 2 * size_t{output.rank});
     for (const int64_t size : tensor.sizes()) *word++ = size;
     for (const int64_t stride : tensor.strides()) *word++ = stride;
     return true;
@@ -130,6 +131,8 @@ Lookup::Lookup(const CacheKey& key, std::span<const Operand> operands, Mode& mod
   if (next_ == nullptr) return;
   allows_fast_path_ = *next_++ != 0;
   output_count_ = *next_++;
+  steps_ = {reinterpret_cast<const meta::Step*>(next_ + 1), static_cast<size_t>(*next_)};
+  next_ += 1 + steps_.size();
 }
 
 void Lookup::all_outputs(Outputs& outputs) {
@@ -137,44 +140,47 @@ void Lookup::all_outputs(Outputs& outputs) {
 }
 
 c10::IValue Lookup::next_output() {
-  using enum Step::Kind;
-  const Step step = step_at(next_);
-  if (step.kind == kUndefined || step.kind >= kOperand) return next_tensor({});
-  next_ += kStepWords;
-  if (step.kind == kInt) return step.number;
+  using enum Output::Kind;
+  const Output output = output_at(next_);
+  if (output.kind == kUndefined || output.kind >= kOperand) return next_tensor({});
+  next_ += kOutputWords;
+  if (output.kind == kInt) return output.number;
   c10::List<at::Tensor> items;
-  items.reserve(step.number);
-  while (std::ssize(items) < step.number) items.push_back(next_tensor({}));
+  items.reserve(output.number);
+  while (std::ssize(items) < output.number) items.push_back(next_tensor({}));
   return items;
 }
 
 at::Tensor Lookup::next_tensor(const Unknown& unknown) {
-  const Step step = step_at(next_);
-  const c10::IntArrayRef sizes(next_ + kStepWords, step.rank);
-  const c10::IntArrayRef strides(sizes.end(), step.rank);
+  const Output output = output_at(next_);
+  const c10::IntArrayRef sizes(next_ + kOutputWords, output.rank);
+  const c10::IntArrayRef strides(sizes.end(), output.rank);
   next_ = strides.end();
-  if (step.kind == Step::Kind::kUndefined) return {};
-  if (step.kind == Step::Kind::kOperand) return *operands_[step.number].tensor;
-  const caffe2::TypeMeta dtype = c10::scalarTypeToTypeMeta(step.dtype);
-  at::Tensor made =
-      step.kind == Step::Kind::kView
-          ? fake_view_of(*operands_[step.number].tensor, dtype, step.bits)
-          : fake_over(new_fake_storage(step.number, step.device, mode_, unknown), dtype, step.bits);
-  made.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, step.offset);
+  if (output.kind == Output::Kind::kUndefined) return {};
+  if (output.kind == Output::Kind::kOperand) return *operands_[output.number].tensor;
+  const caffe2::TypeMeta dtype = c10::scalarTypeToTypeMeta(output.dtype);
+  at::Tensor made = output.kind == Output::Kind::kView
+                        ? fake_view_of(*operands_[output.number].tensor, dtype, output.bits)
+                        : fake_over(new_fake_storage(output.number, output.device, mode_, unknown),
+                                    dtype, output.bits);
+  made.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, output.offset);
   return made;
 }
 
-void Lookup::remember(c10::ArrayRef<c10::IValue> outputs, bool allows_fast_path) const {
+void Lookup::remember(c10::ArrayRef<c10::IValue> outputs, std::span<const meta::Step> steps,
+                      bool allows_fast_path) const {
   auto& cache = compat::per_thread<Cache>();
   if (cache.words.size() > kMaxWords) clear_cache();
   const size_t start = cache.words.size();
   const Words key = key_.words();
-  int64_t* word = extend(cache.words, key.size() + 4);
+  int64_t* word = extend(cache.words, key.size() + steps.size() + 5);
   *word++ = static_cast<int64_t>(start);
   *word++ = std::ssize(key);
   word = std::copy(key.begin(), key.end(), word);
   *word++ = int64_t{allows_fast_path};
-  *word = std::ssize(outputs);
+  *word++ = std::ssize(outputs);
+  *word++ = std::ssize(steps);
+  for (const meta::Step step : steps) *word++ = step.word;
   Recorder recorder(operands_, cache.words);
   const auto record = [&](const c10::IValue& output) { return recorder.record(output); };
   if (std::all_of(outputs.begin(), outputs.end(), record)) {

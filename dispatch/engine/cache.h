@@ -1,7 +1,7 @@
 // Remembers what calls returned, keyed on the operator and the metadata of its arguments.
 //
-// An entry stands in for `infer` alone, and only where that looked at nothing but metadata and made
-// no other call. Every other step of a call runs on a hit as on a miss.
+// An entry stands in for `infer` and `find_steps` alone, and only where they looked at nothing but
+// metadata and made no other call. Every other step of a call runs on a hit as on a miss.
 //
 // Each thread has its own cache, so there is no lock. It is emptied when it reaches its bound.
 #pragma once
@@ -24,12 +24,14 @@ class Lookup {
   bool allows_fast_path() const { return allows_fast_path_; }
 
   // What was found lasts until this thread's next call of `remember`.
+  std::span<const meta::Step> steps() const { return steps_; }
   void all_outputs(Outputs& outputs);
   // The next output, which is to be a tensor. A new storage starts with this reason.
   at::Tensor next_tensor(const Unknown& unknown);
 
   // The key is to be usable.
-  void remember(c10::ArrayRef<c10::IValue> outputs, bool allows_fast_path) const;
+  void remember(c10::ArrayRef<c10::IValue> outputs, std::span<const meta::Step> steps,
+                bool allows_fast_path) const;
 
  private:
   c10::IValue next_output();
@@ -38,6 +40,7 @@ class Lookup {
   std::span<const Operand> operands_;
   Mode& mode_;
   const int64_t* next_ = nullptr;
+  std::span<const meta::Step> steps_;
   int64_t output_count_ = 0;
   bool allows_fast_path_ = false;
 };

@@ -74,7 +74,7 @@ bool FastPath::is_new_view() const {
 at::Tensor FastPath::remember_view(at::Tensor view) {
   restore_device(view, *operands_[0].storage);
   c10::IValue output(std::move(view));
-  lookup_->remember(output, /*allows_fast_path=*/true);
+  lookup_->remember(output, /*steps=*/{}, /*allows_fast_path=*/true);
   return std::move(output).toTensor();
 }
 

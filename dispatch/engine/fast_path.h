@@ -61,7 +61,8 @@ class FastPath {
 
   // The event of a call that `next_output` or `remember_view` has answered.
   void notify(std::span<const at::Tensor* const> outputs, decltype(Event::arguments) arguments) {
-    dispatch::notify({plan_, operands_, outputs, mode_, outputs[0]->device(), arguments});
+    dispatch::notify(
+        {plan_, operands_, outputs, mode_, outputs[0]->device(), arguments, lookup_->steps()});
   }
 
   // The rest is for after a `look_up` that failed.

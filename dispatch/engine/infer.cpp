@@ -5,6 +5,7 @@
 #include "dispatch/core/host.h"
 #include "dispatch/core/observer.h"
 #include "dispatch/engine/steps.h"
+#include "dispatch/machine/machine.h"
 #include "dispatch/values/assumptions.h"
 #include "meta_kernels/exclusions.h"
 
@@ -159,6 +160,13 @@ void run_collective(const Call& call, Outputs& outputs) {
   std::move(stack.begin(), stack.end(), std::back_inserter(outputs));
 }
 
+meta::Call for_rules(const Call& call, RuleData& data) {
+  const Gpu& gpu = call.mode.gpu;
+  const meta::Target target{call.device, gpu.capability, compat::kTorchMinor, gpu.multiprocessors,
+                            machine_of(call.mode).threads_per_multiprocessor};
+  return {call.plan.signature, call.arguments.data(), target, data};
+}
+
 bool has_user_kernel(const c10::OperatorHandle& op) {
   return op.hasKernelForDispatchKey(Key::Meta) ||
          op.hasKernelForDispatchKey(Key::CompositeExplicitAutograd) ||
@@ -181,8 +189,7 @@ Inferred infer(const Call& call, Outputs& outputs) {
   if (plan.rule != nullptr || plan.kernel == Kernel::kMeta) check_overlap(call);
   if (plan.rule != nullptr) {
     RuleData data(call);
-    const meta::Target target{call.device, call.mode.gpu.capability, compat::kTorchMinor};
-    meta::Results results = (*plan.rule)({plan.signature, call.arguments.data(), target, data});
+    meta::Results results = (*plan.rule)(for_rules(call, data));
     if (!results.deferred) {
       apply_specs(results, call, outputs);
       // A resized `out=` may have grown into an input.
@@ -198,6 +205,25 @@ Inferred infer(const Call& call, Outputs& outputs) {
   // A view's kernel calls other views, such as as_strided, but only to find the strides.
   run_composite(call, plan.is_view ? kOnlyFindShapes : kRunOnTheDevice, outputs);
   return plan.is_view ? Inferred::kDirectly : Inferred::kThroughOtherOperators;
+}
+
+void find_steps(const Call& call, const Outputs& outputs, meta::Steps& steps) {
+  const Plan& plan = call.plan;
+  const bool on_gpu = call.device.is_cuda() || plan.traits.transfers;
+  if (plan.row == nullptr || !plan.row->scratch || !on_gpu || call.symbolic) return;
+  c10::SmallVector<const meta::Tensor*, 4> results;
+  for (const c10::IValue& output : outputs) {
+    for (const c10::IValue& item : output.isList() ? output.toListRef() : c10::ArrayRef(output)) {
+      if (!item.isTensor()) continue;
+      if (item.toTensor().unsafeGetTensorImpl()->has_symbolic_sizes_strides()) return;
+      results.push_back(&item.toTensor());
+    }
+  }
+  RuleData data(call);
+  const meta::Call arguments = for_rules(call, data);
+  meta::Scratch scratch(arguments, results, steps);
+  plan.row->scratch(arguments, scratch);
+  scratch.finish();
 }
 
 bool decompose(const Plan& plan, torch::jit::Stack& stack) {

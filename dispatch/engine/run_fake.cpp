@@ -47,8 +47,9 @@ bool changed_its_arguments(const Call& call, const CacheKey& before) {
   return plan.writes && !keeps_sizes && CacheKey(call).words() != before.words();
 }
 
-void find_outputs(const Call& call, Lookup& lookup, Outputs& outputs) {
+void find_outputs(const Call& call, Lookup& lookup, Outputs& outputs, meta::Steps& steps) {
   if (lookup.found()) {
+    steps.assign(lookup.steps().begin(), lookup.steps().end());
     lookup.all_outputs(outputs);
     return finish_direct_call(call, outputs);
   }
@@ -58,17 +59,18 @@ void find_outputs(const Call& call, Lookup& lookup, Outputs& outputs) {
   const uint64_t reads_before = value_reads();
   // A hit would skip the calls that it made, with their values, checks and events.
   if (infer(call, outputs) == Inferred::kThroughOtherOperators) return;
+  find_steps(call, outputs, steps);
   if (lookup.key().usable() && value_reads() == reads_before &&
       !changed_its_arguments(call, lookup.key())) {
-    lookup.remember(outputs, allows_fast_path(call));
+    lookup.remember(outputs, steps, allows_fast_path(call));
   }
   finish_direct_call(call, outputs);
 }
 
-void find_outputs(const Call& call, Outputs& outputs) {
+void find_outputs(const Call& call, Outputs& outputs, meta::Steps& steps) {
   const CacheKey key(call);
   Lookup lookup(key, call.operands, call.mode);
-  find_outputs(call, lookup, outputs);
+  find_outputs(call, lookup, outputs, steps);
 }
 
 }  // namespace
@@ -87,14 +89,16 @@ bool stays_real(const Call& call) {
 void run_fake(const Call& call, Lookup* lookup, Outputs& outputs) {
   check_emulated(call);
   protect_real_data(call);
+  meta::Steps steps;
   if (call.plan.traits.special == Special::kNone || !run_special(call, outputs)) {
-    lookup != nullptr ? find_outputs(call, *lookup, outputs) : find_outputs(call, outputs);
+    lookup != nullptr ? find_outputs(call, *lookup, outputs, steps)
+                      : find_outputs(call, outputs, steps);
     if (needs_finishing(call)) finish_special(call, outputs);
   }
   c10::SmallVector<const at::Tensor*, 4> tensors;
   for_each_tensor(outputs, [&](const at::Tensor& tensor) { tensors.push_back(&tensor); });
-  notify(
-      {call.plan, call.operands, tensors, call.mode, call.device, [&] { return call.arguments; }});
+  const auto arguments = [&] { return call.arguments; };
+  notify({call.plan, call.operands, tensors, call.mode, call.device, arguments, steps});
 }
 
 }  // namespace fake_tensor::dispatch

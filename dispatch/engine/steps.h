@@ -58,6 +58,9 @@ void check_devices(const Call& call);
 enum class Inferred : uint8_t { kDirectly, kThroughOtherOperators };
 Inferred infer(const Call& call, Outputs& outputs);
 
+// What the CUDA kernel of a call that was inferred directly does on the way (infer.cpp).
+void find_steps(const Call& call, const Outputs& outputs, meta::Steps& steps);
+
 // Makes the tensors that a rule described, or checks and resizes those that the caller supplied
 // (apply_specs.cpp).
 void apply_specs(const meta::Results& results, const Call& call, Outputs& outputs);

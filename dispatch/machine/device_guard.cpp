@@ -3,6 +3,8 @@
 #include <chrono>
 
 #include "dispatch/compat/cuda.h"
+#include "dispatch/core/host.h"
+#include "dispatch/machine/machine.h"
 #include "dispatch/machine/virtual_device.h"
 
 namespace fake_tensor::dispatch {
@@ -79,7 +81,13 @@ class VirtualGuard final : public compat::DeviceGuard {
     return std::bit_cast<void*>(stream.id());
   }
   bool queryStream(const Stream& /*stream*/) const override { return true; }
-  void synchronizeStream(const Stream& /*stream*/) const override {}
+  // Of the explicit waits, PyTorch's sync debug mode minds only this one.
+  void synchronizeStream(const Stream& stream) const override {
+    if (Mode* mode = current_mode()) {
+      machine_of(*mode).transfers.check_may_block(
+          {.op = "Stream.synchronize", .location = user_location(), .source = stream.device()});
+    }
+  }
   void synchronizeDevice(DeviceIndex /*index*/) const override {}
 
   // An event's handle is the time at which it was recorded.

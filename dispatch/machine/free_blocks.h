@@ -5,7 +5,10 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <span>
 #include <tuple>
+#include <vector>
 
 namespace fake_tensor::dispatch {
 
@@ -13,7 +16,10 @@ class CachingAllocator;
 
 // A stretch of a segment, which is what the allocator takes from the driver at a time.
 struct Block {
+  enum class Kind : uint8_t { kPlain, kMapped, kUnmapped };  // the last two in expandable segments
+
   bool is_whole_segment() const { return previous == nullptr && next == nullptr; }
+  bool is_free() const { return requested == 0; }
 
   // A block serves only requests of its own stream and size class.
   int64_t pool = 0;
@@ -23,7 +29,8 @@ struct Block {
   Block* previous = nullptr;
   Block* next = nullptr;
   size_t idle_position = 0;
-  CachingAllocator* owner = nullptr;
+  CachingAllocator* owner = nullptr;  // null while it is a spare
+  Kind kind = Kind::kPlain;
 };
 
 // The free blocks, by pool, size and address. A few new ones stay out of the tree, since they are
@@ -48,13 +55,33 @@ class FreeBlocks {
 
   // The smallest block of the pool that has this size or more, or null.
   Block* best_fit(int64_t pool, int64_t size) const {
-    Block* best = tree_.empty() ? nullptr : best_in_tree(pool, size);
+    Block* best = tree_.empty() ? nullptr : first_in_tree({.pool = pool, .size = size});
     for (size_t index = 0; index < recent_count_; ++index) {
       Block* block = recent_[index];
       const bool fits = block->pool == pool && block->size >= size;
       if (fits && (best == nullptr || Order{}(block, best))) best = block;
     }
     return best;
+  }
+
+  // In order, and only those of one pool if it is given.
+  std::vector<Block*> sorted(std::optional<int64_t> pool = std::nullopt) const {
+    std::vector<Block*> all(tree_.begin(), tree_.end());
+    all.insert(all.end(), recent_.begin(), recent_.begin() + recent_count_);
+    std::erase_if(all, [&](const Block* block) { return pool && block->pool != pool; });
+    std::ranges::sort(all, Order{});
+    return all;
+  }
+
+  // The block of the same pool that follows `block` in that order, or null.
+  Block* after(const Block& block) const {
+    Block* next =
+        first_in_tree({.pool = block.pool, .size = block.size, .address = block.address + 1});
+    for (Block* each : std::span(recent_).first(recent_count_)) {
+      const bool follows = each->pool == block.pool && Order{}(&block, each);
+      if (follows && (next == nullptr || Order{}(each, next))) next = each;
+    }
+    return next;
   }
 
  private:
@@ -71,10 +98,9 @@ class FreeBlocks {
     --recent_count_;
   }
   [[gnu::noinline]] void erase_from_tree(Block* block) { tree_.erase(block); }
-  [[gnu::noinline]] Block* best_in_tree(int64_t pool, int64_t size) const {
-    Block wanted{.pool = pool, .size = size};
-    const auto found = tree_.lower_bound(&wanted);
-    return found != tree_.end() && (*found)->pool == pool ? *found : nullptr;
+  [[gnu::noinline]] Block* first_in_tree(Block least) const {
+    const auto found = tree_.lower_bound(&least);
+    return found != tree_.end() && (*found)->pool == least.pool ? *found : nullptr;
   }
 
   absl::btree_set<Block*, Order> tree_;

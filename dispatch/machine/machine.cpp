@@ -2,34 +2,10 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "dispatch/machine/profiles.h"
 #include "dispatch/machine/virtual_device.h"
 
 namespace fake_tensor::dispatch {
-
-void MemoryLedger::on_call(const Event& event) {
-  for (const at::Tensor* output : event.outputs) {
-    if (FakeStorage* storage = fake_storage(*output)) follow_size(*storage);
-  }
-  if (!event.outputs.empty()) return;
-  for (const Operand& operand : event.operands) {
-    if (operand.written && operand.storage != nullptr) follow_size(*operand.storage);
-  }
-}
-
-void MemoryLedger::follow_size(FakeStorage& storage) {
-  const c10::Device device = storage.logical_device();
-  if (!device.is_cuda()) return;
-  const int64_t bytes = storage.sym_nbytes().maybe_as_int().value_or(0);
-  if (bytes == storage.allocation().bytes) return;
-  // As in a real resize, the new block is taken before the old one goes.
-  CachingAllocator& allocator = machine_of(*storage.mode()).allocator(device.index());
-  const c10::StreamId stream = current_device().streams[device.index()];
-  const auto release = [](void* held) {
-    static_cast<Block*>(held)->owner->free(static_cast<Block*>(held));
-  };
-  storage.allocation() = {{bytes > 0 ? allocator.allocate(bytes, stream) : nullptr, release},
-                          bytes};
-}
 
 void DrawCounter::on_call(const Event& event) {
   const Plan& plan = event.plan;
@@ -42,12 +18,14 @@ void DrawCounter::on_call(const Event& event) {
 }
 
 Machine::Device::Device(c10::DeviceIndex index, Machine& machine)
-    : allocator(index, machine.options, machine.timeline),
+    : allocator(index, machine.options, machine.timeline, machine.history),
       generator(new_virtual_generator({c10::kCUDA, index}, machine.seed_)) {}
 
 // manual_seed gives every device the CPU's seed, so one called before the mode holds inside it.
 Machine::Machine(Options chosen)
-    : Mode(std::move(chosen)), seed_(at::detail::getDefaultCPUGenerator().current_seed()) {
+    : Mode(std::move(chosen)),
+      threads_per_multiprocessor(multiprocessor_of(gpu).threads),
+      seed_(at::detail::getDefaultCPUGenerator().current_seed()) {
   observers = {&memory_, &transfers, &draws_};
 }
 

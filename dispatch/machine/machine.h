@@ -8,18 +8,11 @@
 
 #include "dispatch/core/observer.h"
 #include "dispatch/machine/caching_allocator.h"
+#include "dispatch/machine/memory_ledger.h"
 #include "dispatch/machine/timeline.h"
 #include "dispatch/machine/transfer_ledger.h"
 
 namespace fake_tensor::dispatch {
-
-// Enters each new or resized storage in the allocator of its device.
-struct MemoryLedger final : Observer {
-  void on_call(const Event& event) override;
-
-  // Throws c10::OutOfMemoryError past the limit.
-  static void follow_size(FakeStorage& storage);
-};
 
 // Moves a GPU's generator on with each draw.
 struct DrawCounter final : Observer {
@@ -37,7 +30,9 @@ class Machine final : public Mode {
   // Refuses a device that the machine does not have.
   MemoryUsage memory(int64_t index);
 
+  const int threads_per_multiprocessor;
   Timeline timeline;
+  MemoryHistory history;
   TransferLedger transfers{timeline};
 
  private:

@@ -60,12 +60,19 @@ struct MemoryStats {
     kReservedBytes,
     kInactiveSplit,
     kInactiveSplitBytes,
+    kOversizeAllocations,
+    kOversizeSegments,
     kMetrics,
   };
 
   std::array<Tally, kMetrics> tallies{};
-  int64_t retries = 0;
-  int64_t out_of_memory_errors = 0;
+  struct Counts {
+    int64_t retries = 0;
+    int64_t out_of_memory_errors = 0;
+    int64_t flushes = 0;  // of the whole cache
+    int64_t device_allocations = 0;
+    int64_t device_frees = 0;
+  } counts;
 };
 
 }  // namespace fake_tensor::dispatch

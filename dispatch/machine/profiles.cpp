@@ -1,32 +1,93 @@
 #include "dispatch/machine/profiles.h"
 
-#include <absl/strings/match.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 #include <c10/util/Exception.h>
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 namespace fake_tensor {
 namespace {
 
-// The first also gives its figures to a GPU that has no profile.
+// The first also gives its figures to a GPU that has no profile. Of two that fit a name, the
+// earlier one is meant.
 constexpr GpuProfile kProfiles[] = {
-    {"A100-80GB", "NVIDIA A100-SXM4-80GB", 80, 81'150, 108, 1410, 1593, 5120, 40},
-    {"A100-40GB", "NVIDIA A100-SXM4-40GB", 80, 40'340, 108, 1410, 1215, 5120, 40},
-    {"A10G", "NVIDIA A10G", 86, 22'590, 80, 1710, 6251, 384, 6},
-    {"B200", "NVIDIA B200", 100, 182'630, 148, 1965, 3996, 7680, 126},
-    {"H100", "NVIDIA H100 80GB HBM3", 90, 81'080, 132, 1980, 2619, 5120, 50},
-    {"H200", "NVIDIA H200", 90, 143'160, 132, 1980, 3201, 6144, 50},
-    {"L4", "NVIDIA L4", 89, 22'570, 58, 2040, 6251, 192, 48},
-    {"L40S", "NVIDIA L40S", 89, 45'460, 142, 2520, 9001, 384, 96},
-    {"RTX4090", "NVIDIA GeForce RTX 4090", 89, 24'080, 128, 2520, 10501, 384, 72},
-    {"T4", "Tesla T4", 75, 14'910, 40, 1590, 5001, 256, 4},
+    {"A100-80GB", "NVIDIA A100-SXM4-80GB", "pcie", 80, 81'150, 108, 1410, 1593, 5120, 40},
+    {"A100-40GB", "NVIDIA A100-SXM4-40GB", "", 80, 40'340, 108, 1410, 1215, 5120, 40},
+    {"A100-PCIE-40GB", "NVIDIA A100-PCIE-40GB", "", 80, 40'326, 108, 1410, 1215, 5120, 40},
+    {"A10G", "NVIDIA A10G", "24gb", 86, 22'587, 80, 1710, 6251, 384, 6},
+    {"B200", "NVIDIA B200", "sxm 180gb 192gb", 100, 182'631, 148, 1965, 3996, 7680, 126},
+    {"H20", "NVIDIA H20", "sxm 96gb", 90, 97'285, 78, 1980, 2619, 6144, 60},
+    {"H100", "NVIDIA H100 80GB HBM3", "sxm", 90, 81'079, 132, 1980, 2619, 5120, 50},
+    {"H200", "NVIDIA H200", "sxm 141gb", 90, 143'156, 132, 1980, 3201, 6144, 60},
+    {"L4", "NVIDIA L4", "24gb", 89, 22'570, 58, 2040, 6251, 192, 48},
+    {"L40S", "NVIDIA L40S", "48gb", 89, 45'589, 142, 2520, 9001, 384, 96},
+    {"RTX3090", "NVIDIA GeForce RTX 3090", "24gb", 86, 24'259, 82, 1695, 9751, 384, 6},
+    {"RTX4080", "NVIDIA GeForce RTX 4080", "16gb", 89, 16'049, 76, 2505, 11201, 256, 64},
+    {"RTX4090", "NVIDIA GeForce RTX 4090", "24gb", 89, 24'563, 128, 2520, 10501, 384, 72},
+    {"RTX5080", "NVIDIA GeForce RTX 5080", "16gb", 120, 16'302, 84, 2617, 15001, 256, 64},
+    {"RTX5090", "NVIDIA GeForce RTX 5090", "32gb", 120, 32'120, 170, 2407, 14001, 512, 96},
+    {"RTX-PRO-6000", "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", "96gb", 120, 97'886,
+     188, 2280, 14001, 512, 128},
+    {"T4", "Tesla T4", "16gb", 75, 14'930, 40, 1590, 5001, 256, 4},
+    {"V100-16GB", "Tesla V100-SXM2-16GB", "", 70, 16'160, 80, 1530, 877, 4096, 6},
+    {"V100-32GB", "Tesla V100-PCIE-32GB", "", 70, 32'510, 80, 1380, 877, 4096, 6},
 };
 
 constexpr Multiprocessor kNewestFirst[] = {{120, 1536, 100}, {90, 2048, 228}, {86, 1536, 100},
                                            {80, 2048, 164},  {75, 1024, 64},  {0, 2048, 96}};
 
+// "NVIDIA A100-SXM4 80 GB" gives a100, sxm and 80gb, and "RTX4090" gives 4090.
+std::set<std::string> words_in(const std::string& name) {
+  const std::string plain = absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"nvidia", " "},
+                                                                              {"geforce", " "},
+                                                                              {"tesla", " "},
+                                                                              {"rtx", " "},
+                                                                              {" gib", "gb"},
+                                                                              {" gb", "gb"},
+                                                                              {"gib", "gb"},
+                                                                              {"pci-e", "pcie"}});
+  std::set<std::string> words;
+  for (const auto part : absl::StrSplit(plain, absl::ByAnyChar(" \t-_/,()"), absl::SkipEmpty())) {
+    const std::string word(part);
+    const bool is_size =
+        word.find_first_not_of("0123456789") + 1 == word.size() && word.ends_with('g');
+    words.insert(word.starts_with("sxm") ? "sxm" : is_size ? word + "b" : word);
+  }
+  return words;
+}
+
+// The words must name the model, and may add whatever else is true of the card.
+bool is_called(const GpuProfile& profile, const std::set<std::string>& words) {
+  std::set<std::string> model = words_in(profile.key);
+  std::erase_if(model, [](const auto& word) { return word.ends_with("gb") || word == "pcie"; });
+  const auto true_of_it = words_in(c10::str(profile.name, " ", profile.other_words));
+  return std::ranges::includes(words, model) && std::ranges::includes(true_of_it, words);
+}
+
 }  // namespace
+
+// Published out-of-memory messages from A100s give this. A smaller "GPU" is a test's, and has none.
+int64_t context_bytes(const Gpu& gpu) { return gpu.memory >= int64_t{2} << 30 ? 512 << 20 : 0; }
+
+std::optional<int64_t> parse_size(std::string_view text) {
+  const std::string size = absl::AsciiStrToLower(std::string(text));
+  const size_t letters = std::min(size.find_first_of("bkmgt"), size.size());
+  const std::string unit(absl::StripAsciiWhitespace(size.substr(letters)));
+  const size_t power = unit.empty() ? 0 : std::string_view("bkmgt").find(unit[0]);
+  const std::string rest = power == 0 ? unit : unit.substr(1);
+  double count = 0;
+  const bool valid = absl::SimpleAtod(size.substr(0, letters), &count) &&
+                     (rest.empty() || rest == "b" || (rest == "ib" && power > 0));
+  const double bytes = std::ldexp(count, 10 * static_cast<int>(power));
+  if (!valid || !(bytes >= 0 && bytes < 0x1p62)) return std::nullopt;
+  return static_cast<int64_t>(bytes);
+}
 
 const GpuProfile& profile_of(const Gpu& gpu) {
   const GpuProfile* row = std::ranges::find(kProfiles, gpu.name, &GpuProfile::name);
@@ -52,11 +113,18 @@ Gpu::Gpu(int major, int minor, int64_t bytes)
 
 Gpu Gpu::named(std::string_view profile) {
   const std::string wanted(profile);
-  const GpuProfile* row = std::ranges::find_if(
-      kProfiles, [&](const auto& each) { return absl::EqualsIgnoreCase(wanted, each.key); });
+  const std::set<std::string> words = words_in(wanted);
+  const GpuProfile* row =
+      std::ranges::find_if(kProfiles, [&](const auto& each) { return is_called(each, words); });
+  if (row == std::end(kProfiles)) {
+    // A bare number is more likely a card's than a size.
+    const bool has_unit = wanted.find_first_of("GgMmTt") != std::string::npos;
+    if (const auto bytes = parse_size(wanted); bytes && has_unit) return {8, 0, *bytes};
+  }
   const auto add_key = [](std::string* out, const auto& each) { out->append(each.key); };
   TORCH_CHECK_VALUE(row != std::end(kProfiles), "there is no GPU profile '", wanted,
-                    "'. The choices are ", absl::StrJoin(kProfiles, ", ", add_key), ".");
+                    "'. The choices are ", absl::StrJoin(kProfiles, ", ", add_key),
+                    ", or a size such as 24GB.");
   Gpu gpu(row->capability / 10, row->capability % 10, row->mebibytes << 20);
   gpu.name = row->name;
   gpu.multiprocessors = row->multiprocessors;

@@ -1,6 +1,8 @@
 // What is known of a GPU beyond the members of `Gpu`.
 #pragma once
 
+#include <optional>
+
 #include "fake_tensor/gpu.h"
 
 namespace fake_tensor {
@@ -9,6 +11,7 @@ namespace fake_tensor {
 struct GpuProfile {
   const char* key;
   const char* name;
+  const char* other_words;  // that people call it by
   int capability;
   int64_t mebibytes;  // what CUDA can use, which is less than the card's nominal size
   int multiprocessors;
@@ -27,5 +30,11 @@ struct Multiprocessor {
 // The profile of the card with this GPU's name, or else the A100's.
 const GpuProfile& profile_of(const Gpu& gpu);
 const Multiprocessor& multiprocessor_of(const Gpu& gpu);
+
+// What the CUDA context and the loaded kernels take, outside the allocator.
+int64_t context_bytes(const Gpu& gpu);
+
+// The bytes in a size such as "24GB" or "512 MiB". As on a card's label, GB stands for GiB.
+std::optional<int64_t> parse_size(std::string_view text);
 
 }  // namespace fake_tensor

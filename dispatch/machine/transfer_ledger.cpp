@@ -6,7 +6,6 @@
 namespace fake_tensor::dispatch {
 namespace {
 
-using meta::Transfers;
 using Kind = Transfer::Kind;
 
 // Past this many rows, transfers from new lines are counted without their line.
@@ -24,37 +23,32 @@ int64_t bytes_of(const at::Tensor& tensor, size_t item_size) {
   return tensor.sym_numel().maybe_as_int().value_or(0) * static_cast<int64_t>(item_size);
 }
 
-// `x[mask] = number` becomes masked_fill, which needs no count of the mask.
-bool only_fills(const Event& event) {
-  const c10::IValue& values = event.argument("values");
-  const auto is_index = [&](const Operand& one) { return one.name_in(event.plan) == "indices"; };
-  return values.isTensor() && values.toTensor().is_cpu() && values.toTensor().dim() == 0 &&
-         !flag(event, "accumulate") && std::ranges::count_if(event.operands, is_index) == 1;
+// The operator that the user called, and not one that its kernel did.
+const std::string& name_of(const Event& event) {
+  const Plan* plan = &event.plan;
+  for (const Caller* caller = event.caller; caller != nullptr; caller = caller->outer) {
+    if (caller->plan.kernel != Kernel::kUser) plan = &caller->plan;
+  }
+  return plan->name;
 }
 
 }  // namespace
 
 void TransferLedger::on_call(const Event& event) {
-  const Transfers transfers = event.plan.traits.transfers;
-  if (transfers == Transfers::kNone) return;
-  // A composite operator that states its transfers speaks for the calls that it makes.
-  for (const Caller* caller = event.caller; caller != nullptr; caller = caller->outer) {
-    if (caller->plan.traits.transfers != Transfers::kNone) return;
+  for (const meta::Step step : event.steps) {
+    if (step.kind() >= meta::Step::Kind::kWait) add_step(event, step);
   }
-  if (transfers == Transfers::kCopies) {
-    if (!event.plan.writes) return add_copy(event, *event.operands[0].tensor, *event.outputs[0]);
-    // The targets come first, and then as many sources.
-    const auto sources = event.operands.last(event.operands.size() / 2);
-    for (const Operand& source : sources) {
-      add_copy(event, *source.tensor, *event.operands[source.index].tensor);
-    }
-  } else if (!event.device.is_cuda()) {
-    return;
-  } else if (transfers == Transfers::kIndexes) {
-    add_indexing(event);
-  } else if (event.argument("output_size").isNone()) {
-    const bool reads = transfers == Transfers::kReads;
-    add_wait(event.plan.name, event.device, reads ? event.operands[0].tensor->element_size() : 0);
+  if (!event.plan.traits.transfers) return;
+  add_copy(event, *event.operands[event.plan.writes ? 1 : 0].tensor, *event.outputs[0]);
+}
+
+void TransferLedger::add_step(const Event& event, meta::Step step) {
+  if (step.kind() == meta::Step::Kind::kWait) {
+    add({Kind::kSynchronization, name_of(event), user_location(), event.device, c10::kCPU, true,
+         step.number()});
+  } else {
+    add_copy(name_of(event), c10::kCPU, event.device, step.number(),
+             /*non_blocking=*/step.kind() == meta::Step::Kind::kAsyncUpload);
   }
 }
 
@@ -64,21 +58,8 @@ void TransferLedger::add_copy(const Event& event, const at::Tensor& from, const 
   const bool non_blocking = flag(event, "non_blocking");
   // A blocking copy converts on the CPU, and any other on the GPU or at its source.
   const bool converts_at_source = from.is_cpu() ? !non_blocking : non_blocking || to.is_cuda();
-  add_copy(event.plan.name, from.device(), to.device(),
+  add_copy(name_of(event), from.device(), to.device(),
            bytes_of(to, converts_at_source ? to.itemsize() : from.itemsize()), non_blocking);
-}
-
-void TransferLedger::add_indexing(const Event& event) {
-  for (const Operand& operand : event.operands) {
-    const at::Tensor& index = *operand.tensor;
-    if (operand.name_in(event.plan) != "indices") continue;
-    if (index.is_cpu()) {
-      add_copy(event.plan.name, c10::kCPU, event.device, bytes_of(index, index.itemsize()),
-               /*non_blocking=*/false);
-    } else if (is_mask(index) && !only_fills(event)) {
-      add_wait(event.plan.name, event.device, 0);
-    }
-  }
 }
 
 void TransferLedger::add_copy(std::string op, c10::Device source, c10::Device destination,
@@ -91,15 +72,14 @@ void TransferLedger::add_copy(std::string op, c10::Device source, c10::Device de
   add({kind, std::move(op), user_location(), source, destination, blocking, bytes});
 }
 
-void TransferLedger::add_wait(std::string op, c10::Device device, int64_t bytes) {
-  add({Kind::kSynchronization, std::move(op), user_location(), device, c10::kCPU, true, bytes});
+void TransferLedger::check_may_block(const Transfer& transfer) const {
+  if (on_blocking == kAllow) return;
+  TORCH_CHECK(on_blocking != kThrow, "called a synchronizing CUDA operation: ", transfer);
+  TORCH_WARN("called a synchronizing CUDA operation: ", transfer);
 }
 
 void TransferLedger::add(Transfer transfer) {
-  if (transfer.blocking && on_blocking != kAllow) {
-    TORCH_CHECK(on_blocking != kThrow, "called a synchronizing CUDA operation: ", transfer);
-    TORCH_WARN("called a synchronizing CUDA operation: ", transfer);
-  }
+  if (transfer.blocking) check_may_block(transfer);
   const auto key = [&] {
     return Key(transfer.op, transfer.location, transfer.kind, transfer.source.index(),
                transfer.destination.index(), transfer.blocking);

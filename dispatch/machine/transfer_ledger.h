@@ -23,10 +23,11 @@ class TransferLedger final : public Observer {
   // Enters the copies between devices and the waits that the CUDA kernel would make.
   void on_call(const Event& event) override;
 
-  // These fill in the user's line.
+  // It fills in the user's line.
   void add_copy(std::string op, c10::Device source, c10::Device destination, int64_t bytes,
                 bool non_blocking);
-  void add_wait(std::string op, c10::Device device, int64_t bytes);
+  // Warns or throws, as `on_blocking` says.
+  void check_may_block(const Transfer& transfer) const;
 
   // In the order of their first occurrence.
   std::vector<Transfer> rows();
@@ -40,7 +41,7 @@ class TransferLedger final : public Observer {
 
   void add(Transfer transfer);
   void add_copy(const Event& event, const at::Tensor& from, const at::Tensor& to);
-  void add_indexing(const Event& event);
+  void add_step(const Event& event, meta::Step step);
 
   Timeline& timeline_;
   SpinLock mutex_;  // guards the members below

@@ -13,9 +13,16 @@ class Gpu(NamedTuple):
     capability: tuple[int, int]
     """Such as (8, 6)."""
     memory: int
-    """In bytes."""
+    """In bytes. A size such as "24GB" is accepted too."""
     name: str = "Virtual GPU"
     """The name of a profile's card also brings its multiprocessors, clocks and cache."""
+
+
+def _bytes_in(size: str) -> int:
+    count = _C.parse_size(size)
+    if count is None:
+        raise TypeError(f'FakeTensorMode: expected a size such as "24GB", but got {size!r}')
+    return count
 
 
 def native_gpu(gpu: str | Gpu) -> _C.Gpu:
@@ -24,10 +31,23 @@ def native_gpu(gpu: str | Gpu) -> _C.Gpu:
     match gpu:
         case Gpu((int(major), int(minor)), int(memory), str(name)):
             return _C.Gpu(major, minor, memory, name)
+        case Gpu(memory=str(size)):
+            return native_gpu(gpu._replace(memory=_bytes_in(size)))
     raise TypeError(
         'FakeTensorMode: gpu must be a profile such as "H100", or like '
         f"Gpu(capability=(8, 6), memory=24 * 2**30), but is {gpu!r}"
     )
+
+
+def native_limit(limit: int | str | None) -> int | None:
+    if isinstance(limit, str):
+        return _C.GPU_MEMORY if limit == "gpu" else _bytes_in(limit)
+    if limit is not None and (isinstance(limit, bool) or not isinstance(limit, int)):
+        raise TypeError(
+            'FakeTensorMode: memory_limit must be a whole number of bytes, a size such as "20GB", '
+            f'"gpu" or None, but is {limit!r}'
+        )
+    return limit
 
 
 class Transfer(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from . import _C
-from ._machine import Gpu, MemoryUsage, Transfer, native_gpu
+from ._machine import Gpu, MemoryUsage, Transfer, native_gpu, native_limit
 from ._patches.caches import forget_answers
 
 Number = bool | int | float | complex
@@ -68,10 +68,10 @@ class FakeTensorMode:
     Modes nest, and one may be entered again. Fake tensors stay usable after it ends.
 
     Args:
-        gpu: A profile such as "H100", in any letter case, or a `Gpu`.
+        gpu: A profile such as "H100" or "rtx 4090", a size such as "24GB", or a `Gpu`.
         devices: How many GPUs the virtual machine has.
-        memory_limit: The bytes that may be reserved on each device, or "gpu" for all that it has.
-            Going over raises `torch.OutOfMemoryError`.
+        memory_limit: What may be reserved on each device: bytes, a size such as "20GB", or "gpu"
+            for all that the CUDA context leaves. Going over raises `torch.OutOfMemoryError`.
         allow_non_fake_inputs: When false, a real tensor is accepted only by a move or a copy.
         unknown_values: What happens when code asks for a value that is unknown. "error" raises.
             "assume" answers zero or false for a value, and the upper bound for a size. A callable
@@ -86,7 +86,7 @@ class FakeTensorMode:
         *,
         gpu: str | Gpu = "A100-80GB",
         devices: int = 8,
-        memory_limit: int | Literal["gpu"] | None = None,
+        memory_limit: int | str | None = None,
         allow_non_fake_inputs: bool = True,
         unknown_values: Literal["error", "assume"]
         | Callable[[Assumption], Number | None] = "error",
@@ -98,19 +98,12 @@ class FakeTensorMode:
                 'FakeTensorMode: unknown_values must be "error", "assume" or a callable, '
                 f"but is {unknown_values!r}"
             )
-        native = native_gpu(gpu)
-        limit = native.memory if memory_limit == "gpu" else memory_limit
-        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, int)):
-            raise TypeError(
-                'FakeTensorMode: memory_limit must be a whole number of bytes, "gpu" or None, '
-                f"but is {memory_limit!r}"
-            )
         self._open: list[tuple[list[_Entry], _Entry]] = []  # each with its thread's entries
         self._callback = unknown_values if callable(unknown_values) else None
         self._mode = _C.Mode(
-            gpu=native,
+            gpu=native_gpu(gpu),
             devices=devices,
-            memory_limit=limit,
+            memory_limit=native_limit(memory_limit),
             allow_non_fake_inputs=allow_non_fake_inputs,
             assume=unknown_values != "error",
             ask=self._callback is not None,

@@ -51,6 +51,7 @@ class Blueprint:
         if self.strides != torch.empty(self.sizes, device="meta").stride():
             text += f":{list(self.strides)}"
         marks = {f"+{self.offset}": self.offset, "+conj": self.conj, "+neg": self.neg}
+        marks["@cpu"] = self.stays_on_cpu
         return (text + "".join(mark for mark, shown in marks.items() if shown)).replace(" ", "")
 
 

@@ -27,6 +27,8 @@ from tests.conformance.outcome import Call, difference, observe
 from tests.conformance.twins import Blueprint, blueprints, dtype_name, leaves, map_leaves
 
 aten = torch.ops.aten
+# tests/cuda runs these on CUDA's own code too, so that they do not only repeat what a rule assumes.
+ON_CUDA = []
 
 
 class T:
@@ -75,8 +77,8 @@ class Example:
     def __post_init__(self):
         self.known = bool(leaves(torch.Tensor, (self.args, self.kwargs)))
 
-    def call(self):
-        make = partial(T.blueprint, with_values=self.known or self.device == "cpu")
+    def call(self, with_values=False):
+        make = partial(T.blueprint, with_values=with_values or self.known or self.device == "cpu")
         return Call(self.function, *map_leaves(T, make, blueprints((self.args, self.kwargs))))
 
     def real(self):
@@ -151,6 +153,7 @@ def cuda_rejects(pattern, function, /, *args, **kwargs):
 
 def run(*examples):
     """A pytest function with one case for each example."""
+    ON_CUDA.extend(each.values[1] for each in examples if each.values[1].device == "cuda")
 
     @pytest.mark.parametrize(("check", "example"), examples)
     def test(check, example):

@@ -36,12 +36,12 @@ def _section(title: str, lines: list[str], limit: int = _MAX_ROWS_SHOWN) -> list
 
 
 def _memory_line(device: dict[str, Any]) -> str:
-    allocated, reserved, capacity = (
-        _C.format_bytes(device[key]) for key in ("peak_allocated", "peak_reserved", "capacity")
-    )
+    keys = ("peak_allocated", "peak_reserved", "capacity", "context")
+    allocated, reserved, capacity, context = (_C.format_bytes(device[key]) for key in keys)
     verdict = "fits" if device["fits"] else "DOES NOT FIT"
     return (
         f"{device['device']}: {allocated} allocated, {reserved} reserved, of {capacity}: {verdict}"
+        f" with {context} for the CUDA context"
     )
 
 
@@ -58,7 +58,7 @@ def _assumption_lines(assumptions: list[Assumption]) -> list[str]:
 
 def _devices(run: Run) -> list[dict[str, Any]]:
     """Those that the script used."""
-    capacity = run.mode.gpu.memory
+    capacity, context = run.mode.gpu.memory, run.mode._mode.gpu.context
     devices = []
     for index in range(run.mode.devices):
         memory = run.mode.memory(index)
@@ -70,7 +70,8 @@ def _devices(run: Run) -> list[dict[str, Any]]:
                     "peak_allocated": memory.peak_allocated,
                     "peak_reserved": memory.peak_reserved,
                     "capacity": capacity,
-                    "fits": memory.peak_reserved <= capacity and not refusals,
+                    "context": context,
+                    "fits": memory.peak_reserved + context <= capacity and not refusals,
                 }
             )
     return devices

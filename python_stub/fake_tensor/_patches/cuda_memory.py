@@ -11,29 +11,41 @@ def allocator(index: int) -> _C.Allocator:
     return _C.current_mode().allocator(_C.resolve_device(index))
 
 
-def _zeros() -> dict[str, int]:
-    return dict.fromkeys(("current", "peak", "allocated", "freed"), 0)
-
-
 def stats(index: int) -> dict[str, Any]:
     stats = allocator(index).stats()
     return stats | {
         # No stream is ever busy, so a block is active only while it is allocated.
         "active": stats["allocation"],
         "active_bytes": stats["allocated_bytes"],
-        "num_device_alloc": stats["segment"]["all"]["allocated"],
-        "num_device_free": stats["segment"]["all"]["freed"],
-        "num_sync_all_streams": stats["num_alloc_retries"],
         "num_oom_rejections": 0,
-        "max_split_size": -1,
-        "oversize_allocations": _zeros(),
-        "oversize_segments": _zeros(),
+        "max_split_size": allocator(index).settings()["max_split_size"],
+        "oversize_allocations": stats["oversize_allocations"]["all"],
+        "oversize_segments": stats["oversize_segments"]["all"],
+        "reserved_bytes_by_private_pools": {},
     }
 
 
+def allocators() -> list[_C.Allocator]:
+    return [allocator(index) for index in range(_C.current_mode().devices)]
+
+
 def empty_cache() -> None:
-    for index in range(_C.current_mode().devices):
-        allocator(index).empty_cache()
+    for each in allocators():
+        each.empty_cache()
+
+
+def clear_workspaces() -> None:
+    for each in allocators():
+        each.clear_workspaces()
+
+
+def configure(options: str) -> None:
+    for each in allocators():
+        each.configure(options)
+
+
+def configuration() -> str:
+    return allocator(0).settings()["PYTORCH_CUDA_ALLOC_CONF"]
 
 
 def set_fraction(fraction: float, index: int) -> None:

@@ -46,7 +46,7 @@ class Stream(torch.cuda.Stream, torch.Stream):
         return True
 
     def synchronize(self) -> None:
-        pass
+        torch.Stream.synchronize(self)
 
     def record_event(self, event: Any = None) -> Any:
         return super().record_event(Event() if event is None else event)

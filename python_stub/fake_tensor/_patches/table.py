@@ -19,6 +19,7 @@ from . import (
     libraries,
     modules,
     pointers,
+    snapshots,
     storages,
     streams,
     tensors,
@@ -31,7 +32,7 @@ from . import (
 from . import cuda_memory as memory
 from .functions import answer, constant
 from .lifetimes import Group, Lifetime
-from .unemulated import AOT, GRAPHS, HANDLES, HISTORY, INDUCTOR, NVML, RAW_MEMORY, refuse
+from .unemulated import AOT, GRAPHS, HANDLES, INDUCTOR, NVML, RAW_MEMORY, refuse
 
 IMPORT, FIRST_MODE, DRY_RUN, COMMAND = Lifetime
 _PT2 = "torch.export.pt2_archive._package"
@@ -177,7 +178,7 @@ TABLE = [
         "torch._C:_cuda_setDevice": answer(cuda.exchange_device),
         "torch._C:_cuda_hasPrimaryContext": answer(lambda index: index == _C.current_device()),
         "torch._C:_cuda_canDeviceAccessPeer": answer(lambda device, peer: device != peer),
-        "torch._C:_cuda_{synchronize,sleep,ipc_collect,clearCublasWorkspaces}": constant(None),
+        "torch._C:_cuda_{synchronize,sleep,ipc_collect}": constant(None),
         "torch._C:_cuda_set_sync_debug_mode": answer(cuda.set_sync_debug_mode),
         "torch._C:_cuda_get_sync_debug_mode": answer(lambda: _C.current_mode().sync_debug_mode),
         "torch._C:_cuda_getCurrentStream": answer(streams.current_stream),
@@ -203,6 +204,18 @@ TABLE = [
         "torch._C:_accelerator_emptyHostCache": constant(None),
         "torch._C:_accelerator_getMemoryInfo": answer(memory.free_and_total),
         "torch._C:_accelerator_isAllocatorInitialized": constant(True),
+        "torch._C:_accelerator_setAllocatorSettings": answer(memory.configure),
+        "torch._C:_accelerator_getAllocatorSettings": answer(memory.configuration),
+        "torch._C:_cuda_clearCublasWorkspaces": answer(memory.clear_workspaces),
+    }, adds=True),
+    Group(FIRST_MODE, "So do the memory history and its snapshots.", {
+        "torch._C:_cuda_memorySnapshot": answer(snapshots.snapshot),
+        "torch._C:_cuda_record_memory_history": answer(snapshots.record),
+        "torch._C:_cuda_record_memory_history_legacy": answer(snapshots.record_legacy),
+        "torch._C:_cuda_isHistoryEnabled": answer(lambda: _C.current_mode().records_history),
+        "torch._C:_cuda_setMemoryMetadata": answer(snapshots.set_metadata),
+        "torch._C:_cuda_getMemoryMetadata": answer(lambda: _C.current_mode().memory_metadata),
+        "torch._C:_cuda_memoryMetadataSupported": constant(True),
     }, adds=True),
     Group(FIRST_MODE, "`torch.cuda.default_generators` becomes a tuple that follows the mode.", {
         "torch.cuda:": cuda.cover_default_generators,
@@ -225,11 +238,9 @@ TABLE = [
         "torch._inductor.compile_fx:compile_fx_aot": refuse("AOTInductor", AOT),
         "triton.runtime.jit:KernelInterface.__getitem__": answer(unemulated.launcher),
     }),
-    Group(FIRST_MODE, "The same, for raw memory, snapshots and the handles of CUDA's libraries.", {
+    Group(FIRST_MODE, "The same, for raw memory and the handles of CUDA's libraries.", {
         "torch._C:_cuda_cudaCachingAllocator_raw_alloc":
             refuse("caching_allocator_alloc", RAW_MEMORY),
-        "torch._C:_cuda_memorySnapshot": refuse("torch.cuda.memory_snapshot", HISTORY),
-        "torch._C:_cuda_record_memory_history": refuse("_record_memory_history", HISTORY),
         "torch._C:_cuda_getCurrentBlasHandle": refuse("torch.cuda.current_blas_handle", HANDLES),
         "torch._C:_cuda_getStreamFromExternal":
             refuse("torch.cuda.get_stream_from_external", HANDLES),

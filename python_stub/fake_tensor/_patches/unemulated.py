@@ -18,7 +18,6 @@ INDUCTOR = (
 AOT = "its Triton kernels are not emulated. Save the program, and compile it on a GPU machine."
 NVML = "load, power and temperature are not emulated."
 RAW_MEMORY = "raw device memory is not emulated. Allocate a tensor instead."
-HISTORY = "memory snapshots are not emulated. The command's --trace shows memory over time."
 HANDLES = "the CUDA runtime and its libraries are not emulated."
 
 

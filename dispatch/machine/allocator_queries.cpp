@@ -1,0 +1,91 @@
+// What torch.cuda asks of the caching allocator, and sets in it.
+#include <absl/strings/str_format.h>
+
+#include <mutex>
+
+#include "dispatch/machine/caching_allocator.h"
+
+namespace fake_tensor::dispatch {
+
+using enum MemoryStats::Metric;
+
+std::string format_bytes(int64_t bytes) {
+  if (bytes < 1024) return absl::StrFormat("%d bytes", bytes);
+  auto amount = static_cast<double>(bytes) / 1024;
+  const char* prefix = "KMGTPE";
+  for (; amount >= 1024; ++prefix) amount /= 1024;
+  return absl::StrFormat("%.2f %ciB", amount, *prefix);
+}
+
+MemoryUsage CachingAllocator::usage() {
+  const std::lock_guard lock(lock_);
+  const Tally::Figures allocated = stats_.tallies[kAllocatedBytes].figures(kBothSizes);
+  const Tally::Figures reserved = stats_.tallies[kReservedBytes].figures(kBothSizes);
+  return {allocated.current, std::max(allocated.peak, before_reset_.peak_allocated),
+          reserved.current, std::max(reserved.peak, before_reset_.peak_reserved)};
+}
+
+MemoryStats CachingAllocator::stats() {
+  const std::lock_guard lock(lock_);
+  return stats_;
+}
+
+void CachingAllocator::reset_peaks() {
+  const MemoryUsage so_far = usage();
+  const std::lock_guard lock(lock_);
+  before_reset_ = so_far;
+  for (Tally& tally : stats_.tallies) tally.reset_peaks();
+}
+
+void CachingAllocator::reset_totals() {
+  const std::lock_guard lock(lock_);
+  for (Tally& tally : stats_.tallies) tally.reset_totals();
+  stats_.counts = {};
+}
+
+std::vector<std::vector<Block>> CachingAllocator::segments() {
+  const auto is_mapped = [](const Block* block) {
+    return block != nullptr && block->kind != Block::Kind::kUnmapped;
+  };
+  std::vector<std::vector<Block>> all;
+  const std::lock_guard lock(lock_);
+  for (const Block& first : blocks_) {
+    if (first.owner == nullptr || !is_mapped(&first) || is_mapped(first.previous)) continue;
+    std::vector<Block>& blocks = all.emplace_back();
+    for (const Block* block = &first; is_mapped(block); block = block->next) {
+      blocks.push_back(*block);
+    }
+  }
+  std::ranges::sort(all, {}, [](const auto& blocks) { return blocks[0].address; });
+  return all;
+}
+
+AllocatorSettings CachingAllocator::settings() {
+  const std::lock_guard lock(lock_);
+  return settings_;
+}
+
+void CachingAllocator::configure(std::string_view options) {
+  AllocatorSettings changed = settings();
+  changed.parse(options);  // it may warn, which in Python takes the GIL
+  const std::lock_guard lock(lock_);
+  settings_ = std::move(changed);
+}
+
+void CachingAllocator::set_fraction(double fraction) {
+  TORCH_CHECK_VALUE(fraction >= 0 && fraction <= 1, "Invalid fraction value: ", fraction);
+  const std::lock_guard lock(lock_);
+  fraction_ = fraction < 1 ? std::optional(fraction) : std::nullopt;
+}
+
+double CachingAllocator::fraction() {
+  const std::lock_guard lock(lock_);
+  return fraction_.value_or(1.0);
+}
+
+int64_t CachingAllocator::available() {
+  const std::lock_guard lock(lock_);
+  return std::max<int64_t>(0, std::min(option_limit_, usable_) - total(kReservedBytes));
+}
+
+}  // namespace fake_tensor::dispatch
