@@ -133,10 +133,10 @@ void Scratch::results(std::initializer_list<size_t> indices) {
 }
 
 void Scratch::results() {
-  const auto earlier = placed_;
+  const auto earlier = std::ssize(placed_);
   int64_t position = 0;
   for (size_t index = 0; index < results_.size(); ++index) {
-    const bool is_new = std::ranges::find(earlier, index) == earlier.end();
+    const bool is_new = std::count(placed_.begin(), placed_.begin() + earlier, index) == 0;
     if (is_new) placed_.push_back(index);
     if (is_new && output(index).defined()) add(Kind::kResult, position);
     if (output(index).defined()) ++position;

@@ -46,8 +46,10 @@ def machine(**options):
             torch.cuda.set_sync_debug_mode("default")
 
 
-def assumed_a_size():
-    return SIDE == "fake" and any(made.is_size for made in machine.mode.assumptions)
+def assumed():
+    """What the mode had to make up: "size", "value" or nothing."""
+    made = machine.mode.assumptions if SIDE == "fake" else []
+    return "size" if any(each.is_size for each in made) else "value" if made else ""
 
 
 class Meter:

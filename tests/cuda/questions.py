@@ -5,9 +5,7 @@ An answer is a dictionary of aspects. Those that start with "_" explain and are 
 
 import argparse
 import gc
-import gzip
 import importlib
-import json
 import os
 import re
 import warnings
@@ -20,7 +18,7 @@ from tests.conformance.outcome import observe
 from tests.conformance.twins import Blueprint, leaves
 from tests.conformance.workers import Job, run_jobs, under_test
 from tests.cuda import meter
-from tests.cuda.sides import TABLE_SUITES
+from tests.cuda.sides import TABLE_SUITES, save
 
 # After a crash, a new worker takes up the group that it happened in.
 _GROUPS = 1024
@@ -42,7 +40,7 @@ def _answer_call(call, make_meter, with_values):
         outcome = observe(call, "cuda", with_values=with_values, around=around)
         calls = around.calls() if make_meter is meter.CallMeter else {}
         total = getattr(around, "total", around)
-        answer = {"refusal": outcome.failed_in, "_calls": calls, "_assumed": meter.assumed_a_size()}
+        answer = {"refusal": outcome.failed_in, "_calls": calls, "_assumed": meter.assumed()}
     if outcome.failed_in:
         return answer | {"_error": f"{outcome.error_type}: {outcome.error.strip()[:300]}"}
     results = [_result(f) for name, f in outcome.facts.items() if not name.startswith("input")]
@@ -138,7 +136,7 @@ def main():
     for key, found in run_jobs(groups, partial(_jobs, options), lambda key, _: (key, []), start):
         suite, name, label = key
         answers.setdefault(suite, {}).setdefault(name, {})[label] = found
-    options.file.write_bytes(gzip.compress(json.dumps(answers).encode(), 1))
+    save(options.file, answers)
     os._exit(0)  # unloading PyTorch's sample tables takes seconds
 
 

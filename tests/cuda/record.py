@@ -6,15 +6,13 @@ It needs stock PyTorch and g++. Files in tests/cuda/recordings/ are compared wit
 """
 
 import argparse
-import gzip
-import json
 import os
 import subprocess
 from pathlib import Path
 
 import torch
 
-from tests.cuda.sides import ask
+from tests.cuda.sides import ask, save
 
 SUITES = ["float32", "bfloat16", "realistic", "waits", "attention", "recurrent"]
 SUITES += ["steps", "allocator"]
@@ -30,8 +28,9 @@ def record(gpu, suites, folder):
     for suite in suites:
         real = ask("gpu", gpu, [suite], processes=1 if suite in ALONE else many)
         null = ask("null", gpu, [suite], processes=many, variables={"CUDA_WAITS_BY_WARNING": "1"})
-        content = json.dumps(header | {"gpu": real[suite], "null": null[suite]}, sort_keys=True)
-        (folder / f"{gpu}-{suite}.json.gz").write_bytes(gzip.compress(content.encode(), mtime=0))
+        save(
+            folder / f"{gpu}-{suite}.json.gz", header | {"gpu": real[suite], "null": null[suite]}, 9
+        )
 
 
 if __name__ == "__main__":

@@ -20,6 +20,11 @@ def load(path):
     return json.loads(gzip.decompress(path.read_bytes()))
 
 
+def save(path, answers, level=1):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.compress(json.dumps(answers, sort_keys=True).encode(), level, mtime=0))
+
+
 def environment_of(side, gpu):
     # Some of OpInfo's samples come from sets, and all sides need them in one order.
     variables = {"CUDA_SIDE": side, "NULL_GPU": gpu, "PYTHONHASHSEED": "0"}

@@ -19,7 +19,7 @@ def _answer(build):
         except Exception as error:
             return [{"refusal": "step", "_error": f"{type(error).__name__}: {error}"[:300]}]
         answer = {"refusal": None, "allocated": around.total.peak, "_calls": around.calls()}
-        return [answer | {"_assumed": meter.assumed_a_size()}]
+        return [answer | {"_assumed": meter.assumed()}]
 
 
 def questions():

@@ -21,7 +21,7 @@ def _answer(build):
         answer = {"refusal": None, "waits": count_waits() - waits}
         answer["allocated"] = torch.cuda.max_memory_allocated()
         answer["reserved"] = torch.cuda.max_memory_reserved()
-        return [answer | {"_assumed": meter.assumed_a_size()}]
+        return [answer | {"_assumed": meter.assumed()}]
 
 
 def questions():

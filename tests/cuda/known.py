@@ -1,0 +1,4 @@
+"""Where fake cuda is allowed to differ from the null driver, and why."""
+
+
+KNOWN = []
