@@ -3,7 +3,7 @@
 #   make demo         train and export real models on a GPU that is not there
 #   make test         the C++ and Python tests
 #   make bench        the benchmarks; ONLY="import threads" picks some
-#   make conformance  every operator sample against real execution, beside PyTorch's fake modes
+#   make conformance  every operator sample against the real CPU and PyTorch's CUDA host code
 #   make ecosystem    the tests with large packages of others: ExecuTorch and ONNX
 #   make sanitize     the C++ tests under AddressSanitizer and UBSan
 #   make lint         clang-format, ruff, mypy and clang-tidy
@@ -63,9 +63,10 @@ bench: $(VENV)/.has-test package
 	cmake --build $(BUILD) --target benchmarks
 	$(VENV_PYTHON) -m benchmarks $(ONLY)
 
-conformance: $(VENV)/.has-test package
+conformance: $(VENV)/.has-test $(VISION) package
 	cmake --build $(BUILD) --target tests/conformance/all
 	$(VENV_PYTHON) -m tests.conformance --peers
+	$(VENV_PYTHON) -m tests.cuda
 
 ecosystem: $(VENV)/.has-ecosystem package
 	$(VENV_PYTHON) -m pip install --no-deps executorch torchao

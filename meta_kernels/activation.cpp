@@ -190,7 +190,10 @@ const LayerRules kRules = {
     {"glu_jvp", glu_jvp},
     {"glu_backward_jvp", glu_backward_jvp},
 
-    {"native_dropout", native_dropout},
+    {"native_dropout", native_dropout,
+     [](const Call& /*call*/, Scratch& scratch) {
+       scratch.results({1, 0});
+     }},
     {"native_dropout_backward", native_dropout_backward, kNoCpuScalars},
     {"_fused_dropout", fused_dropout},
     {"_masked_scale", [](const Call& call) { return masked_scale(call, c10::kByte); }},

@@ -53,6 +53,11 @@ Attention attention_in(const Call& call, Support dtypes) {
     check_rank(call, name, call.has("block_table") ? 4 : rank);
   check_same_dtype(call, "query", {"key", "value"});
   check_dtype(call, query.scalar_type(), dtypes);
+  for (const char* name : {"query", "key", "value"}) {
+    const Tensor& input = call.tensor(name);
+    TORCH_CHECK(!call.on_cuda() || input.sym_size(-1) <= 1 || input.sym_stride(-1) == 1,
+                call.name(), ": the last dimension of ", name, " must be contiguous");
+  }
   const int64_t heads_dim = order == Order::kHeadsFirst ? -3 : -2;
   const int64_t sequence_dim = order == Order::kHeadsFirst ? -2 : -3;
   if (!call.has("block_table")) check_keys(call, heads_dim, sequence_dim);

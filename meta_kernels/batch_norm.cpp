@@ -28,6 +28,9 @@ Spec accumulator(const Call& call) {
 
 // CUDA reads the running statistics in whatever dtype they have.
 ScalarType checked_parameters(const Call& call) {
+  if (call.on_cuda() && call.has("running_var")) {
+    check_same_dtype(call, "running_var", {"running_mean"});
+  }
   return call.on_cuda() ? parameter_dtype(call, {"weight", "bias"})
                         : parameter_dtype(call, {"weight", "bias", "running_mean", "running_var"});
 }
@@ -173,6 +176,11 @@ Results batch_norm_backward_reduce(const Call& call) {
   check_like(call, "grad_out", "input");
   const Spec sum = contiguous_like(call.tensor("mean"));
   const Spec parameter = per_channel(call, checked_parameters(call));
+  // The kernel for channels last gives everything, asked for or not.
+  if (is_channels_last(call.tensor("input")) && is_channels_last(call.tensor("grad_out"))) {
+    const Spec gradient = call.has("weight") ? parameter : dense({0}, sum.dtype);
+    return {sum, sum, gradient, gradient};
+  }
   return {when(call.flag("input_g"), sum), when(call.flag("input_g"), sum),
           when(call.flag("weight_g"), parameter), when(call.flag("bias_g"), parameter)};
 }

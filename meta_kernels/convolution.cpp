@@ -286,12 +286,21 @@ void im2col_scratch(const Call& call, Scratch& scratch) {
   scratch.results();
 }
 
+// The result starts out as large as the input.
+void col2im_scratch(const Call& call, Scratch& scratch) {
+  const Temporary copy = scratch.contiguous(call.self());
+  scratch.oversized_result(0, Geometry(call.self()).bytes());
+}
+
 const Rules kRules = {
     {"convolution _convolution", convolution, with_backend<cuda::convolution>},
     {"convolution_backward", convolution_backward, with_backend<cuda::convolution_backward>},
     {"cudnn_convolution cudnn_convolution_transpose cudnn_convolution_relu "
      "cudnn_convolution_add_relu",
-     cudnn_convolution},
+     cudnn_convolution,
+     [](const Call& /*call*/, Scratch& scratch) {
+       scratch.contiguous("self weight", scratch.output().suggest_memory_format());
+     }},
     {"_slow_conv2d_forward slow_conv3d_forward _conv_depthwise2d",
      native_convolution(Batch::kRequired)},
     {"slow_conv_dilated2d slow_conv_dilated3d slow_conv_transpose2d slow_conv_transpose3d "
@@ -299,7 +308,7 @@ const Rules kRules = {
      native_convolution(Batch::kOptional)},
     {"_slow_conv2d_backward", slow_conv2d_backward},
     {"im2col", im2col, im2col_scratch},
-    {"col2im", col2im, copies_first("self")},
+    {"col2im", col2im, col2im_scratch},
 };
 
 }  // namespace

@@ -117,6 +117,13 @@ void ctc_scratch(const Call& call, Scratch& scratch) {
   scratch.repeat(3, [&] { kept += scratch.upload(8 * batch); });
   if (call.has("log_alpha")) kept += scratch.like(call.tensor("log_alpha"));
   scratch.results({1, 0});
+  // For a large problem, the gradient of the blank label comes from a logsumexp over its states.
+  const Geometry input = call.tensor("log_probs");
+  const int64_t work = 2 * input.sizes[0] + 24 * batch / 10 + 2 * input.sizes[2] / 10;
+  if (!call.has("log_alpha") || work <= 450) return;
+  const int64_t totals = input.sizes[0] * batch * input.item_size();
+  const int64_t blanks = totals * (call.tensor("log_alpha").size(2) / 2 + 1);
+  scratch.bytes({blanks, totals, totals, blanks, totals});
 }
 
 const LayerRules kRules = {

@@ -98,8 +98,9 @@ Results embedding_bag_backward(const Call& call) {
   TORCH_CHECK_NOT_IMPLEMENTED(!call.flag("sparse"), call.name(),
                               ": fake tensors cannot be sparse. Pass sparse=False.");
   check_rank(call, "grad", 2);
-  if (call.on_cuda() && call.integer("mode") == kMax) alert_nondeterministic(call);
-  return table_gradient(call, kFloats);
+  const bool races = call.on_cuda() && call.integer("mode") == kMax;
+  if (races) alert_nondeterministic(call);
+  return table_gradient(call, races ? kFloats - c10::kBFloat16 : kFloats);
 }
 
 Results per_sample_weights_backward(const Call& call) {

@@ -197,7 +197,7 @@ Spec triangle_indices(const Call& call) {
   const int64_t count = call.name() == "tril_indices" ? lower_triangle(rows, columns, offset)
                                                       : lower_triangle(columns, rows, -offset);
   Spec spec = sized(call, {2, count}, c10::kLong);
-  check_dtype(call, spec.dtype, {Dtypes(c10::kInt) | c10::kLong, kReals});
+  if (count > 0 || !call.on_cuda()) check_dtype(call, spec.dtype, Dtypes(c10::kInt) | c10::kLong);
   return spec;
 }
 

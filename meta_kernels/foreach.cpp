@@ -52,10 +52,17 @@ bool takes_one_kernel(const Call& call, const TensorList& first, Dtypes dtypes) 
   return true;
 }
 
+bool subtracts_bool(const Call& call) {
+  return call.name() == "_foreach_sub" && !call.is_tensor_list(1) && !call.is_tensor(1) &&
+         std::ranges::any_of(call.scalars(1), &c10::Scalar::isBoolean);
+}
+
 Rule foreach_of(Dtypes dtypes) {
   return [dtypes](const Call& call) -> Results {
     const TensorList first = call.tensors(call.is_tensor_list(0) ? 0 : 1);
-    if (!takes_one_kernel(call, first, dtypes)) return Results::from_libtorch();
+    if (!takes_one_kernel(call, first, dtypes) || subtracts_bool(call)) {
+      return Results::from_libtorch();
+    }
     if (call.in_place()) return {};
     SpecList outputs;
     outputs.reserve(first.size());
@@ -188,8 +195,16 @@ Results foreach_norm(const Call& call) {
   return {SpecList(tensors.size(), dense({}, dtype))};
 }
 
+Results foreach_max(const Call& call) {
+  const TensorList tensors = call.tensors("self");
+  if (!takes_one_kernel(call, tensors, kReals) || std::ranges::any_of(tensors, is_empty)) {
+    return Results::from_libtorch();
+  }
+  return {SpecList(tensors.size(), dense({}, tensors[0].scalar_type()))};
+}
+
 // Each chunk of each tensor has a partial result.
-void foreach_norm_scratch(const Call& call, Scratch& scratch) {
+void foreach_reduction_scratch(const Call& call, Scratch& scratch) {
   const TensorList tensors = call.tensors("self");
   int64_t chunks = 0;
   for (const Tensor& tensor : tensors) chunks += divide_up(tensor.numel(), 65'536);
@@ -221,7 +236,8 @@ const Rules kRules = {
      foreach_of(kStandard),
      {.values = Values::kCopied, .ignores_self = true, .writes_expanded = true}},
     {"_foreach_copy_", kOwnKernel, {.anywhere = "src", .takes_real_source = true}},
-    {"_foreach_norm.Scalar", foreach_norm, foreach_norm_scratch},
+    {"_foreach_norm.Scalar", foreach_norm, foreach_reduction_scratch},
+    {"_foreach_max.default", foreach_max, foreach_reduction_scratch},
     {"_foreach_addcdiv.Tensor _foreach_addcdiv_.Tensor",
      foreach_with_packed_scalars,
      {.same_device = "*", .on_cpu = "scalars"}},

@@ -95,7 +95,7 @@ Results scatter(const Call& call) {
 Support reduction_support(const Call& call) {
   const std::string_view reduce = call.text("reduce");
   if (reduce == "sum") return kScatterable;
-  if (reduce == "mean") return kNumbers;
+  if (reduce == "mean") return {kNumbers, kReals};
   if (reduce == "prod") return {kScatterable, kReals};
   TORCH_CHECK(reduce == "amax" || reduce == "amin" || reduce == "max" || reduce == "min",
               call.name(), "(): reduce argument must be either sum, prod, mean, amax or amin, got ",

@@ -154,8 +154,7 @@ Results mixed_dtypes_linear(const Call& call) {
 }
 
 const Rules kRules = {
-    {"_int_mm", int_mm,
-     [](const Call& /*call*/, Scratch& scratch) { scratch.blas_lt_workspace(); }},
+    {"_int_mm", int_mm},
     {"_weight_int8pack_mm", int8_weight_mm},
     {"_convert_weight_to_int4pack", pack_int4_tiles},
     {"_weight_int4pack_mm", int4_tiles_mm},

@@ -294,7 +294,7 @@ const Rules kRules = {
     {"cholesky_inverse", cholesky_inverse, cuda::cholesky_inverse},
     {"cholesky_solve _cholesky_solve_helper", cholesky_solve, cuda::cholesky_solve},
     {"linalg_solve_triangular", solve_triangular, cuda::solve_triangular},
-    {"geqrf", geqrf, cuda::reflectors},
+    {"geqrf", geqrf, cuda::geqrf},
     {"linalg_householder_product", householder_product, cuda::reflectors},
     {"ormqr", ormqr, cuda::reflectors},
     {"linalg_lstsq", lstsq, cuda::lstsq},

@@ -182,9 +182,9 @@ void product_scratch(const Call& call, Scratch& scratch) {
 
 void vector_scratch(const Call& call, Scratch& scratch) {
   const Factors factors(call, call.has("beta") ? 1 : 0);
-  if (factors.a.numel() == 0) return;
   Temporary copies;
   if (factors.a.dim() == 2) {
+    if (factors.a.numel() == 0) return;
     if (factors.b.stride(0) == 0) copies += scratch.contiguous(factors.b);
     copies += cuda::for_blas(scratch, factors.a);
   }

@@ -143,7 +143,7 @@ Results max_unpool(const Call& call) {
   const int64_t rank = spatial_rank(call);
   alert_nondeterministic(call);
   check_image(call, "self", rank);
-  check_dtype_unless_empty(call, self, kFloats);
+  check_dtype_unless_empty(call, self, {kFloats, kReals});
   check_indices(call, self.sym_sizes());
   if (call.has("stride")) per_dimension(call, "stride", rank, 1);
   const ChannelsLast layout = rank == 2 ? ChannelsLast::kKeptOnCpu : ChannelsLast::kDropped;
@@ -164,11 +164,11 @@ constexpr Pool kFractional = {fractional_extents, kFloats, kDropped};
 // These kernels take only contiguous tensors, and copy into results of another layout.
 void contiguous_kernel(const Call& call, Scratch& scratch) {
   const bool is_backward = call.has("grad_output");
-  Temporary kept = scratch.contiguous(is_backward ? "grad_output self indices" : "");
+  Temporary kept = scratch.contiguous(is_backward ? "grad_output indices" : "");
   kept += scratch.contiguous(scratch.output(0));
   if (is_backward) return;
   kept += scratch.contiguous(scratch.output(1));
-  kept += scratch.contiguous(call.self());
+  if (call.self().dim() == 4) kept += scratch.contiguous(call.self());
 }
 
 // Their inputs are made contiguous in the layout that `self` suggests.
@@ -177,8 +177,9 @@ void in_pooled_format(const Call& call, Scratch& scratch) {
 }
 
 void adaptive_average_scratch(const Call& call, Scratch& scratch) {
-  const Temporary input =
-      scratch.contiguous(call.self(), output_format(call, call.tensor("self"), kKept));
+  const bool copies = call.tensor("self").dim() == 4 &&
+                      output_format(call, call.tensor("self"), kKept) == MemoryFormat::Contiguous;
+  const Temporary input = copies ? scratch.contiguous(call.self()) : Temporary();
   scratch.results();
 }
 
@@ -186,7 +187,9 @@ const LayerRules kRules = {
     {"max_pool2d_with_indices max_pool3d_with_indices", maximum(kMax), in_pooled_format},
     {"max_pool2d_with_indices_backward", backward(kMax), in_pooled_format},
     {"max_pool3d_with_indices_backward", nondeterministic_on_cuda(backward(kMax)),
-     in_pooled_format},
+     [](const Call& call, Scratch& scratch) {
+       scratch.contiguous("grad_output", output_format(call, call.tensor("self"), kKept));
+     }},
     {"avg_pool2d", average(kAverage2d), in_pooled_format},
     {"avg_pool2d_backward", backward(kAverage2d), in_pooled_format},
     {"avg_pool3d", average(kAverage3d), copies("self")},
@@ -199,13 +202,16 @@ const LayerRules kRules = {
     {"adaptive_max_pool2d_backward", nondeterministic_on_cuda(backward(kAdaptive2d)),
      contiguous_kernel},
     {"_adaptive_avg_pool3d adaptive_avg_pool3d.out", average(kAdaptive3d), copies_first("self")},
-    {"adaptive_max_pool3d", maximum(kAdaptive3d), copies("self")},
+    {"adaptive_max_pool3d", maximum(kAdaptive3d),
+     [](const Call& call, Scratch& scratch) {
+       scratch.contiguous(call.self().dim() == 5 ? "self" : "");
+     }},
     {"_adaptive_avg_pool3d_backward adaptive_avg_pool3d_backward",
      nondeterministic_on_cuda(backward(kAdaptive3d)), copies("grad_output")},
     {"adaptive_max_pool3d_backward", backward(kAdaptive3d), copies("grad_output indices")},
     {"fractional_max_pool2d fractional_max_pool3d", maximum(kFractional)},
     {"fractional_max_pool2d_backward fractional_max_pool3d_backward",
-     nondeterministic_on_cuda(backward(kFractional))},
+     nondeterministic_on_cuda(backward(kFractional)), copies("grad_output")},
     {"max_unpool2d max_unpool3d", max_unpool, copies_first("self indices")},
 };
 

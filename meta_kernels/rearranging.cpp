@@ -164,6 +164,7 @@ Results triangle(const Call& call) {
 
 Results narrow_copy(const Call& call) {
   const Tensor& self = call.self();
+  if (call.has_out()) check_backend(call, c10::kCPU);
   TORCH_CHECK(self.dim() > 0, "narrow() cannot be applied to a 0-dim tensor.");
   const int64_t dim = dim_of_self(call);
   const SymInt size = self.sym_size(dim);

@@ -102,8 +102,8 @@ Spec extremum(const Call& call) {
 }
 
 Results max_or_min(const Call& call) {
-  if (!call.has("dim")) return extremum(call).castable();
-  return {extremum(call), reduced(call, c10::kLong)};
+  if (call.has("dim")) return {extremum(call), reduced(call, c10::kLong)};
+  return call.on_cuda() ? extremum(call) : extremum(call).castable();
 }
 
 Results aminmax(const Call& call) {
@@ -257,7 +257,7 @@ void extremum_scratch(const Call& call, Scratch& scratch) {
 }
 
 void all_or_any_scratch(const Call& call, Scratch& scratch) {
-  if (call.self().numel() == 1) scratch.bytes(1);
+  if (call.self().numel() == 1) scratch.to(call.self(), c10::kBool);
   cuda::reduce(call, scratch, call.self(), call.integers("dim"), 1);
 }
 

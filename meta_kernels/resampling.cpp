@@ -196,10 +196,15 @@ Results channel_shuffle(const Call& call) {
               ": Number of channels must be divisible by a positive number of groups, but got ",
               self.sym_size(1), " channels and ", groups, " groups");
   if (self.sym_numel() == 0) return {self.tensor_data()};
-  return like(self, {}, self.suggest_memory_format());
+  return like(self, {}, call.on_cuda() ? MemoryFormat::Contiguous : self.suggest_memory_format());
 }
 
 constexpr Dtypes kPixels = kFloats | c10::kByte;
+
+void contiguous_kernel(const Call& call, Scratch& scratch) {
+  const Temporary output = scratch.contiguous(scratch.output());
+  scratch.contiguous(call.self());
+}
 
 // Only the 2D kernels take the channels last, and only if there are enough of them.
 void nearest_scratch(const Call& call, Scratch& scratch) {
@@ -210,8 +215,7 @@ void nearest_scratch(const Call& call, Scratch& scratch) {
                             input.suggest_memory_format() == MemoryFormat::ChannelsLast &&
                             result.is_contiguous(MemoryFormat::ChannelsLast);
   if (keeps_layout) return static_cast<void>(scratch.contiguous(input, MemoryFormat::ChannelsLast));
-  const Temporary output = scratch.contiguous(result);
-  scratch.contiguous(input);
+  contiguous_kernel(call, scratch);
 }
 
 void pad_scratch(const Call& call, Scratch& scratch) {
@@ -224,17 +228,18 @@ const Rules kRules = {
      upsample(kPixels), nearest_scratch},
     {"upsample_linear1d upsample_trilinear3d", upsample(kFloats)},
     {"upsample_bilinear2d upsample_bicubic2d", upsample({kPixels, kFloats})},
-    {"_upsample_bilinear2d_aa _upsample_bicubic2d_aa", upsample({kPixels - kHalves, kFloats})},
+    {"_upsample_bilinear2d_aa _upsample_bicubic2d_aa", upsample({kPixels - kHalves, kFloats}),
+     contiguous_kernel},
     {"_upsample_lanczos2d_aa _upsample_inter_area2d", libtorch_rule_for({kPixels - kHalves, {}})},
     {"upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward "
      "_upsample_nearest_exact1d_backward _upsample_nearest_exact2d_backward "
      "_upsample_nearest_exact3d_backward",
      libtorch_rule_for({kFloats, kPixels}), nearest_scratch},
-    {"upsample_bilinear2d_backward", libtorch_rule_for(kFloats)},
+    {"upsample_bilinear2d_backward", libtorch_rule_for(kFloats), nearest_scratch},
     {"upsample_linear1d_backward upsample_bicubic2d_backward upsample_trilinear3d_backward",
-     nondeterministic_on_cuda(libtorch_rule_for(kFloats))},
+     nondeterministic_on_cuda(libtorch_rule_for(kFloats)), copies("grad_output")},
     {"_upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa_backward",
-     nondeterministic_on_cuda(libtorch_rule_for({kFullFloats, kFloats}))},
+     nondeterministic_on_cuda(libtorch_rule_for({kFullFloats, kFloats})), copies("grad_output")},
     {"_upsample_lanczos2d_aa_backward", libtorch_rule_for({kFullFloats, {}})},
     {"replication_pad1d replication_pad3d", pad},
     {"reflection_pad1d reflection_pad2d reflection_pad3d replication_pad2d",
@@ -243,7 +248,7 @@ const Rules kRules = {
     {"replication_pad1d_backward", nondeterministic_on_cuda(pad_backward)},
     {"reflection_pad1d_backward reflection_pad3d_backward replication_pad2d_backward "
      "replication_pad3d_backward",
-     nondeterministic_on_cuda(with_32_bit_indices(pad_backward))},
+     nondeterministic_on_cuda(with_32_bit_indices(pad_backward)), pad_scratch},
     {"constant_pad_nd", constant_pad},
     {"grid_sampler_2d grid_sampler_3d cudnn_grid_sampler _grid_sampler_2d_cpu_fallback", sampled},
     {"grid_sampler_2d_backward grid_sampler_3d_backward cudnn_grid_sampler_backward "

@@ -226,7 +226,7 @@ Results mkldnn_rnn_layer_backward(const Call& call) {
           gradient("hx_"),   gradient("cx_tmp")};
 }
 
-// The gradients of the weights are written to one buffer, and then copied out of it.
+// The gradients of the weights are written to one buffer. Without biases, they are copied out.
 void cudnn_rnn_backward_scratch(const Call& call, Scratch& scratch) {
   if (!scratch.output(0).defined()) return;
   Temporary kept;
@@ -241,7 +241,7 @@ void cudnn_rnn_backward_scratch(const Call& call, Scratch& scratch) {
                                                                : 0);
   scratch.results({0, 1, 2});
   if (!call.flags("output_mask").at(3)) return;
-  kept += scratch.like(call.tensor("weight_buf"));
+  if (call.integer("weight_stride0") < 4) kept += scratch.like(call.tensor("weight_buf"));
   scratch.results();
 }
 

@@ -85,6 +85,11 @@ void where_scratch(const Call& call, Scratch& scratch) {
   scratch.results();
 }
 
+void fill_scratch(const Call& call, Scratch& scratch) {
+  const Tensor& value = call.tensor("value");
+  if (value.defined() && value.is_alias_of(call.self())) scratch.like(value);
+}
+
 const Rules kRules = {
     {"clamp_max clamp_min", clamp},
     {"clamp clamp_max.Tensor clamp_max_ clamp_min.Tensor clamp_min_", clamp, kNoCpuScalars},
@@ -98,7 +103,8 @@ const Rules kRules = {
      {.values = Values::kConstant,
       .ignores_self = true,
       .anywhere = "value",
-      .writes_expanded = true}},
+      .writes_expanded = true},
+     fill_scratch},
 };
 
 }  // namespace

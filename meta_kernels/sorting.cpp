@@ -50,7 +50,7 @@ Results kthvalue(const Call& call) {
 
 Results median(const Call& call) {
   if (call.has("dim")) return pick(call, kReals);
-  check_dtype_unless_empty(call, call.self(), kReals);
+  check_dtype_unless_empty(call, call.self(), {kReals, kOrdered});
   return dense({}, call.self().scalar_type());
 }
 
@@ -100,6 +100,7 @@ Results bucketize(const Call& call) {
 }
 
 const Rules kRules = {
+    {"isin.Tensor_Tensor isin.Tensor_Tensor_out", kOwnKernel, cuda::isin},
     {"sort", sort, cuda::sort},
     {"topk", topk, cuda::topk},
     {"kthvalue", kthvalue, kNoAliasing, copies_first("self")},

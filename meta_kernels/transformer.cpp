@@ -87,11 +87,74 @@ Results encoder_layer(const Call& call) {
 // keeps it on dense tensors, with the same sizes and the same values outside the padding.
 Results can_pack_padded_batch(const Call& /*call*/) { return {c10::Scalar(false)}; }
 
+// The attention block, up to its output, which `allocate_output` places. Gives the scores if kept.
+Temporary attention_block(const Call& call, Scratch& scratch, int64_t heads,
+                          c10::function_ref<void()> allocate_output) {
+  const Geometry input = call.self();
+  const int64_t rows = input.sizes[0] * heads * input.sizes[1];
+  const bool is_fused = !call.has("mask") && !call.flag("need_weights") &&
+                        input.sizes[2] / heads % 8 == 0 && input.dtype != c10::kDouble;
+  Temporary projected = scratch.bytes(3 * input.bytes());
+  Temporary scores;
+  Temporary context;
+  if (is_fused) {
+    scratch.blas_lt_workspace();
+    const Temporary seeds_and_sums = scratch.bytes({8, 8, input.item_size() == 2 ? 4 * rows : 0});
+    context = scratch.like(input);
+  } else {
+    scratch.blas_workspace();
+    projected = scratch.bytes(3 * input.bytes());  // split into heads
+    const int64_t score_bytes = rows * input.sizes[1] * input.item_size();
+    scores = scratch.bytes(score_bytes);
+    scratch.blas_workspace();
+    if (call.has("mask")) scores = scratch.bytes(score_bytes);
+    scratch.blas_workspace();
+    if (!call.flag("need_weights")) scores.reset();
+    context = scratch.bytes(heads > 1 ? input.bytes() : 0);
+  }
+  allocate_output();
+  scratch.blas_lt_workspace();
+  return scores;
+}
+
+void multi_head_attention_scratch(const Call& call, Scratch& scratch) {
+  if (call.self().numel() == 0) return;
+  Temporary scores =
+      attention_block(call, scratch, call.integer("num_head"), [&] { scratch.results({0}); });
+  if (!call.flag("average_attn_weights")) scores.reset();  // they are the result
+  scratch.results();
+}
+
+void encoder_layer_scratch(const Call& call, Scratch& scratch) {
+  const Geometry src = call.self();
+  if (src.numel() == 0) return;
+  const int64_t tokens = src.sizes[0] * src.sizes[1];
+  const bool norm_first = call.flag("norm_first");
+  const auto normalized = [&] {
+    Temporary result = scratch.like(src);
+    scratch.bytes({4 * tokens, 4 * tokens});
+    return result;
+  };
+  Temporary x = norm_first ? normalized() : Temporary();
+  Temporary attended;
+  attention_block(call, scratch, call.integer("num_heads"), [&] { attended = scratch.like(src); });
+  x = normalized();
+  if (!norm_first) attended.reset();
+  Temporary hidden = scratch.bytes(tokens * call.tensor("ffn_weight_1").size(0) * src.item_size());
+  scratch.blas_lt_workspace();
+  if (norm_first) scratch.results();
+  const Temporary fed_forward = scratch.bytes(norm_first ? 0 : src.bytes());
+  scratch.blas_lt_workspace();
+  hidden.reset();
+  scratch.results();
+  if (!norm_first) scratch.bytes({4 * tokens, 4 * tokens});
+}
+
 const LayerRules kRules = {
     {"_nested_tensor_from_mask_left_aligned", can_pack_padded_batch},
     {"_transform_bias_rescale_qkv", split_qkv},
-    {"_native_multi_head_attention", multi_head_attention},
-    {"_transformer_encoder_layer_fwd", encoder_layer},
+    {"_native_multi_head_attention", multi_head_attention, multi_head_attention_scratch},
+    {"_transformer_encoder_layer_fwd", encoder_layer, encoder_layer_scratch},
 };
 
 }  // namespace

@@ -71,6 +71,10 @@ Results mvlgamma_out(const Call& call) {
   return dense(call.self().sym_sizes(), floating(dtype)).castable();
 }
 
+void real_part_scratch(const Call& call, Scratch& scratch) {
+  if (gives_real_part(call)) scratch.like(call.self());
+}
+
 const Rules kRules = {
     {"acos acosh asin asinh atan atanh cos cosh exp log rsqrt sigmoid sin sinh sqrt tan tanh",
      Pointwise{kUnary, kToFloat, and_cuda_complex_half(kInexact)}},
@@ -93,8 +97,8 @@ const Rules kRules = {
     {"bitwise_not", Pointwise{kUnary, kNone, kIntegers | c10::kBool}},
     {"isneginf isposinf signbit", Pointwise{kUnary, kTest, kSortable}},
     {"isnan", Pointwise{kUnary, kTest, kSortable | kComplex | kFloat8s | complex_halves()}},
-    {"abs", abs},
-    {"angle", angle},
+    {"abs", abs, real_part_scratch},
+    {"angle", angle, real_part_scratch},
     {"logical_not", logical_not},
     {"nan_to_num.out", nan_to_num},
     {"frexp.Tensor_out", frexp},

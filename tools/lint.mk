@@ -8,7 +8,8 @@ SITE := $(shell $(VENV_PYTHON) -c "import importlib.util as u, os, sysconfig; \
 TORCH = $(word 1,$(SITE))/include
 # g++ reports deprecations and missing initializers; clang would add libstdc++'s own.
 FLAGS = -std=gnu++20 -Wall -Wextra -Wno-deprecated-declarations -Wno-missing-field-initializers -I. \
-        -isystem $(TORCH) -isystem $(TORCH)/torch/csrc/api/include -isystem $(word 2,$(SITE))
+        -isystem $(TORCH) -isystem $(TORCH)/torch/csrc/api/include -isystem $(word 2,$(SITE)) \
+        $(patsubst %,-isystem $(TORCH)/../../nvidia/%/include,cu13 cudnn)
 CLANG = clang++-$(CLANG_VERSION)
 
 .PHONY: all clang-format ruff mypy

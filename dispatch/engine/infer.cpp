@@ -44,7 +44,8 @@ void check_overlap(const Call& call) {
       if (traits.aliasing == meta::Aliasing::kNone ||
           (traits.aliasing == meta::Aliasing::kOnlySelf && other.argument->position != 0)) {
         at::assert_no_overlap(*written.tensor, *other.tensor);
-      } else if (call.plan.pointwise || call.plan.copies) {
+      } else if ((call.plan.pointwise || call.plan.copies) &&
+                 traits.values != meta::Values::kConstant) {  // a fill reads its value first
         at::assert_no_partial_overlap(*written.tensor, *other.tensor);
       }
     }

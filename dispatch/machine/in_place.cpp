@@ -60,7 +60,7 @@ const BeforeMode kInstall([] {
 
 // The formulas for gather, indexing, max, topk and the like scatter into zeros that they have made.
 bool scatters_into_new_zeros(const Operand& self) {
-  return self.storage->just_filled && compat::in_backward() &&
+  return self.storage->just_filled && Caller::innermost() == nullptr && compat::in_backward() &&
          !compat::is_held_by_python(*self.tensor);
 }
 

@@ -50,7 +50,7 @@ void MemoryLedger::on_call(const Event& event) {
   if (!event.steps.empty()) take_steps(event);
   for (const at::Tensor* output : event.outputs) {
     FakeStorage* storage = fake_storage(*output);
-    if (storage == nullptr) continue;
+    if (storage == nullptr || output->_is_zerotensor()) continue;
     follow_size(*storage);
     storage->just_filled = event.plan.traits.values == meta::Values::kConstant;
   }

@@ -113,9 +113,22 @@ void convolution_backward(const Call& call, Scratch& scratch, const Convolution&
   const bool last = conv.channels_last;
   const bool depthwise = is_depthwise(conv, by_cudnn, last);
   const bool reads_input = scratch.output(1).defined() || conv.rank() == 1 || !by_cudnn;
-  const Temporary input = reads_input ? laid_out_input(scratch, conv, last) : Temporary();
-  {
-    const Temporary laid_out_gradient = laid_out(scratch, gradient, last);
+  Temporary input = reads_input ? laid_out_input(scratch, conv, last) : Temporary();
+  // A gradient that suggests the right layout, as an expanded one may, is copied for each kernel.
+  const bool follows_suggestion = by_cudnn && !depthwise && conv.rank() > 1;
+  if (follows_suggestion &&
+      (gradient.suggest_memory_format() != MemoryFormat::Contiguous) == last) {
+    scratch.results({0});
+    if (scratch.output(0).defined()) {
+      const Temporary copy = laid_out(scratch, gradient, last);
+      laid_out(scratch, conv.weight, last);
+    }
+    const Temporary copy =
+        scratch.output(1).defined() ? laid_out(scratch, gradient, last) : Temporary();
+    scratch.results({1});
+  } else {
+    const Temporary laid_out_gradient =
+        follows_suggestion ? scratch.like(gradient) : laid_out(scratch, gradient, last);
     if (!by_cudnn && !depthwise) {
       const Temporary weight = scratch.contiguous(conv.weight);
       return unfolded_backward(call, scratch, conv);
@@ -125,6 +138,7 @@ void convolution_backward(const Call& call, Scratch& scratch, const Convolution&
     if (scratch.output(0).defined()) laid_out(scratch, conv.weight, last);
     scratch.results({1});
   }
+  if (conv.rank() > 1) input.reset();
   scratch.results();
   c10::DimVector dims = row_major_order(gradient.dim());
   dims.erase(dims.begin() + 1);

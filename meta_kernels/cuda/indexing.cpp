@@ -110,8 +110,9 @@ void put_in_sorted_order(const Call& call, Scratch& scratch) {
   for (const auto& [index, on_cpu] : positions.indices) {
     if (flat.numel() != 0 && !call.flag("unsafe")) {
       const Temporary bounds = scratch.bytes({8, 8});
-      const Temporary copy = scratch.contiguous(expanded(index.to(c10::kLong), flat.sizes));
+      Temporary copy = scratch.contiguous(expanded(index.to(c10::kLong), flat.sizes));
       reduce(call, scratch, flat, {}, 16);
+      copy.reset();
       scratch.repeat(2, [&] { scratch.bytes(1); });
     }
     const Temporary wrapped = scratch.like(flat);
@@ -181,8 +182,8 @@ void select_masked(const Call& call, Scratch& scratch, const Tensor& self,
   c10::DimVector sizes = broadcast_sizes(self.sizes(), mask.sizes());
   if (sizes.empty()) sizes.push_back(1);
   const Geometry whole = expanded(mask, sizes);
-  if (whole.numel() == 0) return;
-  const int64_t count = count_true(call, mask) * (whole.numel() / mask.numel());
+  const int64_t count =
+      count_true(call, mask) * (whole.numel() / std::max<int64_t>(mask.numel(), 1));
   Temporary positions;
   nonzero(call, scratch, whole, [&] { positions = scratch.bytes(8 * count * whole.dim()); });
   allocate_result(count);

@@ -37,7 +37,8 @@ Temporary column_major(Scratch& scratch, const Tensor& tensor) {
 }
 
 void read_statuses(const Call& call, Scratch& scratch, c10::IntArrayRef sizes) {
-  any(call, scratch, sizes);
+  const Temporary failed = any(call, scratch, sizes);
+  if (c10::multiply_integers(sizes) == 1) scratch.bytes(1);
   scratch.wait();
 }
 
@@ -63,7 +64,7 @@ void solve_triangle(Scratch& scratch, int64_t count, int64_t order) {
 }
 
 void solve_with_lu(Scratch& scratch, const Batch& lu, int64_t count, bool transposed) {
-  const bool one_by_one = transposed ? count == 1 : count <= 2 && lu.rows >= 64;
+  const bool one_by_one = lu.rows >= 64 && count <= (transposed ? 1 : 2);
   if (one_by_one) return static_cast<void>(scratch.bytes(4));
   batched_call(scratch, count, 2);
 }
@@ -169,6 +170,12 @@ void eigh(const Call& call, Scratch& scratch) {
   decompose_hermitian(call, scratch, a);
 }
 
+void geqrf(const Call& call, Scratch& scratch) {
+  const Batch a(call.self());
+  const bool is_batched = a.rows <= 256 && a.count >= std::max<int64_t>(2, a.rows / 16);
+  is_batched&& a.bytes() > 0 ? batched_call(scratch, a.count, 2) : reflectors(call, scratch);
+}
+
 void inverse(const Call& call, Scratch& scratch) {
   const Batch a(call.self());
   if (a.bytes() > 0) {
@@ -259,7 +266,8 @@ void qr(const Call& call, Scratch& scratch) {
   };
   Temporary kept = scratch.bytes(a.bytes(a.rank()));
   if (!(has_q && holds_input(0)) && !holds_input(1)) kept += scratch.bytes(a.bytes());
-  scratch.repeat(has_q ? 2 : 1, [&] { scratch.bytes(4); });
+  geqrf(call, scratch);
+  if (has_q) reflectors(call, scratch);
 }
 
 void reflectors(const Call& /*call*/, Scratch& scratch) { scratch.bytes(4); }
@@ -297,7 +305,7 @@ void svd(const Call& call, Scratch& scratch) {
 
 void triangular_solve(const Call& /*call*/, Scratch& scratch) {
   const Batch b(scratch.output());
-  solve_triangle(scratch, b.count, b.rows);
+  solve_triangle(scratch, b.bytes() > 0 ? b.count : 0, b.rows);
 }
 
 }  // namespace fake_tensor::meta::cuda

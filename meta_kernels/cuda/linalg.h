@@ -24,6 +24,7 @@ void matrix_sqrth(const Call& call, Scratch& scratch);
 void polar(const Call& call, Scratch& scratch);
 void qr(const Call& call, Scratch& scratch);
 // For the routines on Householder reflectors, which have only a status.
+void geqrf(const Call& call, Scratch& scratch);
 void reflectors(const Call& call, Scratch& scratch);
 void solve(const Call& call, Scratch& scratch);
 void solve_triangular(const Call& call, Scratch& scratch);

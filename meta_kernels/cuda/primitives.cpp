@@ -189,14 +189,13 @@ Temporary extremum(const Call& call, Scratch& scratch, const Geometry& input) {
 Temporary any(const Call& call, Scratch& scratch, c10::IntArrayRef sizes) {
   Temporary result = scratch.bytes(1);
   const Geometry mask(sizes, c10::kBool);
-  if (mask.numel() == 1) scratch.bytes(1);
   reduce(call, scratch, mask, {}, 1);
   return result;
 }
 
 void scan(Scratch& scratch, int64_t count, int64_t item_size) {
   if (item_size > 4) return tile_states(scratch, count, 896, 16);
-  tile_states(scratch, count, item_size == 4 ? 1920 : 3840, 8);
+  tile_states(scratch, count, item_size == 4 ? 1920 : 3840, item_size == 2 ? 16 : 8);
 }
 
 void radix_sort(const Call& call, Scratch& scratch, int64_t count, int64_t key_size,
@@ -209,8 +208,9 @@ void radix_sort(const Call& call, Scratch& scratch, int64_t count, int64_t key_s
   if (tile > 0) {
     return sort_in_passes(scratch, count, tile, bits.value_or(8 * key_size), key_size, value_size);
   }
+  const int64_t digits = key_size == 1 ? 32 : 128;
   joined_buffers(scratch,
-                 {(largest_grid(call) * 128 + 5632) * 8, count * key_size, count * value_size});
+                 {(largest_grid(call) * digits + 5632) * 8, count * key_size, count * value_size});
 }
 
 void sort_by_row(const Call& call, Scratch& scratch, int64_t count) {
@@ -227,7 +227,10 @@ void select(const Call& call, Scratch& scratch, int64_t count) {
 
 void nonzero(const Call& call, Scratch& scratch, const Geometry& input,
              c10::function_ref<void()> allocate_result) {
-  if (input.numel() == 0) return;
+  if (input.numel() == 0) {
+    scratch.bytes({4, 767});
+    return scratch.wait();
+  }
   const Temporary copy = scratch.contiguous(input);
   const Temporary count = scratch.bytes(4);
   if (input.numel() < 4096) {

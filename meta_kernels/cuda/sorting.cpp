@@ -166,8 +166,10 @@ void multinomial(const Call& call, Scratch& scratch) {
   const int64_t rows = weights.numel() / length;
   const int64_t samples = call.integer("num_samples");
   if (call.flag("replacement") && samples > 1) {
-    const Temporary normalized_and_summed = scratch.bytes({weights.bytes(), weights.bytes()});
-    if (rows == 1) scan(scratch, length, weights.item_size());
+    const int64_t size = std::max<int64_t>(weights.item_size(), 4);
+    const Temporary normalized_and_summed =
+        scratch.bytes({weights.numel() * size, weights.numel() * size});
+    if (rows == 1) scan(scratch, length, size);
     return;
   }
   // It takes the largest of the weights, each divided by an exponential draw.
@@ -216,6 +218,26 @@ void unique(const Call& call, Scratch& scratch) {
   if (call.flag("return_counts")) scratch.oversized_result(2, 8 * count);
   select(call, scratch, count);
   scratch.wait();
+}
+
+// Few test elements are compared with every element. Else both are made unique and sorted together,
+// which is stated here for the case that nothing repeats.
+void isin(const Call& call, Scratch& scratch) {
+  const Geometry elements = call.self();
+  const int64_t count = elements.numel();
+  const int64_t tests = call.tensor(1).numel();
+  if (count == 0) return;
+  if (tests < static_cast<int64_t>(10 * std::pow(count, 0.145))) {
+    return static_cast<void>(scratch.bytes({count * tests, count}));
+  }
+  const int64_t both = (count + tests) * elements.item_size();
+  Temporary kept;
+  if (!call.flag("assume_unique")) {
+    kept = scratch.bytes({8 * count, elements.bytes(), both - elements.bytes()});
+    scratch.repeat(2, [&] { scratch.wait(); });
+  }
+  kept += scratch.bytes({both, both, 8 * (count + tests)});
+  sort_rows(call, scratch, 1, count + tests, elements.item_size());
 }
 
 }  // namespace fake_tensor::meta::cuda

@@ -12,6 +12,7 @@ void mode(const Call& call, Scratch& scratch);
 void searchsorted(const Call& call, Scratch& scratch);
 void multinomial(const Call& call, Scratch& scratch);
 void randperm(const Call& call, Scratch& scratch);
+void isin(const Call& call, Scratch& scratch);
 void unique(const Call& call, Scratch& scratch);
 
 }  // namespace fake_tensor::meta::cuda

@@ -28,7 +28,6 @@ def parse_arguments():
         action=argparse.BooleanOptionalAction,
         help="replay the ATen calls without Python (the default when no entries are named)",
     )
-    parser.add_argument("--recordings", nargs="+", type=Path, help="instead of recordings/*")
     return parser.parse_args()
 
 
@@ -56,7 +55,7 @@ def check(mode, chosen, cases_of, options, *, blame=True):
 
 def main(options):
     # These take seconds to import, which --help should not wait for.
-    from tests.conformance import recording, replay, report, suites
+    from tests.conformance import replay, report, suites
     from tests.conformance.entries import entries
     from tests.conformance.known import IS_NEWEST_TORCH
     from tests.conformance.modes import PEERS, Ours
@@ -77,11 +76,6 @@ def main(options):
         mode, cases_of = replay.WithoutPython(), partial(suites.cases_of, **sampled | on_cpu)
         print(f"-- {mode.name}", flush=True)
         columns[mode.name] = check(mode, chosen, cases_of, options, blame=False)
-    for path in options.recordings or sorted(recording.FOLDER.glob("*.json.gz")):
-        recorded = recording.Recording(path)
-        mode = Ours(f"against {path.name}")
-        print(f"-- {mode.name}", flush=True)
-        columns[mode.name] = check(mode, chosen, partial(recorded.cases_of, **everything), options)
 
     problems = [problem for column in columns.items() for problem in report.problems(*column)]
     if IS_NEWEST_TORCH and not options.entries:

@@ -88,7 +88,8 @@ def twins(value, device="cpu", *, with_values):
             if id(source) not in memories:
                 where = "cpu" if blueprint.stays_on_cpu else device
                 memory = torch.empty(source.numel(), dtype=source.dtype, device=where)
-                memories[id(source)] = memory.copy_(source) if with_values else memory
+                has_values = with_values or (where != device and not source.is_meta)
+                memories[id(source)] = memory.copy_(source) if has_values else memory
             made[blueprint] = blueprint.view_of(memories[id(source)])
         return made[blueprint]
 

@@ -8,9 +8,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.cuda.compare import differing_calls, judge
+from tests.cuda.compare import differing_calls, judge, report
 from tests.cuda.null_driver.build import can_be_built
-from tests.cuda.sides import OWN_SUITES, TABLE_SUITES, ask, load, save
+from tests.cuda.sides import OWN_SUITES, TABLE_SUITES, ask, kept_file, load, save
 
 PROFILES = ["T4", "A100", "A10G", "L40S", "H100", "B200", "RTX5090"]
 # The profiles on which a suite runs, if not on the A100 alone.
@@ -20,7 +20,7 @@ WHERE = {"attention": PROFILES, "steps": ["A100", "H100"], "realistic": ["A100",
 def oracle_of(gpu, suite, options):
     if options.keep is None:
         return ask("null", gpu, [suite], options.entries, options.samples)[suite]
-    file = options.keep / f"{gpu}-{suite}-{options.samples}.json.gz"
+    file = kept_file(options.keep, gpu, suite, options.samples)
     if not file.exists():
         save(file, ask("null", gpu, [suite], "", options.samples)[suite])
     return load(file)
@@ -32,18 +32,12 @@ def run(gpu, suite, options):
         ours = ask("fake", gpu, [suite], options.entries, options.samples)[suite]
         oracle = asked.result()
     verdict = judge(suite, oracle, ours)
-    for entry, found in sorted(verdict.wrong.items()):
-        for label, aspect, text in found[: options.show]:
-            print(f"{entry} {label[:200]}\n  {aspect}: {text[:400]}")
-            if options.calls:
-                print(*differing_calls(oracle[entry][label], ours[entry][label])[:8], sep="\n")
-    for reason, entries in verdict.known.items():
-        print(f"Known: {', '.join(sorted(entries))}. {reason}")
-    print(
-        f"{suite} on {gpu}: {len(verdict.equal)} of {len(verdict.compared)} entries are equal, over "
-        f"{verdict.questions} cases; {len(verdict.wrong)} differ for no known reason",
-        flush=True,
-    )
+
+    def explain(entry, label):
+        calls = differing_calls(oracle[entry][label], ours[entry][label])
+        return calls[:8] if options.calls else []
+
+    report(f"{suite} on {gpu}", verdict, options.show, explain)
     return not verdict.wrong
 
 

@@ -16,6 +16,11 @@ def _agree(aspect, truth, ours):
     return truth == ours
 
 
+def _contrast(truth, ours):
+    are_counts = type(truth) is type(ours) is int
+    return f"CUDA {truth}; we {ours}" + (f", off by {abs(ours - truth)}" if are_counts else "")
+
+
 def differences(truths, answers):
     """{aspect: text}. What PyTorch does under a dispatch mode counts as right too."""
     if not answers:
@@ -26,7 +31,7 @@ def differences(truths, answers):
         told = [each.get("_error", "accepts").partition("\n")[0] for each in (truths[0], ours)]
         return {"refusal": "CUDA {}; we {}".format(*told)}
     return {
-        aspect: f"CUDA {alike[0].get(aspect)}; we {ours.get(aspect)}"
+        aspect: _contrast(alike[0].get(aspect), ours.get(aspect))
         for aspect in alike[0] | ours
         if not aspect.startswith(("_", "refusal"))
         and not any(_agree(aspect, truth.get(aspect), ours.get(aspect)) for truth in alike)
@@ -34,7 +39,7 @@ def differences(truths, answers):
 
 
 def _hangs_on_values(truths, answers):
-    """A made-up size proves nothing, and nor does an oracle's refusal of the values that it read."""
+    """A made-up size proves nothing. Nor does an oracle's refusal of the values that it read."""
     made_up = answers[0].get("_assumed") if answers else ""
     return made_up == "size" or (made_up == "value" and truths[0]["refusal"])
 
@@ -81,11 +86,24 @@ def judge(suite, oracle, ours):
 
 def differing_calls(truths, answers):
     """Lines for each ATen call that allocates, frees or waits otherwise than in the oracle."""
-    true_calls, our_calls = (
-        side[-1].get("_calls", {}) if side else {} for side in (truths, answers)
-    )
+    true_calls, ours = (side[-1].get("_calls", {}) if side else {} for side in (truths, answers))
     return [
-        f"    {call[:200]}\n      CUDA {steps[:400]}\n      we   {our_calls.get(call, 'never')[:400]}"
+        f"    {call[:200]}\n      CUDA {steps[:400]}\n      we   {ours.get(call, 'never')[:400]}"
         for call, steps in true_calls.items()
-        if our_calls.get(call, "") != steps
+        if ours.get(call, "") != steps
     ]
+
+
+def report(title, verdict, show=1, explain=lambda entry, label: []):
+    for entry, found in sorted(verdict.wrong.items()):
+        for label, aspect, text in found[:show]:
+            print(
+                f"{entry} {label[:200]}\n  {aspect}: {text[:400]}", *explain(entry, label), sep="\n"
+            )
+    for reason, entries in verdict.known.items():
+        print(f"Known: {', '.join(sorted(entries))}. {reason}")
+    print(
+        f"{title}: {len(verdict.equal)} of {len(verdict.compared)} entries are equal, over "
+        f"{verdict.questions} cases; {len(verdict.wrong)} differ for no known reason",
+        flush=True,
+    )

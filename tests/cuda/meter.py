@@ -29,8 +29,8 @@ def machine(**options):
     torch.cuda.init()
     gc.collect()
     torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
     for index in range(min(2, torch.cuda.device_count())):
-        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(index)
         torch.cuda.reset_accumulated_memory_stats(index)
     if SIDE == "null" and "CUDA_WAITS_BY_WARNING" not in os.environ:

@@ -51,10 +51,13 @@ def classifier(model, batch, size=224, layout=torch.contiguous_format, **options
 
 
 def language(model, batch, length, checkpoint=False, **options):
+    tokens = torch.randint(1000, (batch, length))
+    inputs = {"input_ids": tokens, "labels": tokens}
     if checkpoint:
         model.gradient_checkpointing_enable()
-    tokens = torch.randint(1000, (batch, length))
-    return training(model.train(), lambda: model(input_ids=tokens, labels=tokens).loss, **options)
+        # Without a mask, the model reads its positions, which the null driver does not compute.
+        inputs["attention_mask"] = torch.ones(batch, 1, length, length, dtype=torch.bool).tril()
+    return training(model.train(), lambda: model(**inputs).loss, **options)
 
 
 def causal(config, **options):

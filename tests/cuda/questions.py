@@ -86,7 +86,9 @@ def entries_of(suite, pattern, cap):
     if suite in TABLE_SUITES:
         from tests.conformance.entries import entries
 
-        chosen = [entry for entry in entries(pattern) if "jiterator" not in entry.name]
+        # For complex matrices, MAGMA's LDL factorization never ends on the zeros that it reads.
+        left_out = "jiterator|ldl_" if suite == "dtypes" else "jiterator"
+        chosen = [entry for entry in entries(pattern) if not re.search(left_out, entry.name)]
         return [(entry.name, partial(_of_entry, suite, cap, entry)) for entry in chosen]
     questions = importlib.import_module(f"tests.cuda.suites.{suite}").questions()
     return [(name, each.items) for name, each in questions.items() if re.search(pattern, name)]

@@ -1,18 +1,17 @@
-"""Records the answers of a real GPU, and beside them those of the null driver under the same torch.
+"""Records the answers of a real GPU, and tells where the null driver's differ from them.
 
     python -m tests.cuda.record H100 FOLDER [suites]
 
-It needs stock PyTorch and g++. Files in tests/cuda/recordings/ are compared with fake cuda.
+It needs stock PyTorch and g++. `python -m tests.cuda --gpu H100 --keep FOLDER` then compares fake
+cuda with the recording, in place of the null driver.
 """
 
 import argparse
 import os
-import subprocess
 from pathlib import Path
 
-import torch
-
-from tests.cuda.sides import ask, save
+from tests.cuda.compare import judge, report
+from tests.cuda.sides import ask, kept_file, save
 
 SUITES = ["float32", "bfloat16", "realistic", "waits", "attention", "recurrent"]
 SUITES += ["steps", "allocator"]
@@ -21,16 +20,12 @@ ALONE = {"steps", "step_calls", "allocator"}
 
 
 def record(gpu, suites, folder):
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    card = subprocess.check_output(query, text=True).strip()
-    header = {"profile": gpu, "card": card, "torch": torch.__version__}
     many = max(1, os.cpu_count() * 3 // 4)
     for suite in suites:
-        real = ask("gpu", gpu, [suite], processes=1 if suite in ALONE else many)
+        real = ask("gpu", gpu, [suite], processes=1 if suite in ALONE else many)[suite]
+        save(kept_file(folder, gpu, suite), real)
         null = ask("null", gpu, [suite], processes=many, variables={"CUDA_WAITS_BY_WARNING": "1"})
-        save(
-            folder / f"{gpu}-{suite}.json.gz", header | {"gpu": real[suite], "null": null[suite]}, 9
-        )
+        report(f"{suite} on the null driver", judge(suite, real, null[suite]))
 
 
 if __name__ == "__main__":

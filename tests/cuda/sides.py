@@ -20,14 +20,19 @@ def load(path):
     return json.loads(gzip.decompress(path.read_bytes()))
 
 
-def save(path, answers, level=1):
+def save(path, answers):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(gzip.compress(json.dumps(answers, sort_keys=True).encode(), level, mtime=0))
+    path.write_bytes(gzip.compress(json.dumps(answers, sort_keys=True).encode(), 4, mtime=0))
+
+
+def kept_file(folder, gpu, suite, samples=0):
+    return folder / f"{gpu}-{suite}-{samples}.json.gz"
 
 
 def environment_of(side, gpu):
     # Some of OpInfo's samples come from sets, and all sides need them in one order.
     variables = {"CUDA_SIDE": side, "NULL_GPU": gpu, "PYTHONHASHSEED": "0"}
+    variables["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # the allocator warns of each full device
     if side == "null":
         library = build()
         variables |= {"LD_PRELOAD": str(library), "PYTORCH_KERNEL_CACHE_PATH": str(library.parent)}

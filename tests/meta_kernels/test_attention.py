@@ -34,7 +34,8 @@ test_cuda = run(
         Half(30, 4, 16),
         T(5, dtype=torch.int32),
     ),
-    cuda_gives([projected, T(2, 4, 32), host_seed, host_seed], efficient, q, kv, kv, None, True),
+    cuda_gives([projected, T(2, 4, 32), seed, seed], efficient, q, kv, kv, None, True),
+    cuda_gives([..., ..., host_seed, host_seed], efficient, q, kv, kv, None, True, 0.1),
     cuda_gives([projected, T(2, 4, 0), ..., ...], efficient, q, kv, kv, None, False),
     cuda_gives(
         [

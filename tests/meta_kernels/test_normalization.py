@@ -49,7 +49,7 @@ test_sync_batch_norm = run(
     ),
     cuda_gives(half, aten.batch_norm_elemt, half, c, c, c, c, 1e-5),
     cuda_gives(
-        [c, c, c, None], aten.batch_norm_backward_reduce, half, half, c, c, c, True, True, False
+        [c, c, c, c], aten.batch_norm_backward_reduce, half, half, c, c, c, True, True, False
     ),
     cuda_gives(half, aten.batch_norm_backward_elemt, half, half, *[c] * 5, T(8, dtype=torch.int32)),
 )

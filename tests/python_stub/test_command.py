@@ -103,7 +103,7 @@ def test_the_report_tells_what_fits_and_where_the_host_waits(training):
     assert first["fits"] and first["peak_allocated"] >= 4 * 1024 * 1025
     assert not second["fits"] and second["peak_allocated"] == 2**35
     for line in (
-        "cuda:1: 32.00 GiB allocated, 32.00 GiB reserved, of 14.56 GiB: DOES NOT FIT",
+        "cuda:1: 32.00 GiB allocated, 32.00 GiB reserved, of 14.58 GiB: DOES NOT FIT",
         "script.py:5: aten::_to_copy copies 4.00 MiB from cpu to cuda:0 (2 calls)",
         "script.py:7: aten::_local_scalar_dense waits for cuda:0 (3 calls)",
         "script.py:7: aten::_local_scalar_dense gave 0.0 (3 calls)",

@@ -40,12 +40,12 @@ def test_properties_follow_the_profile(gpu, name, capability, gibibytes, bfloat1
 def test_each_profile_has_clocks_of_its_own_and_every_property():
     with pytest.raises(ValueError, match="choices") as refusal:
         FakeTensorMode(gpu="none")
-    profiles = re.search(r"choices are (.*)\.", str(refusal.value))[1].split(", ")
+    profiles = re.search(r"choices are (.*), or a size", str(refusal.value))[1].split(", ")
     speeds = set()
     for profile in profiles:
         with FakeTensorMode(gpu=profile):
             found = torch.cuda.get_device_properties(0)
-        speeds.add((found.clock_rate, found.memory_clock_rate, found.memory_bus_width))
+        speeds.add((found.clock_rate, found.memory_clock_rate, found.total_memory))
     assert len(speeds) == len(profiles)
     if torch.backends.cuda.is_built():
         names = [name for name in dir(torch._C._CudaDeviceProperties) if name[0] != "_"]
@@ -82,7 +82,7 @@ def test_which_attention_backends_can_be_used(gpu, dtype, flash, efficient):
         ({"gpu": Gpu((8, 6), 0)}, ValueError, "memory"),
         ({"devices": 0}, ValueError, "devices"),
         ({"memory_limit": -1}, ValueError, "negative"),
-        ({"memory_limit": "80GB"}, TypeError, "memory_limit"),
+        ({"memory_limit": "plenty"}, TypeError, "a size such as"),
         ({"memory_limit": True}, TypeError, "memory_limit"),
     ],
 )
@@ -222,7 +222,6 @@ def test_a_copy_of_the_default_generator_draws_what_that_would(duplicate):
             "CUDA graphs",
         ),
         (lambda: torch.cuda.MemPool(), "MemPool"),
-        (lambda: torch.cuda.memory_snapshot(), "snapshots"),
         (lambda: torch.cuda.cudart().cudaHostRegister(0, 0, 0), "cudaHostRegister"),
         (lambda: torch.cuda.utilization(), "NVML"),
     ],

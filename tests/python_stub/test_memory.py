@@ -76,7 +76,7 @@ def test_a_reset_leaves_the_modes_own_peak():
         take(MIB)
         assert torch.cuda.max_memory_allocated() == MIB
         assert "Allocated memory" in torch.cuda.memory_summary()
-        assert torch.cuda.mem_get_info() == (mode.gpu.memory - 22 * MIB, mode.gpu.memory)
+        assert torch.cuda.mem_get_info() == (mode.gpu.memory - (512 + 22) * MIB, mode.gpu.memory)
     assert mode.memory().peak_allocated == 4 * MIB
 
 
@@ -205,7 +205,9 @@ def transformer():
 
 
 @pytest.mark.parametrize("make", [resnet50, transformer])
-def test_a_training_step_peaks_as_it_does_on_the_real_cpu(make):
+def test_a_training_step_peaks_as_it_does_on_the_real_cpu(make, monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":0:0")
+
     # The fused attention kernels of the two devices keep different tensors for backward.
     @sdpa_kernel(SDPBackend.MATH)
     def train(device):

@@ -29,11 +29,12 @@ UP, DOWN, PEER, WAIT = "host_to_device", "device_to_host", "peer", "synchronizat
         ("bool(mask.any())", [(WAIT, 1, True)]),
         ("x.nonzero()", [(WAIT, 0, True)]),
         ("x.unique()", [(WAIT, 0, True)]),
-        ("torch.equal(x, x)", [(WAIT, 0, True)]),
+        ("torch.equal(x, x + 1)", [(WAIT, 0, True)]),
+        ("torch.equal(x, x)", []),
         ("x[mask]", [(WAIT, 0, True)]),
         ("x[mask] = x.sum()", [(WAIT, 0, True)]),
         ("x[torch.tensor([1, 2])]", [(UP, 16, True)]),
-        ("x.repeat_interleave(mask.long())", [(WAIT, 0, True)]),
+        ("x.repeat_interleave(mask.long())", [(WAIT, 16, True)]),
         ("x.repeat_interleave(mask.long(), output_size=7)", []),
         ("x[mask] = 0", []),
         ("x[0].fill_(1)", []),
@@ -51,7 +52,8 @@ def test_what_counts(code, expected):
         for _ in range(2):  # the second time, the cache answers
             exec(code, names)
     assert [(row.kind, row.bytes / 2, row.blocking) for row in mode.transfers] == expected
-    assert all(row.times == 2 for row in mode.transfers)
+    waits_twice = code == "x.repeat_interleave(mask.long())"
+    assert all(row.times == (4 if waits_twice else 2) for row in mode.transfers)
 
 
 @pytest.mark.parametrize("zipped", [True, False])

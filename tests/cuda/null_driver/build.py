@@ -48,6 +48,8 @@ def _stub(name, parameters=""):
             body.append(f"if (a{i}) *(long*)a{i} = 0;")
         elif re.search(r"\bint\s*\*\s*(lwork|p?bufferSize)", parameter, re.IGNORECASE):
             body.append(f"*(int*)a{i} = 0;")
+        elif re.search("geqrfBatched|gelsBatched", name) and parameter.endswith("info"):
+            body.append(f"*(int*)a{i} = 0;")
     return f"__attribute__((weak)) int {name}({', '.join(arguments)}) {{{''.join(body)}return 0;}}"
 
 

@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <memory>
@@ -63,7 +64,9 @@ CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp*
 }
 CUresult cuMemAddressReserve(CUdeviceptr* out, size_t bytes, size_t, CUdeviceptr,
                              unsigned long long) {
-  void* start = map_addresses(bytes);
+  // Of two ranges with room, PyTorch takes the one at the lower address. Here that is the older.
+  static std::atomic<size_t> next = size_t{1} << 40;
+  void* start = map_addresses(bytes, std::bit_cast<void*>(next.fetch_add(bytes)));
   return start != nullptr ? give(out, start) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 CUresult cuMemAddressFree(CUdeviceptr start, size_t bytes) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 // The functions have CUDA's names, and shorter ones for their parameters.
 // NOLINTBEGIN(readability-*)
@@ -50,6 +51,10 @@ struct RnnDescriptor {
     return matrix_offset(layers * directions, 0) +
            item_size() * hidden_size * (layer * 2 * gates + index);
   }
+};
+
+struct SequenceDescriptor {
+  size_t steps;  // of the whole batch
 };
 
 const RnnDescriptor& rnn_in(cudnnRNNDescriptor_t descriptor) {
@@ -110,6 +115,27 @@ cudnnStatus_t cudnnGetRNNWeightSpaceSize(cudnnHandle_t, cudnnRNNDescriptor_t des
                                          size_t* bytes) {
   const RnnDescriptor& rnn = rnn_in(descriptor);
   *bytes = rnn.bias_offset(rnn.layers * rnn.directions, 0);
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnSetRNNDataDescriptor(cudnnRNNDataDescriptor_t descriptor, cudnnDataType_t,
+                                        cudnnRNNDataLayout_t, int, int batch, int,
+                                        const int* lengths, void*) {
+  *reinterpret_cast<SequenceDescriptor*>(descriptor) = {
+      std::accumulate(lengths, lengths + batch, size_t{0})};
+  return CUDNN_STATUS_SUCCESS;
+}
+
+// Only cuDNN knows what it keeps for the backward pass. This repeats fake_tensor's estimate, so
+// that the rest of a step can be compared, and confirms nothing about it.
+cudnnStatus_t cudnnGetRNNTempSpaceSizes(cudnnHandle_t, cudnnRNNDescriptor_t descriptor,
+                                        cudnnForwardMode_t, cudnnRNNDataDescriptor_t input,
+                                        size_t* workspace, size_t* reserve) {
+  const RnnDescriptor& rnn = rnn_in(descriptor);
+  *workspace = 0;
+  if (reserve == nullptr) return CUDNN_STATUS_SUCCESS;
+  *reserve = reinterpret_cast<SequenceDescriptor*>(input)->steps * rnn.layers * rnn.directions *
+             rnn.hidden_size * (rnn.gates + 1) * rnn.item_size();
   return CUDNN_STATUS_SUCCESS;
 }
 

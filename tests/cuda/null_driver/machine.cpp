@@ -87,9 +87,9 @@ bool take_memory(int device, size_t bytes) {
 
 void return_memory(int device, size_t bytes) { taken.at(device) -= bytes; }
 
-void* map_addresses(size_t bytes) {
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+void* map_addresses(size_t bytes, void* near) {
+  void* start =
+      mmap(near, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   return start == MAP_FAILED ? nullptr : start;
 }
 

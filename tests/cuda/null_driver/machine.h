@@ -17,7 +17,7 @@ void return_memory(int device, size_t bytes);
 size_t free_memory(int device);
 
 // Addresses that take no memory until they are written. Null when there are none left.
-void* map_addresses(size_t bytes);
+void* map_addresses(size_t bytes, void* near = nullptr);
 
 // A handle that differs from every earlier one.
 void* new_handle();

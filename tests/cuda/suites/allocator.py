@@ -47,7 +47,7 @@ def _play(chance, largest, answer):
                 except torch.OutOfMemoryError as error:
                     # Only a real driver can list the processes on the GPU.
                     message = re.sub(r"(Including|Process) .*? in use\. ", "", str(error))
-                    answer.setdefault("first refusal", message.partition(" If reserved")[0])
+                    answer.setdefault("first refusal", message.partition(" but unallocated.")[0])
         if turn % 100 == 0:
             stats = torch.cuda.memory_stats()
             answer |= {f"{name} at {turn}": value for name, value in stats.items()}

@@ -85,7 +85,7 @@ torch.multinomial(x + 1, 1)
 torch.multinomial(x + 1, 2, True)
 torch.isin(index, index)
 torch.nn.functional.one_hot(index, 8)
-index.repeat_interleave(index, output_size=6)
+index.repeat_interleave(index + 1, output_size=4)
 index.repeat_interleave(2)
 x.nonzero()
 torch.nonzero_static(mask, size=2)
@@ -101,19 +101,35 @@ torch.cuda.current_stream().wait_stream(torch.cuda.Stream())
 """
 
 
+def _debug_mode_objects(line, names):
+    before = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        exec(line, names)
+    except RuntimeError as error:
+        return "synchronizing" in str(error)
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+    return False
+
+
 def _answer(line):
     with meter.machine() as count_waits:
-        host, host_index = torch.arange(256.0).view(16, 16).repeat(16, 16), torch.arange(4)
+        # All that the null driver reads from the GPU is zero.
+        host, host_index = torch.zeros(256, 256), torch.zeros(4, dtype=torch.long)
         host_mask = torch.arange(256) < 2
         names = {"torch": torch, "host": host, "host_index": host_index, "host_mask": host_mask}
-        names |= {"x": host.cuda(), "index": host_index.cuda(), "mask": host_mask.cuda()}
+        names |= {"x": host.cuda(), "index": host_index.cuda(), "mask": (host[0] > 0).cuda()}
         around = meter.Meter(count_waits)
         try:
             with around:
                 exec(line, names)
         except Exception as error:
             return [{"refusal": "line", "_error": f"{type(error).__name__}: {error}"[:300]}]
-        return [{"refusal": None, "waits": around.waits, "peak": around.peak}]
+        # The ledger lists transfers, and an explicit wait moves nothing.
+        waits = None if "synchronize" in line else around.waits
+        answer = {"refusal": None, "waits": waits, "peak": around.peak}
+        return [answer | {"debug mode objects": _debug_mode_objects(line, names)}]
 
 
 def questions():
