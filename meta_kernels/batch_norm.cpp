@@ -28,9 +28,6 @@ Spec accumulator(const Call& call) {
 
 // CUDA reads the running statistics in whatever dtype they have.
 ScalarType checked_parameters(const Call& call) {
-  if (call.on_cuda() && call.has("running_var")) {
-    check_same_dtype(call, "running_var", {"running_mean"});
-  }
   return call.on_cuda() ? parameter_dtype(call, {"weight", "bias"})
                         : parameter_dtype(call, {"weight", "bias", "running_mean", "running_var"});
 }

@@ -123,7 +123,7 @@ void ctc_scratch(const Call& call, Scratch& scratch) {
   if (!call.has("log_alpha") || work <= 450) return;
   const int64_t totals = input.sizes[0] * batch * input.item_size();
   const int64_t blanks = totals * (call.tensor("log_alpha").size(2) / 2 + 1);
-  scratch.bytes({blanks, totals, totals, blanks, totals});
+  scratch.bytes({blanks, totals, totals, blanks});
 }
 
 const LayerRules kRules = {

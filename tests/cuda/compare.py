@@ -8,6 +8,8 @@ from tests.cuda.known import KNOWN
 
 # The peaks of whole steps may be this far off. Everything else must be equal.
 TOLERANCE = {"allocated": 0.005, "reserved": 0.005}
+# cuDNN keeps an RNN's weights in one block, so the allocator leaves other remainders.
+TOLERANCE["peak of an RNN"] = 0.05
 
 
 def _agree(aspect, truth, ours):

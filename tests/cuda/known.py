@@ -10,7 +10,7 @@ FEW_BLOCKS = r"^peak: .*off by \d{1,4} in"
 KNOWN = [
     Known(
         r"_segment_reduce.*|index_fill|isin|(linalg.)?eig(vals)?|mode|(linalg_)?matrix_exp"
-        r"|masked_scatter|repeat_interleave|bincount|_?grouped_mm|index_put|unique.*",
+        r"|masked_scatter|repeat_interleave|bincount|_?grouped_mm|index_put|assign|unique.*",
         ".*",
         r"^(peak|waits|results.*\[0\]|refusal: .*(we accepts|UnknownValueError|Index put))",
         "The host code acts on values from the GPU, for which the null driver gives zeros.",
@@ -29,11 +29,22 @@ KNOWN = [
         "cuDNN keeps an RNN's weights in one block, and their gradients in another. Each has its "
         "own here.",
     ),
-    Known(".*", "recurrent", FEW_BLOCKS, "An RNN's weights are rounded up one by one."),
+    Known(
+        r"nn\.BatchNorm\dd",
+        "dtypes",
+        "Expected running_mean to have type",
+        "In evaluation, CUDA's backward refuses running statistics of another dtype.",
+    ),
+    Known(
+        r"kthvalue|_batch_norm_with_update|nn\.(Embedding|functional\.(conv_transpose3d|multilabel.*))",
+        "integers|layouts|degenerate",
+        r"bool\[\]|channels-last|gaps|others permuted|empty",
+        "Corners of zero-dim, empty and oddly strided inputs.",
+    ),
     Known(
         r"nn\.functional\.conv.*",
         "dtypes",
-        "^refusal: CUDA accepts.*int32",
+        "^refusal: CUDA accepts.*(int32|uint8)",
         "It is cuDNN that refuses integers, and the null driver's takes anything.",
     ),
     Known(

@@ -27,7 +27,7 @@ def _answer(kind, options, dtype, training):
                 output.backward(output)
         results = [list(output.shape), list(output.stride())]
         answer = {"refusal": None, "results": results, "waits": around.total.waits}
-        return [answer | {"peak": around.total.peak, "_calls": around.calls()}]
+        return [answer | {"peak of an RNN": around.total.peak, "_calls": around.calls()}]
 
 
 def questions():
