@@ -4,7 +4,7 @@
 #   make test         the C++ and Python tests
 #   make bench        the benchmarks; ONLY="import threads" picks some
 #   make conformance  every operator sample against the real CPU and PyTorch's CUDA host code
-#   make ecosystem    the tests with large packages of others: ExecuTorch and ONNX
+#   make ecosystem    the tests with large packages of others: ExecuTorch, ONNX and torchao
 #   make sanitize     the C++ tests under AddressSanitizer and UBSan
 #   make lint         clang-format, ruff, mypy and clang-tidy
 #
@@ -70,6 +70,7 @@ conformance: $(VENV)/.has-test $(VISION) package
 
 ecosystem: $(VENV)/.has-ecosystem package
 	$(VENV_PYTHON) -m pip install --no-deps executorch torchao
+	cmake --build $(BUILD) --target write_archives
 	$(VENV_PYTHON) -m pytest tests/ecosystem
 
 # The check of virtual calls needs type information that libtorch does not export.

@@ -156,7 +156,7 @@ Results mixed_dtypes_linear(const Call& call) {
 const Rules kRules = {
     {"_int_mm", int_mm},
     {"_weight_int8pack_mm", int8_weight_mm},
-    {"_convert_weight_to_int4pack", pack_int4_tiles},
+    {"_convert_weight_to_int4pack", pack_int4_tiles, {.substitute = Substitute::kInt4Tiles}},
     {"_weight_int4pack_mm", int4_tiles_mm},
     {"_convert_weight_to_int4pack_for_cpu", pack_int4_pairs},
     {"_weight_int4pack_mm_for_cpu", int4_pairs_mm},

@@ -92,9 +92,10 @@ Results constant_pad(const Call& call) {
   const Tensor& self = call.self();
   const Shape padding = call.sizes("pad");
   // Without anything to add, the result is a copy of a slice.
-  if (std::ranges::all_of(padding, [](const SymInt& amount) { return amount <= 0; })) {
-    return Results::from_libtorch();
-  }
+  const auto only_removes = [](const SymInt& amount) {
+    return !amount.is_symbolic() && amount <= 0;
+  };
+  if (std::ranges::all_of(padding, only_removes)) return Results::from_libtorch();
   TORCH_CHECK(padding.size() % 2 == 0 && std::ssize(padding) <= 2 * self.dim(), call.name(),
               ": Length of pad must be even and no more than twice the number of dimensions, but "
               "got ",

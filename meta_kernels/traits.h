@@ -14,13 +14,21 @@ enum class Values : uint8_t {
   kConstant,       // the same number in each element: likewise
   kSameBytes,      // copied, and no byte changes unless the dtype or the layout does
   kUninitialized,  // as from `empty`
+  kNotRun,         // by a compiled kernel, which the mode does not run
   kAnd,            // an operand that is all false decides them alone
   kOr,             // an operand that is all true decides them alone
   kValidityCheck,  // whether one of PyTorch's own checks passed, which is best assumed true
 };
 
 // What computes the values of an operator that has no CPU kernel.
-enum class Substitute : uint8_t { kNone, kClone, kAttention, kFlashAttention, kBatchNorm };
+enum class Substitute : uint8_t {
+  kNone,
+  kClone,
+  kAttention,
+  kFlashAttention,
+  kBatchNorm,
+  kInt4Tiles
+};
 
 // An argument that holds indices into the first one.
 struct Indices {

@@ -52,16 +52,17 @@ py::dict stats_of(CachingAllocator& allocator) {
   return all;
 }
 
-// For each segment, its stream, whether it is small and whether it is expandable, and then the
-// address, the size and the requested size of each block.
+// For each segment, its private pool and its stream, whether it is small and whether it is
+// expandable, and then the address, the size and the requested size of each block.
 auto segments_of(CachingAllocator& allocator) {
   using Blocks = std::vector<std::tuple<uint64_t, int64_t, int64_t>>;
-  std::vector<std::tuple<c10::StreamId, bool, bool, Blocks>> segments;
+  std::vector<std::tuple<int64_t, c10::StreamId, bool, bool, Blocks>> segments;
   for (const std::vector<Block>& blocks : allocator.segments()) {
     Blocks rows;
     for (const Block& block : blocks) rows.emplace_back(block.address, block.size, block.requested);
     const int64_t pool = blocks[0].pool;
-    segments.emplace_back(dispatch::stream_of(pool), dispatch::size_class(pool) == dispatch::kSmall,
+    segments.emplace_back(dispatch::private_pool_of(pool), dispatch::stream_of(pool),
+                          dispatch::size_class(pool) == dispatch::kSmall,
                           blocks[0].kind != Block::Kind::kPlain, std::move(rows));
   }
   return segments;
@@ -126,6 +127,10 @@ void bind_allocator(py::module_& module) {
       .def("clear_workspaces", &CachingAllocator::clear_workspaces)
       .def("reset_peaks", &CachingAllocator::reset_peaks)
       .def("reset_totals", &CachingAllocator::reset_totals)
+      .def("hold_pool", &CachingAllocator::hold_pool)
+      .def("holders_of", &CachingAllocator::holders_of)
+      .def("enter_pool", &CachingAllocator::enter_pool)
+      .def("leave_pool", &CachingAllocator::leave_pool)
       .def("configure", &CachingAllocator::configure)
       .def_property("fraction", &CachingAllocator::fraction, &CachingAllocator::set_fraction);
 

@@ -1,6 +1,8 @@
-// The virtual machine's current device, streams and generators, for torch.cuda.
+// The virtual machine's current device, streams, graphs and generators, for torch.cuda.
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <bit>
 
 #include "dispatch/machine/machine.h"
 #include "dispatch/machine/virtual_device.h"
@@ -25,6 +27,26 @@ py::object construct_as(const py::type& base, const py::type& subclass, const py
   return py::reinterpret_steal<py::object>(made);
 }
 
+// pybind11 refuses an instance whose C++ constructor has not run, and torch.cuda's would ask the
+// driver. The instance has no C++ object, so its class must override every method.
+void skip_constructor(py::handle instance) {
+  for (auto& part : py::detail::values_and_holders(instance.ptr())) part.set_holder_constructed();
+}
+
+// What Inductor's code makes its views with. Unlike as_strided, it is no operator.
+at::Tensor reinterpret(const at::Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                       int64_t offset) {
+  at::Tensor view = dispatch::fake_over(base.storage(), base.dtype());
+  view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, base.storage_offset() + offset);
+  return view;
+}
+
+// Inductor's CUDA graphs take back the memory of an earlier run's outputs, named by address.
+void free_memory_of(uintptr_t storage) {
+  auto* fake = dispatch::FakeStorage::of(std::bit_cast<c10::StorageImpl*>(storage));
+  if (fake != nullptr) fake->allocation().block.reset();
+}
+
 }  // namespace
 
 c10::Device cuda_device(int64_t index) {
@@ -33,7 +55,17 @@ c10::Device cuda_device(int64_t index) {
 }
 
 void bind_cuda(py::module_& module) {
+  using dispatch::CudaGraph;
+  py::class_<CudaGraph, std::shared_ptr<CudaGraph>>(module, "CudaGraph")
+      .def(py::init())
+      .def("begin_capture", &CudaGraph::begin_capture)
+      .def("end_capture", &CudaGraph::end_capture)
+      .def("replay", &CudaGraph::replay);
+  module.def("check_not_capturing", &dispatch::check_not_capturing);
   module.def("construct_as", &construct_as);
+  module.def("skip_constructor", &skip_constructor);
+  module.def("reinterpret", &reinterpret);
+  module.def("free_memory_of", &free_memory_of);
   module.def("cudnn_version", [] { return at::detail::getCUDAHooks().versionCuDNN(); });
   module.def("resolve_device", [](int64_t index) { return cuda_device(index).index(); });
   module.def("current_device", [] { return guard().getDevice().index(); });

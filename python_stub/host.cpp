@@ -52,6 +52,11 @@ std::string take_error(const std::exception& /*error*/) {
   return py::repr(error.value());
 }
 
+bool is_triton_op(const std::string& name) {
+  const py::gil_scoped_acquire gil;
+  return py::module_::import("torch._library.triton").attr("triton_ops_to_kernels").contains(name);
+}
+
 void start_cuda_for_real(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /*stack*/) {
   const py::gil_scoped_acquire gil;
   py::module_::import("torch.cuda").attr("_lazy_init")();
@@ -113,7 +118,7 @@ void bind_host(py::module_& module) {
   module.def("set_host", [](std::array<py::object, 3> types, py::object user_location) {
     std::ranges::transform(types, exception_types.begin(), &py::object::release);
     locator = user_location.release().ptr();
-    dispatch::host() = {&raise, &locate, &while_blocked, &take_error};
+    dispatch::host() = {&raise, &locate, &while_blocked, &take_error, &is_triton_op};
   });
 }
 

@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -27,3 +28,11 @@ def build_dir():
     if "FAKE_TENSOR_BUILD_DIR" not in os.environ:
         pytest.skip("FAKE_TENSOR_BUILD_DIR is not set; `make test` sets it")
     return Path(os.environ["FAKE_TENSOR_BUILD_DIR"])
+
+
+@pytest.fixture(scope="session")
+def archives(build_dir, tmp_path_factory):
+    """A folder with the archives that tests/export/write_archives.cpp exports from C++."""
+    folder = tmp_path_factory.mktemp("archives")
+    subprocess.run([build_dir / "tests" / "export" / "write_archives", folder], check=True)
+    return folder

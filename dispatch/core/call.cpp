@@ -7,6 +7,11 @@ namespace {
 
 Operand::Kind kind_of_real(const at::Tensor& tensor) {
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return Operand::Kind::kNumber;
+  // Inductor's CUDA graphs take the storage from an output that they overwrite. Asking says so.
+  if (tensor.key_set().has_all(
+          c10::DispatchKeySet({c10::DispatchKey::Fake, c10::DispatchKey::CUDA}))) {
+    tensor.storage();
+  }
   if (tensor.key_set().has_backend(c10::BackendComponent::MetaBit) ||
       tensor.key_set().has(c10::DispatchKey::Fake)) {
     return Operand::Kind::kMeta;

@@ -31,6 +31,13 @@ Problem root_of(const std::string& op, Unknown::Reason reason) {
               "values, and talks to no other rank."};
     case kSymbolic:
       return {op + " worked on symbolic sizes", "Read it outside the traced code."};
+    case kCudaGraph:
+      return {"it comes from " + op + " in a CUDA graph, whose replays are not computed",
+              "Run that code without capturing it."};
+    case kCompiledKernel:
+      return {"a compiled kernel, Triton's or Inductor's, wrote it, and those are not run",
+              "Run that code on PyTorch's own operators, as torch.compiler.set_stance("
+              "\"force_eager\") does."};
     case kPlaceholder:
       break;
   }

@@ -20,6 +20,8 @@ struct Unknown {
     kTooLong,
     kOpaque,
     kSymbolic,
+    kCudaGraph,
+    kCompiledKernel,
     kPlaceholder,
   };
 

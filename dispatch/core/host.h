@@ -23,6 +23,8 @@ struct Host {
   std::string (*take_error)(const std::exception&) = [](const std::exception& error) {
     return std::string(error.what());
   };
+  // Whether torch.library.triton_op made this operator. Its fake kernel is then its real one.
+  bool (*is_triton_op)(const std::string& name) = [](const std::string& /*name*/) { return false; };
 };
 
 // Filled in once, while the host loads.

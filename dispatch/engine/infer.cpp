@@ -123,7 +123,8 @@ Inferred run_user_kernel(const Call& call, Outputs& outputs) {
   torch::jit::Stack stack = call.arguments.vec();
   const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
   // Without a fake kernel, this runs the operator's real one, which calls other operators.
-  const bool is_fake_kernel = call.plan.op.hasKernelForDispatchKey(Key::Meta);
+  const bool is_fake_kernel =
+      call.plan.op.hasKernelForDispatchKey(Key::Meta) && !host().is_triton_op(call.plan.name);
   std::vector<std::pair<FakeStorage*, Contents>> written;
   for (const Operand& operand : call.operands) {
     if (!is_fake_kernel || !operand.written || operand.storage == nullptr) continue;
@@ -182,7 +183,7 @@ Inferred infer(const Call& call, Outputs& outputs) {
     run_collective(call, outputs);
     return Inferred::kThroughOtherOperators;
   }
-  if (plan.kernel == Kernel::kUser) {
+  if (plan.kernel == Kernel::kUser && plan.rule == nullptr) {
     if (has_user_kernel(plan.op)) return run_user_kernel(call, outputs);
     if (!run_cpu_kernel(call, outputs)) reject_operator(plan);
     return Inferred::kThroughOtherOperators;

@@ -88,4 +88,28 @@ int64_t CachingAllocator::available() {
   return std::max<int64_t>(0, std::min(option_limit_, usable_) - total(kReservedBytes));
 }
 
+void CachingAllocator::hold_pool(int64_t pool, int holders) {
+  TORCH_CHECK_VALUE(pool > 0 && pool < int64_t{1} << (63 - kPrivatePoolShift),
+                    "there is no memory pool ", pool);
+  const std::lock_guard lock(lock_);
+  if ((holders_[pool] += holders) <= 0) holders_.erase(pool);
+}
+
+int CachingAllocator::holders_of(int64_t pool) {
+  const std::lock_guard lock(lock_);
+  return holders_.contains(pool) ? holders_[pool] : 0;
+}
+
+void CachingAllocator::enter_pool(int64_t pool) {
+  const std::lock_guard lock(lock_);
+  entered_pools_.emplace_back(std::this_thread::get_id(), pool);
+}
+
+void CachingAllocator::leave_pool(int64_t pool) {
+  const std::lock_guard lock(lock_);
+  const auto last = std::find(entered_pools_.rbegin(), entered_pools_.rend(),
+                              std::pair(std::this_thread::get_id(), pool));
+  if (last != entered_pools_.rend()) entered_pools_.erase(std::next(last).base());
+}
+
 }  // namespace fake_tensor::dispatch

@@ -13,10 +13,6 @@ constexpr int64_t kGranule = 512;
 
 int64_t rounded(int64_t bytes) { return (bytes + kGranule - 1) / kGranule * kGranule; }
 
-int64_t pool_for(bool is_small, c10::StreamId stream) {
-  return static_cast<int64_t>(static_cast<uint64_t>(stream) << 1) | (is_small ? kSmall : kLarge);
-}
-
 }  // namespace
 
 class CachingAllocator::Request {
@@ -49,6 +45,16 @@ CachingAllocator::CachingAllocator(c10::DeviceIndex device, const Options& optio
       history_(history),
       settings_(options.gpu.capability),
       next_address_((uint64_t{0x30} + static_cast<uint64_t>(device)) << 40) {}
+
+inline int64_t CachingAllocator::pool_for(int64_t bytes, c10::StreamId stream) const {
+  int64_t private_pool = 0;
+  for (const auto& [thread, pool] : entered_pools_) {
+    if (thread == std::this_thread::get_id()) private_pool = pool;
+  }
+  constexpr int64_t kStreamBits = (int64_t{1} << (kPrivatePoolShift - 1)) - 1;
+  return private_pool << kPrivatePoolShift | (stream & kStreamBits) << 1 |
+         (bytes <= kLargestSmallRequest ? kSmall : kLarge);
+}
 
 inline Block* CachingAllocator::cached_block(int64_t pool, int64_t size) const {
   Block* block = free_.best_fit(pool, size);
@@ -104,7 +110,7 @@ inline void CachingAllocator::account(int64_t pool, const Fragments& change) {
 
 Block* CachingAllocator::allocate(int64_t bytes, c10::StreamId stream) {
   const Request request(*this);
-  const int64_t pool = pool_for(bytes <= kLargestSmallRequest, stream);
+  const int64_t pool = pool_for(bytes, stream);
   if (bytes > kLargestLimit) refuse(pool, bytes);
   const int64_t size = rounded(bytes);
   Fragments change;
@@ -135,7 +141,7 @@ void CachingAllocator::borrow(int64_t bytes, c10::StreamId stream) {
   if (bytes == 0) return;
   {
     const Request request(*this);
-    const int64_t pool = pool_for(bytes <= kLargestSmallRequest, stream);
+    const int64_t pool = pool_for(bytes, stream);
     const int64_t size = rounded(bytes);
     const Block* block = history_.is_on() ? nullptr : cached_block(pool, size);
     if (block != nullptr) {

@@ -4,6 +4,7 @@
 #include <c10/core/Stream.h>
 
 #include <deque>
+#include <thread>
 #include <vector>
 
 #include "dispatch/core/locks.h"
@@ -20,9 +21,12 @@ namespace fake_tensor::dispatch {
 // "1.50 GiB"
 std::string format_bytes(int64_t bytes);
 
-// A block's pool is its stream and its size class.
+// A block's pool is its private pool, its stream and its size class, in that order of bits.
+inline constexpr int kPrivatePoolShift = 40;
 inline SizeClass size_class(int64_t pool) { return static_cast<SizeClass>(pool & 1); }
-inline c10::StreamId stream_of(int64_t pool) { return pool >> 1; }
+inline c10::StreamId stream_of(int64_t pool) { return (pool % (1L << kPrivatePoolShift)) >> 1; }
+// Zero, unless the block belongs to a CUDA graph or a torch.cuda.MemPool.
+inline int64_t private_pool_of(int64_t pool) { return pool >> kPrivatePoolShift; }
 
 class CachingAllocator {
  public:
@@ -56,6 +60,14 @@ class CachingAllocator {
   // What is left to reserve.
   int64_t available();
 
+  // Private pools, numbered from 1. One keeps its free blocks for as long as anybody holds it.
+
+  void hold_pool(int64_t pool, int holders);  // negative to let go
+  int holders_of(int64_t pool);
+  // This thread's requests go to the pool that it entered last.
+  void enter_pool(int64_t pool);
+  void leave_pool(int64_t pool);
+
  private:
   static constexpr int64_t kLargestSmallRequest = kMiB;
   static constexpr int64_t kSmallSegment = 2 * kMiB;
@@ -71,6 +83,7 @@ class CachingAllocator {
   // Holds the lock, and then hands what was noted meanwhile to the history.
   class Request;
 
+  int64_t pool_for(int64_t bytes, c10::StreamId stream) const;
   Block* cached_block(int64_t pool, int64_t size) const;
   bool is_worth_splitting(const Block& block, int64_t size) const;
   void count(const Block& block, int64_t size, int64_t requested, int sign);
@@ -116,6 +129,8 @@ class CachingAllocator {
   std::vector<Block*> idle_segments_;  // the free blocks that are whole plain segments
   std::map<std::pair<int64_t, uint64_t>, Block*> unmapped_;  // by pool and address
   std::map<std::pair<c10::StreamId, bool>, Block*> workspaces_;
+  std::map<int64_t, int> holders_;  // of each private pool that has any
+  std::vector<std::pair<std::thread::id, int64_t>> entered_pools_;
   std::deque<Block> blocks_;
   Block* spare_blocks_ = nullptr;  // linked by `next`
   uint64_t next_address_;

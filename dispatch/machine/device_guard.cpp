@@ -88,7 +88,9 @@ class VirtualGuard final : public compat::DeviceGuard {
           {.op = "Stream.synchronize", .location = user_location(), .source = stream.device()});
     }
   }
-  void synchronizeDevice(DeviceIndex /*index*/) const override {}
+  void synchronizeDevice(DeviceIndex /*index*/) const override {
+    check_not_capturing("synchronize waits for the device");
+  }
 
   // An event's handle is the time at which it was recorded.
   void record(void** event, const Stream& /*stream*/, DeviceIndex /*index*/,
@@ -97,7 +99,9 @@ class VirtualGuard final : public compat::DeviceGuard {
   }
   void block(void* /*event*/, const Stream& /*stream*/) const override {}
   bool queryEvent(void* /*event*/) const override { return true; }
-  void synchronizeEvent(void* /*event*/) const override {}
+  void synchronizeEvent(void* /*event*/) const override {
+    check_not_capturing("Event.synchronize waits for the device");
+  }
   double elapsedTime(void* start, void* end, DeviceIndex /*index*/) const override {
     using Time = std::chrono::steady_clock::time_point;
     const auto elapsed = std::bit_cast<Time>(end) - std::bit_cast<Time>(start);

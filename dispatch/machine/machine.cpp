@@ -26,7 +26,7 @@ Machine::Machine(Options chosen)
     : Mode(std::move(chosen)),
       threads_per_multiprocessor(multiprocessor_of(gpu).threads),
       seed_(at::detail::getDefaultCPUGenerator().current_seed()) {
-  observers = {&memory_, &transfers, &draws_};
+  observers = {&memory_, &transfers, &draws_, &capture_};
 }
 
 Machine::~Machine() {

@@ -8,6 +8,7 @@
 
 #include "dispatch/core/observer.h"
 #include "dispatch/machine/caching_allocator.h"
+#include "dispatch/machine/cuda_graph.h"
 #include "dispatch/machine/memory_ledger.h"
 #include "dispatch/machine/timeline.h"
 #include "dispatch/machine/transfer_ledger.h"
@@ -51,6 +52,7 @@ class Machine final : public Mode {
 
   MemoryLedger memory_;
   DrawCounter draws_;
+  GraphCapture capture_;
   uint64_t seed_;
   // Made on first use. A tensor from a larger machine may bring a device that this one lacks.
   std::array<std::atomic<Device*>, kMaxDevices> devices_{};

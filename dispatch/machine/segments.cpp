@@ -184,10 +184,15 @@ bool CachingAllocator::release_oversize_segments(int64_t pool, int64_t size) {
 
 void CachingAllocator::release_cache() {
   ++stats_.counts.flushes;
-  while (!idle_segments_.empty()) release_segment(idle_segments_.back());
+  const auto is_held = [&](const Block* block) {
+    return holders_.contains(private_pool_of(block->pool));
+  };
+  for (Block* segment : std::vector(idle_segments_)) {
+    if (!is_held(segment)) release_segment(segment);
+  }
   if (unmapped_.empty() && !settings_.expandable_segments) return;
   for (Block* block : free_.sorted()) {
-    if (block->kind == kMapped) unmap(block);
+    if (block->kind == kMapped && !is_held(block)) unmap(block);
   }
 }
 

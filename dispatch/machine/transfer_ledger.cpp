@@ -2,6 +2,7 @@
 
 #include "dispatch/core/host.h"
 #include "dispatch/machine/caching_allocator.h"
+#include "dispatch/machine/cuda_graph.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -73,6 +74,7 @@ void TransferLedger::add_copy(std::string op, c10::Device source, c10::Device de
 }
 
 void TransferLedger::check_may_block(const Transfer& transfer) const {
+  if (CudaGraph::is_capturing()) check_not_capturing(c10::str(transfer));
   if (on_blocking == kAllow) return;
   TORCH_CHECK(on_blocking != kThrow, "called a synchronizing CUDA operation: ", transfer);
   TORCH_WARN("called a synchronizing CUDA operation: ", transfer);

@@ -26,7 +26,7 @@ class TransferLedger final : public Observer {
   // It fills in the user's line.
   void add_copy(std::string op, c10::Device source, c10::Device destination, int64_t bytes,
                 bool non_blocking);
-  // Warns or throws, as `on_blocking` says.
+  // Warns or throws, as `on_blocking` says. It always throws during a CUDA graph's capture.
   void check_may_block(const Transfer& transfer) const;
 
   // In the order of their first occurrence.

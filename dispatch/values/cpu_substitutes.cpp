@@ -1,5 +1,7 @@
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/native_batch_norm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/stack.h>
 
 #include "dispatch/core/plan.h"
 #include "dispatch/values/run_recipe.h"
@@ -37,16 +39,33 @@ at::Tensor batch_norm(const Arguments& arguments) {
       arguments["epsilon"].toDouble()));
 }
 
+// Each byte of the input has two weights, the first in its high half. For the tensor cores, a word
+// holds the first weights of four bytes that lie four apart in a row, and then their second ones.
+at::Tensor int4_tiles(const Arguments& arguments) {
+  const at::Tensor rows = arguments.tensor("self");
+  const int64_t words = arguments["innerKTiles"].toInt() / 2;
+  const at::Tensor padded = at::constant_pad_nd(rows, {0, 0, 0, -rows.size(0) & 7});
+  // As (tile, group, row, lane, word, pair of bytes, byte)
+  const at::Tensor bytes =
+      padded.reshape({padded.size(0) / 8, 8, -1, words, 2, 2, 4}).permute({0, 2, 1, 6, 3, 4, 5});
+  const at::Tensor halves = at::stack({bytes.bitwise_right_shift(4), bytes.bitwise_and(15)}, 5);
+  const at::Tensor packed = halves.select(-1, 0).add(halves.select(-1, 1), /*alpha=*/16);
+  return packed.reshape({bytes.size(0), bytes.size(1), 32, 4 * words}).view(c10::kInt);
+}
+
+at::Tensor first_result(meta::Substitute substitute, const Arguments& arguments) {
+  using enum meta::Substitute;
+  if (substitute == kClone) return arguments.tensor("self").clone();
+  if (substitute == kBatchNorm) return batch_norm(arguments);
+  if (substitute == kInt4Tiles) return int4_tiles(arguments);
+  return attention(arguments, substitute == kFlashAttention);
+}
+
 }  // namespace
 
 bool run_cpu_substitute(const Plan& plan, torch::jit::Stack& stack) {
-  using enum meta::Substitute;
-  const Arguments arguments{plan, stack};
-  const meta::Substitute substitute = plan.traits.substitute;
-  if (substitute == kNone) return false;
-  stack = {substitute == kClone       ? arguments.tensor("self").clone()
-           : substitute == kBatchNorm ? batch_norm(arguments)
-                                      : attention(arguments, substitute == kFlashAttention)};
+  if (plan.traits.substitute == meta::Substitute::kNone) return false;
+  stack = {first_result(plan.traits.substitute, {plan, stack})};
   stack.resize(plan.returned_arguments.size(), at::Tensor());
   return true;
 }

@@ -110,6 +110,7 @@ std::optional<Unknown> why_unknown(const Call& call, const FreshTensors& fresh,
   const Plan& plan = call.plan;
   const auto here = [&](Reason reason) { return Unknown{&plan, nullptr, reason}; };
   if (plan.traits.values == Values::kUninitialized) return here(Reason::kUninitialized);
+  if (plan.traits.values == Values::kNotRun) return here(Reason::kCompiledKernel);
   if (plan.kernel == Kernel::kUser && !can_replay(call)) return here(Reason::kOpaque);
   for (const Operand& operand : call.operands) {
     if (operand.storage == nullptr || !is_read(call, operand, absorbed)) continue;

@@ -4,6 +4,7 @@ import contextlib
 import numbers
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -43,6 +44,11 @@ class _Entered(threading.local):
 
 
 _entered = _Entered()
+_compiling: weakref.WeakSet[_C.Mode] = weakref.WeakSet()
+
+
+def compiles_kernels() -> bool:
+    return _C.current_mode() in _compiling
 
 
 @contextlib.contextmanager
@@ -79,6 +85,8 @@ class FakeTensorMode:
         known_value_limit: Computed values are followed while every tensor involved has at most
             this many elements. Moves, casts and copies are followed at any size.
         save_unknown: Lets unknown values be saved, as placeholders that only a mode can load.
+        compile_kernels: Compiles each Triton kernel that is launched, Inductor's too, for the GPU.
+            One that would not build, or would need too much shared memory, then raises.
     """
 
     def __init__(
@@ -92,6 +100,7 @@ class FakeTensorMode:
         | Callable[[Assumption], Number | None] = "error",
         known_value_limit: int = 2**24,
         save_unknown: bool = False,
+        compile_kernels: bool = False,
     ) -> None:
         if not callable(unknown_values) and unknown_values not in ("error", "assume"):
             raise ValueError(
@@ -110,6 +119,8 @@ class FakeTensorMode:
             known_value_limit=known_value_limit,
             save_unknown=save_unknown,
         )
+        if compile_kernels:
+            _compiling.add(self._mode)
 
     @property
     def gpu(self) -> Gpu:

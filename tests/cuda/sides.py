@@ -35,7 +35,11 @@ def environment_of(side, gpu):
     variables["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # the allocator warns of each full device
     if side == "null":
         library = build()
-        variables |= {"LD_PRELOAD": str(library), "PYTORCH_KERNEL_CACHE_PATH": str(library.parent)}
+        variables["LD_PRELOAD"] = str(library)
+        # What is tuned on the null driver must stay out of the caches of real runs.
+        for name in ("PYTORCH_KERNEL_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_LIBCUDA_PATH"):
+            variables[name] = str(library.parent)
+        variables["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     return os.environ | variables
 
 

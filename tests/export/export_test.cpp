@@ -115,14 +115,44 @@ TEST_F(ExportTest, OnlyLibtorchMayReadSizesBeforePoolingOrBatchNorm) {
 }
 
 TEST_F(ExportTest, AModuleThatCannotKeepASizeDynamicNamesIt) {
-  nn::Upsample upsample(nn::UpsampleOptions().scale_factor(std::vector{1.5}));
+  nn::Upsample upsample(nn::UpsampleOptions().scale_factor(std::vector{1.3}));
   EXPECT_THAT([&] { exported([&](const Tensor& x) { return upsample(x.t().unsqueeze(0)); }); },
-              ThrowsMessage<c10::ValueError>(HasSubstr("batch in [1, 8]")));
+              ThrowsMessage<c10::ValueError>(HasSubstr("size batch by a factor")));
   nn::GRU gru(3, 2);
   gru->to(torch::kCUDA);
   const Tensor fixed_state = torch::zeros({1, 4, 2}, torch::kCUDA);
   EXPECT_THAT([&] { exported([&](const Tensor& x) { return gru(x.unsqueeze(0), fixed_state); }); },
               ThrowsMessage<c10::Error>(HasSubstr("stands for batch")));
+}
+
+TEST_F(ExportTest, ASpatialSizeThatTheUserReadsIsStillRefused) {
+  const auto after_a_read = [&](const std::function<Tensor(const Tensor&, int64_t)>& use) {
+    return [=, this] {
+      exported([&](const Tensor& x) {
+        const Tensor line = x.t().unsqueeze(0);
+        return use(line, line.size(2));
+      });
+    };
+  };
+  const auto refused = ThrowsMessage<c10::ValueError>(HasSubstr("batch in [1, 8] to one size"));
+  EXPECT_THAT(after_a_read([](const Tensor& x, int64_t /*size*/) { return x; }), refused);
+  EXPECT_THAT(after_a_read([](const Tensor& x, int64_t size) { return x * size; }), refused);
+  for (const int64_t more : {0, 1, 2, 6}) {
+    EXPECT_THAT(after_a_read([more](const Tensor& x, int64_t size) {
+                  return torch::upsample_nearest1d(x, {2 * size + more});
+                }),
+                refused);
+  }
+}
+
+TEST_F(ExportTest, AnErrorAdvisesTheRangeThatWorks) {
+  const auto branching = [&](const std::function<bool(const c10::SymInt&)>& test) {
+    return [=, this] { exported([&](const Tensor& x) { return test(x.sym_size(0)) ? x : -x; }); };
+  };
+  EXPECT_THAT(branching([](const c10::SymInt& batch) { return batch <= 6; }),
+              ThrowsMessage<c10::ValueError>(HasSubstr("Declare batch in [1, 6]")));
+  EXPECT_THAT(branching([](const c10::SymInt& batch) { return batch == 4; }),
+              ThrowsMessage<c10::ValueError>(HasSubstr(". Leave this dimension static.")));
 }
 
 TEST_F(ExportTest, StateThatIsAssignedToAMemberIsRefused) {

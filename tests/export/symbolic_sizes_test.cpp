@@ -65,10 +65,17 @@ TEST_F(SymbolicSizesTest, AnOperatorThatCutsTheRangeIsNamed) {
   const auto names = [](const char* op) {
     return ThrowsMessage<c10::ValueError>(AllOf(HasSubstr(op), HasSubstr("seq in [1, 512]")));
   };
-  EXPECT_THAT([&] { empty({256}).slice_symint(0, 0, seq_); }, names("aten::slice"));
+  EXPECT_THAT([&] { empty({256}).narrow_symint(0, 0, seq_); }, names("aten::narrow"));
   EXPECT_THAT([&] { empty({seq_}) + empty({16}); }, names("aten::add"));
   EXPECT_THAT([&] { empty({seq_, 3}).squeeze(); }, names("aten::squeeze"));
   EXPECT_THAT([&] { empty({seq_, 3}).unbind(); }, names("aten::unbind"));
+}
+
+TEST_F(SymbolicSizesTest, ASliceThatMayReachTheEndHasAMinimumInItsSize) {
+  EXPECT_EQ(c10::str(empty({256}).slice_symint(0, 0, seq_).sym_size(0)), "min(256, seq)");
+  EXPECT_EQ(c10::str(empty({seq_}).slice(0, -4).sym_size(0)), "min(4, seq)");
+  EXPECT_THAT([&] { empty({256}).slice_symint(0, 0, seq_) + empty({seq_}); },
+              ThrowsMessage<c10::ValueError>(HasSubstr("Declare seq in [1, 256]")));
 }
 
 TEST_F(SymbolicSizesTest, AnUndeclaredUpperBoundBecomesAGuard) {

@@ -17,7 +17,7 @@ from tests.export.scripts import CASES
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
 
 MODELS = """recurrent transformer images losses copied_views masked_attention tied training
-several_devices constants even_sizes autocast"""
+several_devices constants even_sizes autocast resized sliding_window"""
 
 
 def rewritten_for_cpu(path):

@@ -80,6 +80,38 @@ void images(Model& model) {
   model.calls = {{randn({2, 2, 4, 4})}, {randn({1, 2, 3, 7})}};
 }
 
+// A U-Net's way up, and the other ways to resize.
+void resized(Model& model) {
+  namespace F = nn::functional;
+  model.function = [](const Tensors& x) {
+    const auto scaled = [](const Tensor& image, std::vector<double> factors, auto mode) {
+      auto options = F::InterpolateFuncOptions().scale_factor(factors).mode(mode);
+      return F::interpolate(image, options.recompute_scale_factor(factors[0] < 1));
+    };
+    Tensor up = scaled(torch::max_pool2d(x[0], 2), {2, 2}, torch::kNearest);
+    const c10::SymInt rows = x[0].sym_size(2) - up.sym_size(2);
+    const c10::SymInt columns = x[0].sym_size(3) - up.sym_size(3);
+    up = torch::constant_pad_nd_symint(up, {columns / 2, columns - columns / 2, 0, rows});
+    nn::Upsample larger(nn::UpsampleOptions().scale_factor(std::vector{1.5}));
+    return Tensors{torch::cat({x[0], up}, 1), scaled(x[0], {1.5, 3}, torch::kNearestExact),
+                   scaled(x[0], {0.5, 0.5}, torch::kArea), larger(x[0].sum(3))};
+  };
+  model.dims = {{0, 2, {"height", 4, 99}}, {0, 3, {"width", 4, 99}}};
+  model.calls = {{randn({1, 2, 8, 6})}, {randn({1, 2, 5, 9})}, {randn({1, 2, 4, 7})}};
+}
+
+void sliding_window(Model& model) {
+  model.function = [](const Tensors& x) {
+    const Tensor window = torch::cat({x[0], x[0].slice(1, 0, 1)}, 1).slice(1, -4);
+    const c10::SymInt hidden = (x[0].sym_size(1) - 4).max(0);
+    return Tensors{window.matmul(window.mT()).softmax(-1).matmul(window).flatten(1),
+                   x[0].slice(1, 0, 3) * 2, x[0].slice(1, 2, -2) + 1,
+                   torch::zeros_symint({hidden}, x[0].options())};
+  };
+  model.dims = {{0, 0, kBatch}, {0, 1, kSeq}};
+  model.calls = {{randn({2, 6, 3})}, {randn({1, 1, 3})}, {randn({3, 3, 3})}, {randn({2, 40, 3})}};
+}
+
 void losses(Model& model) {
   model.function = [](const Tensors& x) {
     const Tensor a = x[0].sigmoid();
@@ -268,7 +300,9 @@ int main(int argc, char** argv) {
                                                {"several_devices", several_devices},
                                                {"constants", constants},
                                                {"even_sizes", even_sizes},
-                                               {"autocast", autocast}}) {
+                                               {"autocast", autocast},
+                                               {"resized", resized},
+                                               {"sliding_window", sliding_window}}) {
     write_model(define, folder / name);
   }
   write_with_an_unknown_weight(folder / "unknown.pt2");

@@ -88,15 +88,35 @@ bool cuts_range(const Formula& condition, const Point& counterexample) {
   return symbol.max_declared || counterexample.at(symbol.name) < symbol.example;
 }
 
+// For the counterexample that is nearest to the example.
+std::string way_out(const Formula& condition, const Point& counterexample) {
+  const std::vector<const Symbol*> symbols = symbols_in(condition);
+  if (symbols.size() > 1) {
+    const bool equates = condition->left->symbol != nullptr && condition->right->symbol != nullptr;
+    return equates ? "Give dimensions that are equal the same name."
+                   : "Leave these dimensions static.";
+  }
+  Symbol narrowed = *symbols.front();
+  const auto narrow = [&](int64_t size) {
+    if (size < narrowed.example) narrowed.min = std::max(narrowed.min, size + 1);
+    if (size > narrowed.example) narrowed.max = std::min(narrowed.max, size - 1);
+    narrowed.max_declared |= size > narrowed.example;
+  };
+  narrow(counterexample.at(narrowed.name));
+  for (const auto& [distance, point] : turning_points(condition)) {
+    if (evaluate(condition, point) == 0) narrow(point.at(narrowed.name));
+  }
+  if (narrowed.min == narrowed.max) return "Leave this dimension static.";
+  return c10::str("Declare ", describe(narrowed), ", or leave this dimension static.");
+}
+
 [[noreturn]] void contradict(const Formula& condition, const Point& counterexample,
                              const std::string& origin, const std::string& evidence) {
   std::vector<std::string> ranges;
   for (const Symbol* symbol : symbols_in(condition)) ranges.push_back(describe(*symbol));
   TORCH_CHECK_VALUE(false, origin, " needs ", condition->text, ", which contradicts the declared ",
                     absl::StrJoin(ranges, " and "), ": it does not hold for ",
-                    describe(counterexample), evidence, ". ",
-                    ranges.size() > 1 ? "Give dimensions that are equal the same name."
-                                      : "Narrow the range, or leave this dimension static.");
+                    describe(counterexample), evidence, ". ", way_out(condition, counterexample));
 }
 
 }  // namespace
@@ -163,6 +183,13 @@ void Dimensions::require(const Formula& condition, const std::string& origin,
     counterexamples_.clear();
   }
   guards_.push_back({condition, origin, implied});
+}
+
+bool Dimensions::would_cut_range(const Formula& condition) {
+  if (known(condition)) return false;
+  const Formula holds = evaluate(condition) != 0 ? condition : negation(condition);
+  const std::optional<Point> point = counterexample(holds);
+  return point && cuts_range(holds, *point);
 }
 
 bool Dimensions::admits(const Point& point) const {

@@ -40,6 +40,9 @@ class Dimensions {
   // Records a guard, or throws if it cuts into a declared range.
   void require(const Formula& condition, const std::string& origin, const std::string& evidence);
 
+  // Whether `require` would throw for the side of this condition that the example takes.
+  bool would_cut_range(const Formula& condition);
+
   // Sizes in range, near the example, that keep every guard and break this condition.
   std::optional<Point> counterexample(const Formula& condition);
 
@@ -98,6 +101,9 @@ Formula formula_of(const c10::IValue& value);
 
 // The value of a constant. For anything else, throws an error that names what `reader` asked for.
 Number plain(const Formula& formula, const char* reader);
+
+// The same for all sizes of a tensor.
+void check_plain(c10::SymIntArrayRef sizes, const char* reader);
 
 // "batch = 1, seq = 7"
 std::string describe(const Point& point);

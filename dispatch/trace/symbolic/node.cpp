@@ -1,4 +1,9 @@
 // Formulas as c10::SymInt, SymFloat and SymBool.
+#include <absl/strings/str_join.h>
+
+#include <set>
+
+#include "dispatch/compat/call_stack.h"
 #include "dispatch/trace/symbolic/dimensions.h"
 #include "dispatch/trace/symbolic/polynomial.h"
 
@@ -146,6 +151,28 @@ Formula unwrap(const SymNode& node) {
   return constant(static_cast<Number>(*value));
 }
 
+// Advice to use sym_size() is of no use where the code that reads is libtorch's.
+[[noreturn]] void refuse_plain_read(const std::vector<Formula>& sizes, const char* reader) {
+  const std::string what =
+      absl::StrJoin(c10::fmap(sizes, [](const Formula& size) { return size->text; }), " and ");
+  std::set<std::string> ranges;
+  for (const Formula& size : sizes) {
+    for (const Symbol* symbol : symbols_in(size)) ranges.insert(describe(*symbol));
+  }
+  const Dimensions* dimensions = Dimensions::current();
+  const std::string module(compat::calling_module());
+  const std::string code = dimensions != nullptr ? dimensions->user_code() : "the code";
+  const bool several = ranges.size() > 1;
+  TORCH_CHECK_VALUE(
+      false, module.empty() ? code : "torch::nn::" + module, " reads ", what, " as ", reader,
+      ", which would fix the dynamic dimension", several ? "s " : " ",
+      absl::StrJoin(ranges, " and "), " to one size. ",
+      module.empty() ? "In your own code, use sym_size() and the _symint functions. In place of a "
+                       "function of torch::nn::functional, call its operator"
+                     : "Call that module's operator in its place",
+      ". Or leave ", several ? "these dimensions" : "this dimension", " static.");
+}
+
 }  // namespace
 
 c10::SymInt sym_int(const Formula& formula) {
@@ -166,13 +193,14 @@ Formula formula_of(const c10::IValue& value) {
 }
 
 Number plain(const Formula& formula, const char* reader) {
-  if (formula->is_constant()) return formula->constant;
-  const Dimensions* dimensions = Dimensions::current();
-  TORCH_CHECK_VALUE(
-      false, dimensions != nullptr ? dimensions->user_code() : "the code", " reads ", formula->text,
-      " as ", reader, ", which would fix the dynamic dimension ",
-      describe(*symbols_in(formula).front()),
-      " to one size. Use sym_size() and the _symint functions, or leave this dimension static.");
+  if (!formula->is_constant()) refuse_plain_read({formula}, reader);
+  return formula->constant;
+}
+
+void check_plain(c10::SymIntArrayRef sizes, const char* reader) {
+  auto formulas = c10::fmap(sizes, [](const c10::SymInt& size) { return formula_of(size); });
+  std::erase_if(formulas, std::mem_fn(&Tree::is_constant));
+  if (!formulas.empty()) refuse_plain_read(formulas, reader);
 }
 
 }  // namespace fake_tensor::symbolic

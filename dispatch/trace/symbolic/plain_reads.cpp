@@ -19,7 +19,7 @@ namespace {
 constexpr const char* kModules =
     " AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool2d AdaptiveMaxPool3d BCELoss "
     "BCEWithLogitsLoss GRU GRUCell HuberLoss LSTM LSTMCell LocalResponseNorm MSELoss "
-    "MultiheadAttention NLLLoss RNN RNNCell SmoothL1Loss Transformer Upsample ";
+    "MultiheadAttention NLLLoss RNN RNNCell SmoothL1Loss Transformer ";
 
 // What an unverified call of sizes() gets for a dynamic size. Batch norm multiplies up to four of
 // them.
@@ -33,6 +33,13 @@ constexpr std::array kRefusals = {"Input dimension should be at least",
 
 // It leaves room for a module to multiply it by a number of heads.
 constexpr Number kLargestCode = 0x1p54L;
+
+// F::interpolate gets a little less than this for a dynamic size, which a double rounds off. An
+// integer formula of the user's may do so too, but not for two different remainders.
+constexpr int64_t kRounded = -(int64_t{1} << 55);
+// Other scale factors than multiples of its inverse are rounded in ways that integers cannot
+// repeat.
+constexpr int64_t kScaleDenominator = 1024;
 
 constexpr const char* kBySize = "a plain integer, with size()";
 constexpr const char* kBySizes = "a plain integer, with sizes()";
@@ -81,11 +88,20 @@ PlainReads::PlainReads(Runs runs, compat::CallSite site_to_verify)
 
 PlainReads::~PlainReads() { innermost = outer_; }
 
-int64_t PlainReads::size(const c10::SymInt& size) {
+int64_t PlainReads::size(const c10::TensorImpl& tensor, int64_t dim) {
+  const c10::SymInt size = tensor.sym_size(dim);
+  const bool is_spatial = innermost != nullptr && innermost->continues_spatial_reads(tensor, dim);
   if (size.is_symbolic() && innermost != nullptr && innermost->admit_module()) {
     return innermost->encode(size);
   }
-  return static_cast<int64_t>(plain(formula_of(size), kBySize));
+  try {
+    return static_cast<int64_t>(plain(formula_of(size), kBySize));
+  } catch (const c10::ValueError&) {
+    if (!is_spatial) throw;
+    SpatialReads& reads = *innermost->spatial_;
+    if (!reads.error) reads = {&tensor, dim + 1, std::current_exception(), compat::call_site()};
+    return kRounded - (reads.site == innermost->site_to_verify_ ? 1 : 3);
+  }
 }
 
 c10::IntArrayRef PlainReads::sizes(const c10::TensorImpl& tensor) {
@@ -95,7 +111,7 @@ c10::IntArrayRef PlainReads::sizes(const c10::TensorImpl& tensor) {
     return *innermost->answers_.insert(c10::fmap(sizes, encode)).first;
   }
   try {
-    for (const c10::SymInt& size : sizes) plain(formula_of(size), kBySizes);
+    check_plain(sizes, kBySizes);
   } catch (const c10::ValueError&) {
     if (innermost == nullptr) throw;
     return innermost->open_read(tensor, std::current_exception());
@@ -106,9 +122,56 @@ c10::IntArrayRef PlainReads::sizes(const c10::TensorImpl& tensor) {
 bool PlainReads::admit_module() {
   if (in_operator()) return false;
   const std::string_view module = compat::calling_module();
-  // It scales by a fraction, and that must not land on the code of an earlier size.
-  if (module == "Upsample" && !std::exchange(upsampling_, true)) codes_.clear();
   return !module.empty() && absl::StrContains(kModules, c10::str(" ", module, " "));
+}
+
+bool PlainReads::continues_spatial_reads(const c10::TensorImpl& tensor, int64_t dim) {
+  if (in_operator()) return false;
+  if (spatial_ && spatial_->tensor == &tensor && spatial_->next_dim == dim) {
+    ++spatial_->next_dim;
+    return true;
+  }
+  refuse_spatial_reads();
+  // With no end of the run at which to throw, only the module may read.
+  if (dim != 2 || (runs_ == Runs::kOnce && compat::calling_module() != "Upsample")) return false;
+  spatial_ = {&tensor, dim + 1};
+  return true;
+}
+
+void PlainReads::refuse_spatial_reads() {
+  const std::optional<SpatialReads> reads = std::exchange(spatial_, std::nullopt);
+  if (reads && reads->error) std::rethrow_exception(reads->error);
+}
+
+void PlainReads::close_spatial_reads(trace::BoxedCall& call) {
+  const std::string& name = call.plan.signature.name;
+  const std::span arguments = call.mutable_arguments();
+  const bool resamples = absl::StrContains(name, "upsample_") || name == "adaptive_avg_pool2d";
+  if (!spatial_->error || !resamples || !arguments[1].isIntList() ||
+      arguments[0].toTensor().unsafeGetTensorImpl() != spatial_->tensor ||
+      spatial_->next_dim != spatial_->tensor->dim() ||
+      std::ssize(arguments[1].toIntVector()) != spatial_->next_dim - 2) {
+    return refuse_spatial_reads();
+  }
+  std::vector<c10::SymInt> sizes;
+  for (const int64_t scaled : arguments[1].toIntVector()) {
+    const c10::SymInt size = spatial_->tensor->sym_size(std::ssize(sizes) + 2);
+    constexpr int64_t kUnit = kRounded / kScaleDenominator;
+    if (size.is_symbolic() && scaled < 0 && scaled % kUnit != 0 && call.plan.argument_count > 2 &&
+        arguments.back().isDouble()) {
+      spatial_.reset();
+      TORCH_CHECK_VALUE(false, "interpolate scales the dynamic size ", size,
+                        " by a factor that is no multiple of 1/", kScaleDenominator,
+                        ". Call torch::", name,
+                        "_symint with the sizes that you want, or leave this size static.");
+    }
+    if (size.is_symbolic() && (scaled >= 0 || scaled % kUnit != 0)) return refuse_spatial_reads();
+    sizes.push_back(size.is_symbolic() ? size * (scaled / kUnit) / kScaleDenominator : scaled);
+  }
+  arguments[1] = c10::SymIntArrayRef(sizes);
+  const SpatialReads reads = *std::exchange(spatial_, std::nullopt);
+  if (reads.site == site_to_verify_) throw WasLibtorchsCheck();
+  if (compat::calling_module() != "Upsample") unverified_.emplace(reads.site, reads.error);
 }
 
 int64_t PlainReads::encode(const c10::SymInt& size) {
@@ -123,9 +186,6 @@ int64_t PlainReads::encode(const c10::SymInt& size) {
 c10::SymInt PlainReads::decode(int64_t number) const {
   for (const auto& [code, size] : codes_) {
     if (number != 0 && number % code == 0) return sym_int(size) * (number / code);
-  }
-  if (upsampling_ && number < 0) {
-    plain(codes_.begin()->second, "a plain integer, to upsample it by a factor that is not whole");
   }
   return number;
 }
@@ -147,7 +207,7 @@ void PlainReads::decode_arguments(trace::BoxedCall& call) const {
 c10::IntArrayRef PlainReads::open_read(const c10::TensorImpl& tensor, std::exception_ptr error) {
   // With no second run, only a BatchNorm module may read: it has just counted its batch.
   if (in_operator() || (runs_ == Runs::kOnce && !counted_a_batch_)) std::rethrow_exception(error);
-  refuse_open_read();
+  if (open_) refuse_open_read();
   open_ = {&tensor, compat::call_site(), std::move(error)};
   if (open_->site == site_to_verify_) return {kOnes.data(), 2};
   const auto answer = [](const auto& size) {
@@ -168,6 +228,7 @@ void PlainReads::close_read(const trace::BoxedCall& call) {
 }
 
 void PlainReads::refuse_open_read() {
+  refuse_spatial_reads();
   if (open_) std::rethrow_exception(std::exchange(open_, std::nullopt)->error);
 }
 
@@ -192,9 +253,9 @@ void PlainReads::rethrow(const std::exception_ptr& thrown) {
 
 void PlainReads::on_call(trace::BoxedCall& call) {
   if (in_operator()) return pass(call);
+  if (spatial_) close_spatial_reads(call);
   if (open_) close_read(call);
   if (!codes_.empty()) decode_arguments(call);
-  upsampling_ = false;
   counted_a_batch_ = counts_a_batch(call);
   pass_operator(call);
 }

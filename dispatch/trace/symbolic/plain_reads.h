@@ -9,6 +9,11 @@
 // if that call comes next, and its call site is verified in one more run: there sizes() gives
 // {1, 1}, which libtorch's check refuses in known words. Any other outcome shows that the user's
 // code read the sizes, and the export fails.
+//
+// F::interpolate is in a header too. It reads each spatial size in turn, multiplies it by a double,
+// and calls its operator. So such reads get a number that a double cannot hold, and are allowed if
+// that operator comes next, on the same tensor, with sizes that have been through a double. One
+// more run verifies that with another number.
 #pragma once
 
 #include <map>
@@ -29,7 +34,7 @@ class PlainReads final : public trace::Layer {
   ~PlainReads() override;
 
   // What a tensor with a dynamic size answers. These throw unless the reader is libtorch.
-  static int64_t size(const c10::SymInt& size);
+  static int64_t size(const c10::TensorImpl& tensor, int64_t dim);
   static c10::IntArrayRef sizes(const c10::TensorImpl& tensor);
 
   // Call when the code has returned. Throws if its last sizes() was followed by no operator.
@@ -50,8 +55,18 @@ class PlainReads final : public trace::Layer {
     std::exception_ptr error;
   };
 
+  struct SpatialReads {
+    const c10::TensorImpl* tensor;
+    int64_t next_dim;
+    std::exception_ptr error{};  // null while each size was static
+    compat::CallSite site{};
+  };
+
   void on_call(trace::BoxedCall& call) override;
   bool admit_module();
+  bool continues_spatial_reads(const c10::TensorImpl& tensor, int64_t dim);
+  void refuse_spatial_reads();
+  void close_spatial_reads(trace::BoxedCall& call);
   int64_t encode(const c10::SymInt& size);
   c10::SymInt decode(int64_t number) const;
   void decode_arguments(trace::BoxedCall& call) const;
@@ -64,9 +79,9 @@ class PlainReads final : public trace::Layer {
   std::map<int64_t, Formula> codes_;
   std::set<std::vector<int64_t>> answers_;  // which readers hold by reference
   std::optional<OpenRead> open_;
+  std::optional<SpatialReads> spatial_;
   Unverified unverified_;
   bool counted_a_batch_ = false;  // in the last operator
-  bool upsampling_ = false;       // until the next one
 };
 
 }  // namespace fake_tensor::symbolic

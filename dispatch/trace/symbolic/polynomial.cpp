@@ -112,8 +112,28 @@ Interval bounds_of_factor(const Formula& factor) {
           std::floor(std::max(a.high / least, a.high / b.high))};
 }
 
+// A term that is a minimum or a maximum is tried as each of its sides: seq - min(4, seq) >= 0.
+std::optional<Interval> bounds_by_cases(const Polynomial& polynomial) {
+  constexpr int kMostTerms = 6;  // each may double the work
+  const auto is_extreme = [](const auto& each) {
+    return each.first.size() == 1 &&
+           (each.first[0]->op == Op::kMin || each.first[0]->op == Op::kMax);
+  };
+  const auto found = std::ranges::find_if(polynomial, is_extreme);
+  if (found == polynomial.end() || polynomial.size() > kMostTerms) return std::nullopt;
+  const auto& [product, coefficient] = *found;
+  const Polynomial rest = plus(polynomial, term(product, coefficient), -1);
+  const Interval a = bounds(plus(rest, expand(product[0]->left), coefficient));
+  const Interval b = bounds(plus(rest, expand(product[0]->right), coefficient));
+  if ((product[0]->op == Op::kMax) == (coefficient > 0)) {
+    return Interval{std::max(a.low, b.low), std::max(a.high, b.high)};
+  }
+  return Interval{std::min(a.low, b.low), std::min(a.high, b.high)};
+}
+
 // Each factor is counted from its own minimum, so that terms cancel: batch*seq - seq >= 0.
 Interval bounds(const Polynomial& polynomial) {
+  if (const std::optional<Interval> range = bounds_by_cases(polynomial)) return *range;
   Polynomial shifted;
   std::map<std::string, Number> widths;
   for (const auto& [product, coefficient] : polynomial) {

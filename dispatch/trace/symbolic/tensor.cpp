@@ -36,7 +36,7 @@ class ReadableImpl final : public c10::TensorImpl {
   using TensorImpl::TensorImpl;
 
  private:
-  int64_t size_custom(int64_t dim) const override { return PlainReads::size(sym_size(dim)); }
+  int64_t size_custom(int64_t dim) const override { return PlainReads::size(*this, dim); }
   c10::IntArrayRef sizes_custom() const override { return PlainReads::sizes(*this); }
   c10::IntArrayRef strides_custom() const override {
     const c10::SymIntArrayRef strides = sym_strides_default();

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "dispatch/trace/symbolic/operators.h"
+#include "dispatch/trace/symbolic/polynomial.h"
 
 namespace fake_tensor::symbolic {
 namespace {
@@ -47,6 +48,22 @@ IValue reshape_alias(Arguments arguments) {
                                                    arguments[2].toSymIntVector());
 }
 
+// A branch keeps sizes simple, as where a table of positions is cut to a sequence of no declared
+// maximum. Where its guard would cut into a declared range, the size has a min in it.
+SymInt lesser(const SymInt& a, const SymInt& b) {
+  Dimensions* dimensions = Dimensions::current();
+  const Formula is_less = simplified(Op::kLe, formula_of(a), formula_of(b));
+  if (dimensions != nullptr && dimensions->would_cut_range(is_less)) return a.min(b);
+  return a <= b ? a : b;
+}
+
+SymInt at_least_zero(const SymInt& a) {
+  Dimensions* dimensions = Dimensions::current();
+  const Formula is_positive = simplified(Op::kGe, formula_of(a), constant(0));
+  if (dimensions != nullptr && dimensions->would_cut_range(is_positive)) return a.max(0);
+  return a >= 0 ? a : 0;
+}
+
 IValue slice(Arguments arguments) {
   View result(arguments[0]);
   const int64_t dim = result.wrap(arguments[1]);
@@ -55,14 +72,13 @@ IValue slice(Arguments arguments) {
     if (given.isNone()) return absent;
     const SymInt index = given.toSymInt();
     if (index.maybe_as_int() == std::numeric_limits<int64_t>::max()) return SymInt(size);
-    if (index >= 0) return index <= size ? index : size;
-    return index + size >= 0 ? index + size : SymInt(0);
+    return index >= 0 ? lesser(index, size) : size - lesser(-index, size);
   };
   const SymInt start = position(arguments[2], 0);
   const SymInt end = position(arguments[3], size);
   const SymInt step = arguments[4].toSymInt();
   TORCH_CHECK(step > 0, "slice step must be positive");
-  result.sizes[dim] = end >= start ? (end - start + step - 1) / step : 0;
+  result.sizes[dim] = (at_least_zero(end - start) + step - 1) / step;
   result.offset += start * result.strides[dim];
   result.strides[dim] *= step;
   return result.make();

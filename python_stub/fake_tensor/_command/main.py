@@ -38,6 +38,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--gpu", default="A100-80GB", help="the GPU profile (default: %(default)s)")
     add("--devices", type=int, default=8, metavar="N", help="how many (default: %(default)s)")
     add("--enforce-memory", action="store_true", help="raise OutOfMemoryError on a full device")
+    add("--eager", action="store_true", help="skip torch.compile, which is quicker")
+    add("--compile-kernels", action="store_true", help="check that Triton kernels build")
     add("--json", type=_output, metavar="FILE", help="write the whole report as JSON")
     add("--trace", type=_output, metavar="FILE", help="write a trace that Perfetto opens")
     add("script", type=_script, help="a Python file")
@@ -99,6 +101,7 @@ def main() -> int:
             memory_limit="gpu" if options.enforce_memory else None,
             unknown_values="assume",
             save_unknown=True,
+            compile_kernels=options.compile_kernels,
         )
     except ValueError as error:
         parser.error(str(error))
@@ -108,6 +111,8 @@ def main() -> int:
     lifetimes.begin(lifetimes.Lifetime.COMMAND)
     _hide_real_gpus()
     threads.follow_every_thread = True
+    if options.eager:
+        substitutes.skip_compilation()
     if options.trace:
         mode._mode.start_timeline()
 

@@ -1,4 +1,4 @@
-"""What the command puts in place of Inductor and of the other ranks of a distributed script."""
+"""What the command puts in place of torch.compile and of the other ranks of a distributed script."""
 
 import inspect
 import os
@@ -12,12 +12,9 @@ notes: set[str] = set()
 """For the report: how the run differed from a real one."""
 
 
-def compile_eagerly(original: Function, *args: Any, **kwargs: Any) -> Any:
-    if kwargs.get("backend") in (None, "inductor") and not kwargs.get("disable"):
-        notes.add("torch.compile ran eagerly, since Inductor's Triton kernels are not emulated")
-        kwargs |= {"backend": "eager", "mode": None, "options": None}
-        torch.compiler.set_stance("force_eager")
-    return original(*args, **kwargs)
+def skip_compilation() -> None:
+    notes.add("torch.compile was skipped (--eager), and fused kernels may need less memory")
+    torch.compiler.set_stance("force_eager")
 
 
 def spawn_only_the_first(original: Function, fn: Function, **options: Any) -> Any:

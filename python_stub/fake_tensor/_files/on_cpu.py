@@ -3,15 +3,18 @@
 import contextlib
 import os
 import zipfile
+from collections.abc import Iterator
 from typing import IO, Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .. import _C
 from .._errors import UnsupportedOperatorError
 from .._mode import resumed, suspended
+from .cpu_decompositions import decomposition_of
 from .programs import weights_of
 
 
@@ -39,18 +42,49 @@ def _rewrite_for_cpu(node: torch.fx.Node) -> None:
     node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), _on_cpu)
     if node.target is torch.ops.higher_order.wrap_with_autocast and node.args[0] == "cuda":
         node.args = ("cpu", *node.args[1:])
-    # Tracing leaves out a `contiguous()` that CUDA's strides made needless, and the CPU's may not.
-    if node.target is torch.ops.aten.view.default:
-        node.target = torch.ops.aten.reshape.default
     if node.target is torch.ops.aten.histc.default and not node.meta["val"].is_floating_point():
         _count_in_floats(node)
-    op = node.target
-    if isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(op.name()):
-        if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
-            raise UnsupportedOperatorError(
-                f"load_on_cpu: {op.name()} runs only on CUDA. Save the program before "
-                "run_decompositions, or run it inside a FakeTensorMode."
-            )
+
+
+def _nodes_of(program: ExportedProgram) -> Iterator[Any]:
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            yield from module.graph.nodes
+            module.recompile()
+
+
+def _is_only_for_cuda(op: Any) -> bool:
+    if not (isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(op.name())):
+        return False
+    if torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
+        return False
+    return op.namespace == "aten" or op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CUDA)
+
+
+def _loosen_views(program: ExportedProgram) -> None:
+    """Tracing leaves out a `contiguous()` that CUDA's strides made needless, and others may not."""
+    for node in _nodes_of(program):
+        if node.target is torch.ops.aten.view.default:
+            node.target = torch.ops.aten.reshape.default
+
+
+def _without_cuda_operators(program: ExportedProgram) -> ExportedProgram:
+    # What a subclass does depends on its device, so it is unwrapped while on the GPU.
+    if any(is_traceable_wrapper_subclass(weight) for _, weight in weights_of(program)):
+        program = program.run_decompositions({})
+    _loosen_views(program)
+    table = {}
+    for node in _nodes_of(program):
+        if _is_only_for_cuda(node.target):
+            if (decomposition := decomposition_of(node)) is None:
+                raise UnsupportedOperatorError(
+                    f"load_on_cpu: {node.target.name()} runs only on CUDA. Save the program before "
+                    "run_decompositions, or run it inside a FakeTensorMode."
+                )
+            table[node.target] = decomposition
+            # PyTorch has no fake kernel for some of these. As in exporting, it may then ask us.
+            node.all_input_nodes[0].meta["val"].fake_mode.allow_fallback_kernels = True
+    return program.run_decompositions(table) if table else program
 
 
 def _check_checksums(path: str | os.PathLike[str] | IO[bytes]) -> None:
@@ -73,7 +107,7 @@ def _check_checksums(path: str | os.PathLike[str] | IO[bytes]) -> None:
 def load_on_cpu(path: str | os.PathLike[str] | IO[bytes]) -> ExportedProgram:
     """Loads a CUDA archive as a program that really runs on the CPU, to check what CI exported.
 
-    Raises `UnsupportedOperatorError` if the program has an operator that only CUDA has.
+    Raises `UnsupportedOperatorError` if the program has an operator that only CUDA can compute.
     """
     from torch.export.passes import move_to_device_pass
     from torch.export.pt2_archive._package import load_pt2
@@ -81,12 +115,10 @@ def load_on_cpu(path: str | os.PathLike[str] | IO[bytes]) -> ExportedProgram:
     _check_checksums(path)
     with suspended():
         with resumed(_C.default_mode()):
-            program = load_pt2(path).exported_programs["model"]
-        for module in program.graph_module.modules():
-            if isinstance(module, torch.fx.GraphModule):
-                for node in module.graph.nodes:
-                    _rewrite_for_cpu(node)
-                module.recompile()
+            program = _without_cuda_operators(load_pt2(path).exported_programs["model"])
+        _loosen_views(program)
+        for node in _nodes_of(program):
+            _rewrite_for_cpu(node)
         examples = [
             ("an example input", leaf) for leaf in pytree.tree_leaves(program.example_inputs)
         ]

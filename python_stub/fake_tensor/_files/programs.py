@@ -1,5 +1,6 @@
 """Exported programs that outlive their mode, or the fake weights of their module."""
 
+import contextlib
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,10 +10,11 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from .. import _C
-from .._mode import resumed_for
+from .._mode import resumed, resumed_for
 from .._patches.functions import Function
 
-_programs: weakref.WeakSet[ExportedProgram] = weakref.WeakSet()
+# Each with the mode that it was made in.
+_programs: weakref.WeakKeyDictionary[ExportedProgram, _C.Mode | None] = weakref.WeakKeyDictionary()
 
 
 def weights_of(program: ExportedProgram) -> Iterator[tuple[str, Tensor]]:
@@ -43,7 +45,24 @@ def detach_from_programs(tensors: Iterable[Tensor]) -> None:
 
 def init(original: Function, self: ExportedProgram, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
-    _programs.add(self)
+    _programs[self] = _C.current_mode()
+
+
+def resumed_for_program(program: ExportedProgram) -> contextlib.AbstractContextManager[None]:
+    """Tracing a program again asks which GPU there is, as in choosing the attention backend."""
+    values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+    if _C.is_faking() or not any(isinstance(one, Tensor) and one.is_cuda for one in values):
+        return contextlib.nullcontext()
+    weights = (weight for _, weight in weights_of(program) if _C.is_fake(weight))
+    mode = _programs.get(program) or next(map(_C.mode_of, weights), None)
+    if mode is None and _C.has_working_gpu():
+        return contextlib.nullcontext()
+    return resumed(mode or _C.default_mode())
+
+
+def run_decompositions(original: Function, self: ExportedProgram, *args: Any, **kwargs: Any) -> Any:
+    with resumed_for_program(self):
+        return original(self, *args, **kwargs)
 
 
 def export(original: Function, mod: nn.Module, *args: Any, **kwargs: Any) -> Any:

@@ -1,10 +1,14 @@
 """Connects the memory statistics of `torch.cuda` and `torch.accelerator` to the ledger."""
 
+import itertools
 from typing import Any
 
 import torch
 
 from .. import _C
+
+PoolId = tuple[int, int]
+_pools = itertools.count(1)
 
 
 def allocator(index: int) -> _C.Allocator:
@@ -58,3 +62,29 @@ def free_and_total(index: int) -> tuple[int, int]:
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
     return free_and_total(torch.cuda._utils._get_device_index(device, optional=True))
+
+
+def new_pool_id(by_user: bool = True) -> PoolId:
+    """PyTorch numbers a graph's own pool in the first place, and a user's in the second."""
+    return (0, next(_pools)) if by_user else (next(_pools), 0)
+
+
+def pool_number(pool: PoolId) -> int:
+    return 2 * sum(pool) + (pool[0] > 0)
+
+
+def pool_id(number: int) -> PoolId:
+    return (number // 2, 0) if number % 2 else (0, number // 2)
+
+
+def enter_pool(index: int, pool: PoolId) -> None:
+    allocator(index).hold_pool(pool_number(pool), 1)
+    allocator(index).enter_pool(pool_number(pool))
+
+
+def leave_pool(index: int, pool: PoolId) -> None:
+    allocator(index).leave_pool(pool_number(pool))
+
+
+def release_pool(index: int, pool: PoolId) -> None:
+    allocator(index).hold_pool(pool_number(pool), -1)

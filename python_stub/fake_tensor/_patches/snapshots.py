@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _C
-from .cuda_memory import allocator
+from .cuda_memory import allocator, pool_id
 
 _CONTEXTS = (None, "state", "alloc", "all")
 
@@ -48,7 +48,7 @@ def set_metadata(text: str) -> None:
 
 def _segments(index: int, of_blocks: dict[int, Any], of_segments: dict[int, Any]) -> list[Any]:
     segments = []
-    for stream, is_small, is_expandable, rows in allocator(index).segments():
+    for pool, stream, is_small, is_expandable, rows in allocator(index).segments():
         blocks: list[dict[str, Any]] = [
             {
                 "address": address,
@@ -70,7 +70,7 @@ def _segments(index: int, of_blocks: dict[int, Any], of_segments: dict[int, Any]
                 "requested_size": sum(requested for _, _, requested in rows),
                 "stream": stream,
                 "segment_type": "small" if is_small else "large",
-                "segment_pool_id": (0, 0),
+                "segment_pool_id": pool_id(pool),
                 "is_expandable": is_expandable,
                 "frames": of_segments.get(rows[0][0], []),
                 "blocks": blocks,
@@ -80,14 +80,15 @@ def _segments(index: int, of_blocks: dict[int, Any], of_segments: dict[int, Any]
 
 
 def snapshot(pool: tuple[int, ...] | None = None) -> dict[str, Any]:
-    """A pool is named by two numbers. Private pools, which have others than zeros, are empty."""
+    """A pool is named by two numbers. Zeros stand for all of them."""
     mode = _C.current_mode()
     segments, traces = [], []
     for index in range(mode.devices):
         entries, of_blocks, of_segments = mode.history(index)
         traces.append(entries)
-        if pool is None or not any(pool[:2]):
-            segments += _segments(index, of_blocks, of_segments)
+        segments += _segments(index, of_blocks, of_segments)
+    if pool is not None and any(pool[:2]):
+        segments = [each for each in segments if each["segment_pool_id"] == tuple(pool[:2])]
     return {
         "segments": segments,
         "device_traces": traces,

@@ -93,7 +93,7 @@ class Event(torch.cuda.Event, torch.Event):
         return True
 
     def synchronize(self) -> None:
-        pass
+        _C.check_not_capturing("Event.synchronize waits for the device")
 
     def elapsed_time(self, end_event: Any) -> float:
         return self._event.elapsed_time(end_event._event)

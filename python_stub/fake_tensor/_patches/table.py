@@ -10,12 +10,14 @@ import torch
 
 from .. import _C
 from .._command import checkpoints, substitutes
-from .._files import archive, folders, loading, programs, saving
+from .._files import aot_inductor, archive, folders, loading, programs, saving
 from . import (
     attention,
     cuda,
+    cuda_graphs,
     data_parallel,
     generators,
+    inductor,
     libraries,
     modules,
     pointers,
@@ -25,6 +27,7 @@ from . import (
     tensors,
     threads,
     tracers,
+    triton_kernels,
     unemulated,
     untouched,
     workers,
@@ -32,11 +35,12 @@ from . import (
 from . import cuda_memory as memory
 from .functions import answer, constant
 from .lifetimes import Group, Lifetime
-from .unemulated import AOT, GRAPHS, HANDLES, INDUCTOR, NVML, RAW_MEMORY, refuse
+from .unemulated import HANDLES, NVML, RAW_MEMORY, TIMING, refuse
 
 IMPORT, FIRST_MODE, DRY_RUN, COMMAND = Lifetime
 _PT2 = "torch.export.pt2_archive._package"
 _DCP = "torch.distributed.checkpoint.state_dict_saver"
+_KERNELS = "torch._inductor.runtime.triton_heuristics"
 _DISTRIBUTED = torch.distributed.is_available()
 
 # fmt: off
@@ -126,6 +130,7 @@ TABLE = [
     Group(FIRST_MODE, "Export works after a mode, and `restore` leaves programs their weights.", {
         "torch.export._trace:_export": programs.export,
         "torch.export:ExportedProgram.__init__": programs.init,
+        "torch.export:ExportedProgram.run_decompositions": programs.run_decompositions,
     }, "torch.export:export"),
     Group(FIRST_MODE, "A move can be undone, and outside a mode one to the CPU materializes.", {
         "torch.nn:Module.{_apply,register_parameter,register_buffer,__delattr__}": modules.change,
@@ -166,7 +171,6 @@ TABLE = [
         "torch.cuda:cudart": answer(unemulated.Runtime),
         "torch.cuda:check_error": unemulated.check_error,
         "torch.cuda:{Stream.__new__,Event.__new__}": streams.new,
-        "torch.cuda.graphs:_cuda_isCurrentStreamCapturing": constant(False),
         "torch.backends.cudnn:is_available": constant(True),
         "torch.backends.cudnn:version": answer(_C.cudnn_version),
         "torch.backends.cudnn:is_acceptable": modules.is_acceptable,
@@ -178,7 +182,9 @@ TABLE = [
         "torch._C:_cuda_setDevice": answer(cuda.exchange_device),
         "torch._C:_cuda_hasPrimaryContext": answer(lambda index: index == _C.current_device()),
         "torch._C:_cuda_canDeviceAccessPeer": answer(lambda device, peer: device != peer),
-        "torch._C:_cuda_{synchronize,sleep,ipc_collect}": constant(None),
+        "torch._C:_cuda_{sleep,ipc_collect}": constant(None),
+        "torch._C:_cuda_synchronize":
+            answer(lambda: _C.check_not_capturing("synchronize waits for the device")),
         "torch._C:_cuda_set_sync_debug_mode": answer(cuda.set_sync_debug_mode),
         "torch._C:_cuda_get_sync_debug_mode": answer(lambda: _C.current_mode().sync_debug_mode),
         "torch._C:_cuda_getCurrentStream": answer(streams.current_stream),
@@ -201,7 +207,7 @@ TABLE = [
         "torch._C:_cuda_setMemoryFraction": answer(memory.set_fraction),
         "torch._C:_cuda_getMemoryFraction": answer(lambda index: memory.allocator(index).fraction),
         "torch._C:_cuda_getAllocatorBackend": constant("native"),
-        "torch._C:_accelerator_emptyHostCache": constant(None),
+        "torch._C:{_accelerator_emptyHostCache,_host_emptyCache}": constant(None),
         "torch._C:_accelerator_getMemoryInfo": answer(memory.free_and_total),
         "torch._C:_accelerator_isAllocatorInitialized": constant(True),
         "torch._C:_accelerator_setAllocatorSettings": answer(memory.configure),
@@ -228,19 +234,59 @@ TABLE = [
     Group(FIRST_MODE, "A build without CUDA would refuse NVTX's marks.", {
         "torch.cuda.nvtx:_nvtx.{rangePushA,rangePop,rangeStartA,rangeEnd,markA}": constant(0),
     }, needed=not torch.backends.cuda.is_built()),
+    Group(FIRST_MODE, "In a mode, CUDA graphs are captured on the virtual machine.", {
+        "torch.cuda:CUDAGraph.__new__": cuda_graphs.new_graph,
+        "torch.accelerator:Graph.__new__": cuda_graphs.new_graph,
+        "torch.cuda.graphs:_cuda_isCurrentStreamCapturing": answer(cuda_graphs.is_capturing),
+        "torch.cuda.graphs:_graph_pool_handle": answer(memory.new_pool_id),
+        "torch.cuda.memory:_cuda_beginAllocateCurrentThreadToPool": answer(memory.enter_pool),
+        "torch.cuda.memory:_cuda_endAllocateToPool": answer(memory.leave_pool),
+        "torch.cuda.memory:_cuda_releasePool": answer(memory.release_pool),
+    }),
+    Group(FIRST_MODE, "Hook: `MemPool` and `CUDAGraph` each gain a method that follows the mode.", {
+        "torch.cuda:": cuda_graphs.cover_inherited_methods,
+    }),
+    Group(FIRST_MODE, "In a mode, a Triton launch only makes what it writes unknown.", {
+        "triton.runtime.jit:JITFunction.run": triton_kernels.run,
+        "triton.runtime.autotuner:Autotuner.run": triton_kernels.autotune,
+        "triton.runtime.driver:DriverConfig.active.fget": answer(lambda _: triton_kernels.driver()),
+    }),
+    Group(FIRST_MODE, "So do Inductor's kernels, which are neither compiled nor tuned.", {
+        "torch._inductor.compile_fx:compile_fx": inductor.compile_graph,
+        f"{_KERNELS}:CachingAutotuner.run": inductor.run_kernel,
+        f"{_KERNELS}:CachingAutotuner.precompile": constant(None),
+        "torch._inductor.runtime.triton_helpers:set_driver_to_gpu": constant(None),
+        "torch._inductor.async_compile:AsyncCompile.cpp_pybinding": inductor.load_cpp_kernel,
+        "torch._inductor.async_compile:AsyncCompile.{use_process_pool,warm_pool}": constant(False),
+        "torch._inductor.select_algorithm:AlgorithmSelectorCache.__call__": inductor.choose_first,
+        "torch._inductor.runtime.benchmarking:{Benchmarker.benchmark,"
+        "TritonBenchmarker.benchmark_gpu,InductorBenchmarker.benchmark_gpu}":
+            refuse("Inductor's benchmark", TIMING),
+        "torch._inductor.cudagraph_trees:CUDAGraphTreeManager.run": cuda_graphs.run_tree,
+        "torch._inductor.cudagraph_trees:get_container": answer(cuda_graphs.tree_container),
+        "torch._inductor.cudagraph_trees:check_memory_pool": constant(None),
+    }, "torch:_TorchCompileInductorWrapper.__call__"),
+    Group(FIRST_MODE, "AOTInductor builds for the mode's GPU, with no toolkit.", {
+        "torch._inductor.compile_fx:compile_fx_aot": aot_inductor.compile_graph,
+        "torch._inductor:aoti_compile_and_package": aot_inductor.package,
+    }, "torch._inductor:aot_compile"),
+    Group(FIRST_MODE, "Inductor's code allocates and frees without the dispatcher.", {
+        "torch._C:_dynamo.guards._empty_strided_cuda": inductor.allocate("cuda"),
+        "torch._C:_dynamo.guards._empty_strided_cpu": inductor.allocate("cpu"),
+        "torch._C:_dynamo.guards._empty_strided_cpu_pinned":
+            inductor.allocate("cpu", pin_memory=True),
+        "torch._C:_dynamo.guards._reinterpret_tensor": inductor.reinterpret,
+        "torch._C:_cuda_beginAllocate{ToPool,CurrentStreamToPool}": answer(memory.enter_pool),
+        "torch._C:_free_And_Remove_DeleterFn": answer(_C.free_memory_of),
+    }, adds=True),
     Group(FIRST_MODE, "In a mode, an error names what is not emulated.", {
-        "torch.cuda:CUDAGraph.__new__": refuse("torch.cuda.CUDAGraph", GRAPHS),
-        "torch.accelerator:Graph.__new__": refuse("torch.accelerator.Graph", GRAPHS),
-        "torch.cuda.graphs:_graph_pool_handle": refuse("torch.cuda.graph_pool_handle", GRAPHS),
-        "torch.cuda:MemPool.__init__": refuse("torch.cuda.MemPool", RAW_MEMORY),
         "torch.cuda:_get_pynvml_handler": refuse("NVML", NVML),
-        "torch:_TorchCompileInductorWrapper.__call__": refuse("Inductor", INDUCTOR),
-        "torch._inductor.compile_fx:compile_fx_aot": refuse("AOTInductor", AOT),
-        "triton.runtime.jit:KernelInterface.__getitem__": answer(unemulated.launcher),
     }),
     Group(FIRST_MODE, "The same, for raw memory and the handles of CUDA's libraries.", {
         "torch._C:_cuda_cudaCachingAllocator_raw_alloc":
             refuse("caching_allocator_alloc", RAW_MEMORY),
+        "torch._C:_cuda_{getCheckpointState,setCheckpointPoolState,checkPoolLiveAllocations}":
+            refuse("A checkpoint of a memory pool", RAW_MEMORY),
         "torch._C:_cuda_getCurrentBlasHandle": refuse("torch.cuda.current_blas_handle", HANDLES),
         "torch._C:_cuda_getStreamFromExternal":
             refuse("torch.cuda.get_stream_from_external", HANDLES),
@@ -305,8 +351,7 @@ TABLE = [
         f"{_DCP}:save": checkpoints.distributed_save,
         f"{_DCP}:async_save": checkpoints.distributed_async_save,
     }),
-    Group(COMMAND, "Inductor is not emulated, and a new process would be outside the mode.", {
-        "torch:compile": substitutes.compile_eagerly,
+    Group(COMMAND, "A new process would be outside the mode.", {
         "torch.multiprocessing:start_processes": substitutes.spawn_only_the_first,
     }),
     Group(COMMAND, 'The script is one rank of the `"fake"` process group.', {

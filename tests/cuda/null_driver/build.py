@@ -6,6 +6,7 @@ The sources here answer what PyTorch needs to hear. Every other function of CUDA
 gets a stub that succeeds. The headers come from NVIDIA's packages beside torch.
 """
 
+import contextlib
 import hashlib
 import importlib.metadata
 import importlib.util
@@ -80,6 +81,8 @@ def build():
         options = ["-std=c++20", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", f"-I{ROOT}"]
         options += [f"-isystem{include}" for include in INCLUDES]
         subprocess.run(["g++", *options, *HERE.glob("*.cpp"), stubs, "-o", built], check=True)
+        with contextlib.suppress(FileExistsError):  # Triton links with this name
+            library.with_name("libcuda.so").symlink_to(library.name)
         os.replace(built, library)
     return library
 

@@ -49,6 +49,7 @@ CUresult cuCtxGetCurrent(CUcontext* out) {
 // NVRTC would call into the table.
 CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
 
+CUresult cuModuleLoad(CUmodule* out, const char*) { return give(out, new_handle()); }
 CUresult cuModuleLoadData(CUmodule* out, const void*) { return give(out, new_handle()); }
 CUresult cuModuleGetFunction(CUfunction* out, CUmodule, const char*) {
   return give(out, new_handle());

@@ -33,6 +33,9 @@ struct Launch {
 auto& allocations = *new std::map<const char*, Allocation>;
 auto& allocations_mutex = *new std::mutex;
 std::atomic<long> waits;
+// Each capture has a number. All streams but the default one take part in it.
+std::atomic<unsigned long long> captures;
+std::atomic<bool> is_capturing;
 thread_local int current_device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local Launch pending;
@@ -47,7 +50,12 @@ cudaError_t fail(cudaError_t error) { return last_error = error; }
 
 cudaError_t wait() {
   ++waits;
-  return cudaSuccess;
+  return is_capturing ? fail(cudaErrorStreamCaptureUnsupported) : cudaSuccess;
+}
+
+cudaStreamCaptureStatus capture_status(cudaStream_t stream) {
+  return is_capturing && stream != nullptr ? cudaStreamCaptureStatusActive
+                                           : cudaStreamCaptureStatusNone;
 }
 
 cudaError_t allocate(void** out, size_t bytes, int device) {
@@ -161,13 +169,31 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   *least = 0;
   return give(greatest, -5);
 }
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  return give(status, cudaStreamCaptureStatusNone);
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) {
+  ++captures;
+  is_capturing = true;
+  return cudaSuccess;
 }
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status,
-                                     unsigned long long*, cudaGraph_t*, const cudaGraphNode_t**,
-                                     const cudaGraphEdgeData**, size_t*) {
-  return give(status, cudaStreamCaptureStatusNone);
+cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* out) {
+  is_capturing = false;
+  return give(out, new_handle());
+}
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return give(status, capture_status(stream));
+}
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t* graph,
+                                     const cudaGraphNode_t**, const cudaGraphEdgeData**, size_t*) {
+  if (id != nullptr) *id = captures;
+  if (graph != nullptr) give(graph, new_handle());
+  return give(status, capture_status(stream));
+}
+cudaError_t cudaGraphGetNodes(cudaGraph_t, cudaGraphNode_t*, size_t* count) {
+  return give(count, 1);
+}
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* out, cudaGraph_t, unsigned long long) {
+  return give(out, new_handle());
 }
 
 // CUB chooses its tile sizes by the version, and the grid of a reduction by the occupancy.

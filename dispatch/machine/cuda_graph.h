@@ -1,0 +1,39 @@
+// What a CUDA graph does to values, and what its capture forbids.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "dispatch/core/observer.h"
+
+namespace fake_tensor::dispatch {
+
+// A captured kernel does not run until a replay, and then reads whatever its inputs hold by that
+// time. So all that it writes is unknown, after the capture and again after each replay.
+class CudaGraph : public std::enable_shared_from_this<CudaGraph> {
+ public:
+  // It captures the calls of this thread.
+  void begin_capture();
+  void end_capture();
+  static bool is_capturing();
+
+  void replay();
+
+ private:
+  friend struct GraphCapture;
+  struct Write {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    const Plan* writer;
+  };
+
+  absl::flat_hash_map<const FakeStorage*, Write> writes_;
+};
+
+// Hands each call to the graph that its thread is capturing.
+struct GraphCapture final : Observer {
+  void on_call(const Event& event) override;
+};
+
+// Throws CUDA's error if this thread is capturing. `wait` says what would block.
+void check_not_capturing(std::string_view wait);
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,80 @@
+"""CUDA graphs and memory pools: what they keep, and what a capture refuses."""
+
+import torch
+from torch import nn
+
+from tests.cuda import meter
+
+
+def _figures():
+    torch.cuda.empty_cache()
+    return [torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]
+
+
+def _training_step():
+    model = nn.Sequential(nn.Linear(2048, 8192), nn.GELU(), nn.Linear(8192, 2048)).cuda()
+    x, graph = torch.zeros(4096, 2048, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        model(x).sum().backward()
+    graph.replay()
+    yield _figures()
+    model.zero_grad()
+    yield _figures()
+    del graph
+    yield _figures()
+
+
+def _shared_pool():
+    x, pool = torch.zeros(2**24, device="cuda"), torch.cuda.graph_pool_handle()
+    graphs = [torch.cuda.CUDAGraph() for _ in range(3)]
+    for graph, shared in zip(graphs, [pool, pool, None], strict=True):
+        with torch.cuda.graph(graph, shared):
+            x.copy_(x.sin().cos())
+        yield _figures()
+    for graph in graphs:
+        graph.reset()
+        yield _figures()
+
+
+def _memory_pool():
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        kept = torch.zeros(2**24, device="cuda") + 1
+    yield [*_figures(), pool.use_count(), len(pool.snapshot())]
+    del kept
+    yield _figures()
+    del pool
+    yield _figures()
+
+
+def _refusals():
+    x, pinned = torch.zeros(4, device="cuda"), torch.zeros(4).pin_memory()
+    for line in [
+        lambda: x.sum().item(),
+        lambda: x[x > 0],
+        lambda: torch.ones(4).cuda(),
+        lambda: torch.ones(4).to("cuda", non_blocking=True),
+        lambda: x.copy_(pinned, non_blocking=True),
+        lambda: x.to("cpu", non_blocking=True),
+        lambda: x + torch.tensor(2.0),
+        torch.cuda.synchronize,
+    ]:
+        try:
+            with torch.cuda.graph(torch.cuda.CUDAGraph()):
+                line()
+            yield "captured"
+        except RuntimeError:
+            yield "refused"
+
+
+def _question(story):
+    def answer():
+        with meter.machine():
+            return [{"refusal": None} | {f"step {n}": each for n, each in enumerate(story())}]
+
+    return {"once": answer}
+
+
+def questions():
+    stories = [_training_step, _shared_pool, _memory_pool, _refusals]
+    return {story.__name__[1:]: _question(story) for story in stories}
