@@ -33,22 +33,28 @@ py::dict settings_of(CachingAllocator& allocator) {
                   "expandable_segments"_a = settings.expandable_segments);
 }
 
+py::dict figures_of(const dispatch::Tally& tally) {
+  py::dict pools;
+  for (size_t pool = 0; pool < kPools.size(); ++pool) {
+    const auto counter = tally.figures(static_cast<dispatch::SizeClass>(pool));
+    pools[kPools.at(pool)] = py::dict("current"_a = counter.current, "peak"_a = counter.peak,
+                                      "allocated"_a = counter.allocated, "freed"_a = counter.freed);
+  }
+  return pools;
+}
+
 py::dict stats_of(CachingAllocator& allocator) {
-  const auto [tallies, counts] = allocator.stats();
+  const auto [tallies, private_pools, counts] = allocator.stats();
   py::dict all("num_alloc_retries"_a = counts.retries, "num_ooms"_a = counts.out_of_memory_errors,
                "num_sync_all_streams"_a = counts.flushes,
                "num_device_alloc"_a = counts.device_allocations,
                "num_device_free"_a = counts.device_frees);
   for (size_t metric = 0; metric < kMetrics.size(); ++metric) {
-    py::dict pools;
-    for (size_t pool = 0; pool < kPools.size(); ++pool) {
-      const auto counter = tallies.at(metric).figures(static_cast<dispatch::SizeClass>(pool));
-      pools[kPools.at(pool)] =
-          py::dict("current"_a = counter.current, "peak"_a = counter.peak,
-                   "allocated"_a = counter.allocated, "freed"_a = counter.freed);
-    }
-    all[kMetrics.at(metric)] = pools;
+    all[kMetrics.at(metric)] = figures_of(tallies.at(metric));
   }
+  py::dict by_pool;
+  for (const auto& [pool, tally] : private_pools) by_pool[py::int_(pool)] = figures_of(tally);
+  all["reserved_bytes_by_private_pools"] = by_pool;
   return all;
 }
 

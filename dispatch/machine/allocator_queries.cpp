@@ -35,11 +35,13 @@ void CachingAllocator::reset_peaks() {
   const std::lock_guard lock(lock_);
   before_reset_ = so_far;
   for (Tally& tally : stats_.tallies) tally.reset_peaks();
+  for (auto& [pool, tally] : stats_.reserved_by_private_pool) tally.reset_peaks();
 }
 
 void CachingAllocator::reset_totals() {
   const std::lock_guard lock(lock_);
   for (Tally& tally : stats_.tallies) tally.reset_totals();
+  for (auto& [pool, tally] : stats_.reserved_by_private_pool) tally.reset_totals();
   stats_.counts = {};
 }
 

@@ -112,6 +112,7 @@ class CachingAllocator {
   void release_segment(Block* segment);
   bool release_oversize_segments(int64_t pool, int64_t size);
   void release_cache();
+  void count_reserved(int64_t pool, int64_t change);
   int64_t allowed() const;
   [[noreturn]] void refuse(int64_t pool, int64_t bytes);
 

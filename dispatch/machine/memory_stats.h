@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 
 namespace fake_tensor::dispatch {
 
@@ -66,6 +67,7 @@ struct MemoryStats {
   };
 
   std::array<Tally, kMetrics> tallies{};
+  std::map<int64_t, Tally> reserved_by_private_pool;
   struct Counts {
     int64_t retries = 0;
     int64_t out_of_memory_errors = 0;

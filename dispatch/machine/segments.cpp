@@ -39,6 +39,15 @@ int64_t CachingAllocator::allowed() const {
   return static_cast<int64_t>(*fraction_ * static_cast<double>(capacity_));
 }
 
+void CachingAllocator::count_reserved(int64_t pool, int64_t change) {
+  stats_.tallies[kReservedBytes].change(size_class(pool), change);
+  const int64_t private_pool = private_pool_of(pool);
+  if (private_pool == 0) return;
+  Tally& tally = stats_.reserved_by_private_pool[private_pool];
+  tally.change(size_class(pool), change);
+  if (tally.total() == 0) stats_.reserved_by_private_pool.erase(private_pool);
+}
+
 // A full device gives back its cache and tries again. With no limit set, the last try succeeds.
 Block* CachingAllocator::reserve(int64_t pool, int64_t size) {
   const int64_t room = std::min(usable_, option_limit_);
@@ -76,7 +85,7 @@ Block* CachingAllocator::new_segment(int64_t pool, int64_t size) {
   Block* segment =
       new_block(pool, size, std::exchange(next_address_, next_address_ + size), kPlain);
   stats_.tallies[kSegment].increase(size_class(pool), 1);
-  stats_.tallies[kReservedBytes].increase(size_class(pool), size);
+  count_reserved(pool, size);
   if (size >= settings_.max_split_size) stats_.tallies[kOversizeSegments].increase(kLarge, 1);
   ++stats_.counts.device_allocations;
   note("segment_alloc", *segment, size);
@@ -108,7 +117,7 @@ Block* CachingAllocator::map(Block& unmapped, int64_t size) {
     unmapped_[{rest->pool, rest->address}] = rest;
   }
   unmapped.kind = kMapped;
-  stats_.tallies[kReservedBytes].increase(size_class(unmapped.pool), size);
+  count_reserved(unmapped.pool, size);
   ++stats_.counts.device_allocations;
   note("segment_map", unmapped, size);
   Fragments none;
@@ -134,7 +143,7 @@ void CachingAllocator::unmap(Block* block) {
   }
   if (size < block->size) add_free(*split(*block, size), none);
   block->kind = kUnmapped;
-  stats_.tallies[kReservedBytes].decrease(size_class(pool), size);
+  count_reserved(pool, -size);
   ++stats_.counts.device_frees;
   note("segment_unmap", *block, size);
   if (block->previous != nullptr && block->previous->kind == kUnmapped) {
@@ -155,7 +164,7 @@ void CachingAllocator::release_segment(Block* segment) {
   Fragments none;
   take(*segment, none);
   stats_.tallies[kSegment].decrease(size_class(segment->pool), 1);
-  stats_.tallies[kReservedBytes].decrease(size_class(segment->pool), segment->size);
+  count_reserved(segment->pool, -segment->size);
   if (segment->size >= settings_.max_split_size) {
     stats_.tallies[kOversizeSegments].decrease(kLarge, 1);
   }

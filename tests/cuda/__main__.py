@@ -15,6 +15,7 @@ from tests.cuda.sides import OWN_SUITES, TABLE_SUITES, ask, kept_file, load, sav
 PROFILES = ["T4", "A100", "A10G", "L40S", "H100", "B200", "RTX5090"]
 # The profiles on which a suite runs, if not on the A100 alone.
 WHERE = {"attention": PROFILES, "steps": ["A100", "H100"], "realistic": ["A100", "H100"]}
+WHERE["compiled"] = ["H100"]
 
 
 def oracle_of(gpu, suite, options):

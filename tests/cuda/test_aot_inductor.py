@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from fake_tensor import FakeTensorMode, UnknownValueError
-from tests.cuda.null_driver.build import can_be_built
+from tests.cuda.null_driver.build import ROOT, can_be_built
 from tests.cuda.sides import environment_of
 
 pytestmark = [
@@ -23,7 +23,7 @@ import json, sys, torch
 model = torch._inductor.aoti_load_package(sys.argv[1])
 outputs = [model(torch.zeros(sizes, device="cuda")) for sizes in json.loads(sys.argv[2])]
 assert "fake_tensor" not in sys.modules
-print(json.dumps([[list(each.shape) for each in torch.utils._pytree.tree_leaves(o)] for o in outputs]))
+print([[list(each.shape) for each in torch.utils._pytree.tree_leaves(one)] for one in outputs])
 """
 
 
@@ -35,12 +35,12 @@ def served(package, *sizes):
 def test_a_package_has_the_weights_and_runs_at_two_batch_sizes(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", None)
     model = nn.Sequential(nn.Linear(32, 64), nn.GELU(), nn.LayerNorm(64), nn.Linear(64, 4))
-    weight = model[0].weight.detach().half().numpy().tobytes()
+    weight = model[0].weight.detach().numpy().tobytes()
     dynamic = ({0: torch.export.Dim("batch", min=2, max=256)},)
     with FakeTensorMode(gpu="H100"):
-        inputs = (torch.randn(8, 32, device="cuda").half(),)
-        program = torch.export.export(model.cuda().half(), inputs, dynamic_shapes=dynamic)
-    package = torch._inductor.aoti_compile_and_package(program, package_path=tmp_path / "m.pt2")
+        inputs = (torch.randn(8, 32, device="cuda"),)
+        program = torch.export.export(model.cuda(), inputs, dynamic_shapes=dynamic)
+    package = torch._inductor.aoti_compile_and_package(program, package_path=f"{tmp_path}/m.pt2")
     with zipfile.ZipFile(package) as archive:
         [library] = (archive.read(name) for name in archive.namelist() if name.endswith(".so"))
         cubins = [archive.read(name) for name in archive.namelist() if name.endswith(".cubin")]
@@ -54,14 +54,27 @@ def test_a_package_has_the_weights_and_runs_at_two_batch_sizes(tmp_path, monkeyp
 def test_an_archive_from_cpp_becomes_a_package(tmp_path, archives):
     with FakeTensorMode(gpu="H100"):
         program = torch.export.load(archives / "sliding_window.pt2")
-        package = torch._inductor.aoti_compile_and_package(program, package_path=tmp_path / "m.pt2")
-    short, long = served(package, [2, 3, 3], [5, 40, 3])
-    assert (short[0], long[0], long[2]) == ([2, 12], [5, 12], [5, 36, 3])
+        package = torch._inductor.aoti_compile_and_package(
+            program, package_path=f"{tmp_path}/m.pt2"
+        )
+    short, long = served(package, [2, 2, 3], [5, 40, 3])
+    assert short == [[2, 9], [2, 2, 3], [2, 0, 3], [0]]
+    assert long == [[5, 12], [5, 3, 3], [5, 36, 3], [36]]
 
 
 def test_unknown_weights_give_no_package(tmp_path):
     with FakeTensorMode(), torch.device("cuda"):
         program = torch.export.export(nn.Linear(64, 64), (torch.ones(2, 64),))
         with pytest.raises(UnknownValueError, match="weight"):
-            torch._inductor.aoti_compile_and_package(program, package_path=tmp_path / "m.pt2")
+            torch._inductor.aoti_compile_and_package(program, package_path=f"{tmp_path}/m.pt2")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_example_goes_from_a_checkpoint_to_a_package(tmp_path):
+    torch.save(
+        pytest.importorskip("torchvision").models.resnet18().state_dict(), tmp_path / "in.pt"
+    )
+    example = [sys.executable, ROOT / "examples/package_for_gpu.py", tmp_path / "in.pt", tmp_path]
+    subprocess.run(example, check=True)
+    outputs = served(tmp_path / "package.pt2", [2, 3, 224, 224], [64, 3, 224, 224])
+    assert outputs == [[[2, 1000]], [[64, 1000]]]

@@ -19,7 +19,7 @@ def both_sides(*question):
 @pytest.mark.parametrize(
     ("gpu", "suites", "entries"),
     [
-        ("A100", ["float32", "examples", "waits", "allocator"], ""),
+        ("A100", ["float32", "examples", "waits", "allocator", "graphs"], ""),
         ("H100", ["attention", "realistic"], ""),
         ("H100", ["steps"], "resnet50_amp_nhwc|gpt2|top_p_sampling|recommender"),
     ],

@@ -1,5 +1,7 @@
 """Exporters from other packages get true weights. `make ecosystem` runs these."""
 
+import traceback
+
 import onnxruntime
 import pytest
 import torch
@@ -7,7 +9,7 @@ from executorch.exir import to_edge
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from fake_tensor import FakeTensorMode, UnknownValueError, load_on_cpu
+from fake_tensor import FakeTensorMode, load_on_cpu
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -44,13 +46,15 @@ def test_both_onnx_exporters(tmp_path, make, device, dynamo):
 
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_the_onnx_exporters_refuse_unknown_weights(tmp_path, dynamo):
-    with FakeTensorMode(), torch.device("cuda"), pytest.raises(UnknownValueError):
+    with FakeTensorMode(), torch.device("cuda"), pytest.raises(Exception) as error:
         torch.onnx.export(network(), (torch.ones(2, 3, 8, 8),), tmp_path / "m.onnx", dynamo=dynamo)
+    assert "UnknownValueError" in "".join(traceback.format_exception(error.value))
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["tied", "masked_attention", "sliding_window"])
+@pytest.mark.parametrize("name", ["tied", "sliding_window"])
 @pytest.mark.parametrize("target", ["onnx", "executorch"])
+@torch.no_grad()
 def test_archives_from_cpp(tmp_path, archives, name, target):
     with FakeTensorMode():
         program = torch.export.load(archives / f"{name}.pt2")

@@ -44,12 +44,14 @@ def test_torchao(tmp_path, name, moved_first):
         pytest.skip("torchao packs these weights only on a GPU")
     model, x = network().bfloat16(), torch.randn(32, 1024).bfloat16()
     expected = model(x)
-    if not moved_first:
+    # For float8 activations, torchao asks for a GPU even where the model is on the CPU.
+    for_real = not moved_first and name not in ("float8", "float8 by row")
+    if for_real:
         ao.quantize_(model, CONFIGS[name])
     with FakeTensorMode(gpu="H100"):
+        if not for_real:
+            ao.quantize_(model.cuda() if moved_first else model, CONFIGS[name])
         model.cuda()
-        if moved_first:
-            ao.quantize_(model, CONFIGS[name])
         torch.export.save(torch.export.export(model, (x.cuda(),)), tmp_path / "model.pt2")
     error = relative_error(load_on_cpu(tmp_path / "model.pt2").module()(x), expected)
     assert 0.004 < error < (0.15 if CONFIGS[name] is INT4 else 0.08)

@@ -177,9 +177,11 @@ def test_load_on_cpu_counts_integers_as_only_cuda_can():
 def test_load_on_cpu_names_an_operator_that_only_cuda_has():
     class Attention(nn.Module):
         def forward(self, x):
-            return torch.ops.aten._scaled_dot_product_flash_attention(x, x, x)[0]
+            return torch.ops.aten._flash_attention_forward(
+                x, x, x, None, None, 2, 2, 0, False, False
+            )[0]
 
     program = export_on_cuda(Attention(), torch.ones(1, 2, 8, 16, dtype=torch.half))
     torch.export.save(program, stream := io.BytesIO())
-    with pytest.raises(fake_tensor.UnsupportedOperatorError, match="_scaled_dot_product_flash"):
+    with pytest.raises(fake_tensor.UnsupportedOperatorError, match="_flash_attention_forward"):
         load_on_cpu(stream)

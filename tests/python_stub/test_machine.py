@@ -216,12 +216,7 @@ def test_a_copy_of_the_default_generator_draws_what_that_would(duplicate):
 @pytest.mark.parametrize(
     ("call", "name"),
     [
-        (lambda: torch.cuda.CUDAGraph(), "CUDA graphs"),
-        (
-            lambda: torch.cuda.make_graphed_callables(torch.sin, (torch.ones(1).cuda(),)),
-            "CUDA graphs",
-        ),
-        (lambda: torch.cuda.MemPool(), "MemPool"),
+        (lambda: torch.cuda.caching_allocator_alloc(8), "raw device memory"),
         (lambda: torch.cuda.cudart().cudaHostRegister(0, 0, 0), "cudaHostRegister"),
         (lambda: torch.cuda.utilization(), "NVML"),
     ],
@@ -229,17 +224,6 @@ def test_a_copy_of_the_default_generator_draws_what_that_would(duplicate):
 def test_what_is_not_emulated_says_so(call, name):
     with FakeTensorMode(), pytest.raises(UnsupportedOperatorError, match=name):
         call()
-
-
-def test_a_triton_kernel_is_refused_by_name():
-    triton = pytest.importorskip("triton")
-
-    @triton.jit
-    def my_kernel(pointer):
-        pass
-
-    with FakeTensorMode(), pytest.raises(UnsupportedOperatorError, match="my_kernel: Triton"):
-        my_kernel[(1,)](torch.ones(1, device="cuda"))
 
 
 @pytest.mark.parametrize("gpu", ["H100", "T4", Gpu((8, 6), 2**30)])

@@ -60,11 +60,6 @@ def test_compile_sees_the_machine(backend):
     torch.testing.assert_close(materialize(result), torch.ones(3).sin() * 2)
 
 
-def test_inductor_is_refused_by_name():
-    with FakeTensorMode(), pytest.raises(RuntimeError, match="Triton kernels are not emulated"):
-        torch.compile(lambda x: x + 1)(torch.ones(3, device="cuda"))
-
-
 def test_the_profiler_records_operators():
     with FakeTensorMode(), torch.profiler.profile() as profile, torch.cuda.nvtx.range("step"):
         torch.ones(3, device="cuda").relu()

@@ -4,7 +4,7 @@
 #include <ATen/ops/select_ops.h>
 #include <absl/strings/str_replace.h>
 
-#include "dispatch/trace/symbolic/probe.h"
+#include "dispatch/trace/symbolic/operators.h"
 #include "dispatch/trace/symbolic/tensor.h"
 #include "dispatch/values/assumptions.h"
 #include "dispatch/values/evaluate.h"
@@ -92,6 +92,7 @@ bool Recorder::casts_inside(const BoxedCall& call) {
 }
 
 void Recorder::record(BoxedCall& call) {
+  symbolic::spell_out_slice(call);
   const Operands operands(call);
   Literal* literal = literal_being_filled(call);
   if (literal == nullptr) {

@@ -9,6 +9,10 @@ namespace fake_tensor::symbolic {
 // takes symbolic ones. False for any other operator.
 bool run_view(trace::BoxedCall& call);
 
+// Gives a slice that may be cut short the bounds that it really has. Where PyTorch traces a program
+// again, as AOTInductor does, it would otherwise take every size to be cut as the example's is.
+void spell_out_slice(trace::BoxedCall& call);
+
 // A kernel asks whether a size is 1 to choose strides, and whether it is under 2^31 to choose a
 // backend, in the same way that it asks whether a slice fits. So each branch that the ranges do not
 // decide is tried from its other side, on plain sizes. It becomes a guard only if the operator then

@@ -170,7 +170,10 @@ void PlainReads::close_spatial_reads(trace::BoxedCall& call) {
   }
   arguments[1] = c10::SymIntArrayRef(sizes);
   const SpatialReads reads = *std::exchange(spatial_, std::nullopt);
-  if (reads.site == site_to_verify_) throw WasLibtorchsCheck();
+  if (reads.site == site_to_verify_) {
+    open_.reset();
+    throw WasLibtorchsCheck();
+  }
   if (compat::calling_module() != "Upsample") unverified_.emplace(reads.site, reads.error);
 }
 

@@ -64,10 +64,10 @@ SymInt at_least_zero(const SymInt& a) {
   return a >= 0 ? a : 0;
 }
 
-IValue slice(Arguments arguments) {
-  View result(arguments[0]);
-  const int64_t dim = result.wrap(arguments[1]);
-  const SymInt size = result.sizes[dim];
+// Where a slice starts and how far it reaches, both within its dimension.
+std::pair<SymInt, SymInt> extent_of_slice(Arguments arguments) {
+  const View base(arguments[0]);
+  const SymInt size = base.sizes[base.wrap(arguments[1])];
   const auto position = [&](const IValue& given, const SymInt& absent) {
     if (given.isNone()) return absent;
     const SymInt index = given.toSymInt();
@@ -75,10 +75,16 @@ IValue slice(Arguments arguments) {
     return index >= 0 ? lesser(index, size) : size - lesser(-index, size);
   };
   const SymInt start = position(arguments[2], 0);
-  const SymInt end = position(arguments[3], size);
+  return {start, at_least_zero(position(arguments[3], size) - start)};
+}
+
+IValue slice(Arguments arguments) {
+  View result(arguments[0]);
+  const int64_t dim = result.wrap(arguments[1]);
+  const auto [start, length] = extent_of_slice(arguments);
   const SymInt step = arguments[4].toSymInt();
   TORCH_CHECK(step > 0, "slice step must be positive");
-  result.sizes[dim] = (at_least_zero(end - start) + step - 1) / step;
+  result.sizes[dim] = (length + step - 1) / step;
   result.offset += start * result.strides[dim];
   result.strides[dim] *= step;
   return result.make();
@@ -148,6 +154,21 @@ IValue split(Arguments arguments) {
 }
 
 }  // namespace
+
+void spell_out_slice(trace::BoxedCall& call) {
+  if (!call.plan.is<at::_ops::slice_Tensor>() || call.arguments()[0].toTensor().dim() == 0) return;
+  const InsideOperator inside;
+  const auto [start, length] = extent_of_slice(call.arguments());
+  const auto is_clamped = [](const SymInt& size) {
+    return uses(formula_of(size), Op::kMin) || uses(formula_of(size), Op::kMax);
+  };
+  if (!is_clamped(start) && !is_clamped(length)) return;
+  for (const Formula& branch : inside.branches()) {
+    Dimensions::current()->require(branch, call.plan.name, "");
+  }
+  call.mutable_arguments()[2] = start;
+  call.mutable_arguments()[3] = start + length;
+}
 
 bool run_view(trace::BoxedCall& call) {
   namespace ops = at::_ops;

@@ -1,4 +1,4 @@
-"""What the command puts in place of torch.compile and of the other ranks of a distributed script."""
+"""What the command puts in place of torch.compile and of a distributed script's other ranks."""
 
 import inspect
 import os

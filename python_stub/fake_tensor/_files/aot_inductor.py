@@ -1,4 +1,4 @@
-"""Builds an AOTInductor package for the mode's GPU, on a machine with no GPU and no CUDA toolkit."""
+"""Builds an AOTInductor package for the mode's GPU, with no GPU and no CUDA toolkit."""
 
 import copy
 import platform
@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from .. import _C
 from .._errors import UnsupportedOperatorError
 from .._patches.functions import Function
-from .programs import resumed_for_program
+from .programs import resumed_for_program, weights_of
 
 # The server's CPU may be older than this machine's.
 _PORTABLE: dict[str, Any] = {"cpp.simdlen": 1, "aot_inductor.precompile_headers": False}
@@ -77,6 +77,10 @@ def package(original: Function, exported_program: Any, **options: Any) -> Any:
     if not isinstance(exported_program, ExportedProgram):
         return original(exported_program, **options)
     with resumed_for_program(exported_program):
+        # Inductor would find an unknown weight last, and not name it.
+        for name, weight in weights_of(exported_program):
+            if _C.is_fake(weight):
+                _C.values_to_save("aoti_compile_and_package", name, weight)
         if _C.is_faking() and exported_program.example_inputs is None:
             exported_program = copy.copy(exported_program)
             exported_program._example_inputs = _example_inputs(exported_program)

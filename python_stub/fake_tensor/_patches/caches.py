@@ -10,7 +10,8 @@ import inspect
 import itertools
 import sys
 import weakref
-from types import CodeType, FunctionType
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 _Cache = type(functools.cache(int))
@@ -55,11 +56,18 @@ def _returns_a_value(function: Any) -> bool:
     )
 
 
+def _holders_of_the_type() -> Iterator[Any]:
+    yield from gc.get_referrers(_Cache)
+    # After gc.freeze() the collector no longer sees older objects. Most caches are globals.
+    for module in list(sys.modules.values()) if gc.get_freeze_count() else ():
+        yield from list(vars(module).values()) if isinstance(module, ModuleType) else ()
+
+
 def forget_answers() -> None:
     global _searched_at
     # Each cache holds a reference to its type, so the count tells when a search could find more.
     if _searched_at != (sys.getrefcount(_Cache), len(sys.modules)):
-        for cache in gc.get_referrers(_Cache):
+        for cache in _holders_of_the_type():
             if type(cache) is _Cache and cache not in _seen:
                 _seen.add(cache)
                 if _asks(cache):

@@ -174,7 +174,7 @@ def tree_container(device_index: int) -> Any:
 
 
 def run_tree(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """Inductor's replays need real addresses. Its warm-up runs use the same pool in the same way."""
+    """Inductor's replays need real addresses, so each call is one of its warm-ups in the pool."""
     if not _C.is_faking():
         return original(self, *args, **kwargs)
     with torch._inductor.config.patch({"triton.force_cudagraphs_warmup": True}):

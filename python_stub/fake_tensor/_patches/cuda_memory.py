@@ -25,7 +25,10 @@ def stats(index: int) -> dict[str, Any]:
         "max_split_size": allocator(index).settings()["max_split_size"],
         "oversize_allocations": stats["oversize_allocations"]["all"],
         "oversize_segments": stats["oversize_segments"]["all"],
-        "reserved_bytes_by_private_pools": {},
+        "reserved_bytes_by_private_pools": {
+            pool_id(number): figures
+            for number, figures in stats["reserved_bytes_by_private_pools"].items()
+        },
     }
 
 

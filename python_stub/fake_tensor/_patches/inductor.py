@@ -27,7 +27,7 @@ _TAG = "fake_tensor:"
 
 
 def compile_graph(original: Function, model_: Any, example_inputs_: Any, **options: Any) -> Any:
-    """The tag is part of the keys in Inductor's caches, so a real run finds none of these graphs."""
+    """The tag goes into the keys of Inductor's caches, so no real run finds these graphs."""
     tag = torch.compiler.config.cache_key_tag
     with resumed_for(*example_inputs_):
         if not _C.is_faking() or tag.startswith(_TAG):

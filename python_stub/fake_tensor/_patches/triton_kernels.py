@@ -34,7 +34,7 @@ _written_names: weakref.WeakKeyDictionary[Any, dict[Any, set[str]]] = weakref.We
 
 
 def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
-    """PyTorch follows the stores in the kernel's first intermediate form. If it cannot, it is all."""
+    """PyTorch follows the stores in the kernel's code. Where it cannot, all are written."""
     from torch._higher_order_ops import triton_kernel_wrap as wrap
 
     leaves = pytree.tree_leaves(list(arguments.values()))

@@ -41,6 +41,7 @@ def _memory_pool():
     with torch.cuda.use_mem_pool(pool):
         kept = torch.zeros(2**24, device="cuda") + 1
     yield [*_figures(), pool.use_count(), len(pool.snapshot())]
+    yield torch.cuda.memory_stats_as_nested_dict()["reserved_bytes_by_private_pools"][pool.id]
     del kept
     yield _figures()
     del pool
