@@ -13,6 +13,7 @@ import torch
 from . import _C
 from ._machine import Gpu, MemoryUsage, Transfer, native_gpu, native_limit
 from ._patches.caches import forget_answers
+from ._patches.cuda_graphs import ending_captures
 
 Number = bool | int | float | complex
 
@@ -154,6 +155,7 @@ class FakeTensorMode:
     def __enter__(self) -> "FakeTensorMode":
         block = contextlib.ExitStack()
         block.enter_context(within(self._mode.enter(), faking=True))
+        block.enter_context(ending_captures())
         _entered.entries.append(entry := _Entry(self, block))
         self._open.append((_entered.entries, entry))
         return self

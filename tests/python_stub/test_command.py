@@ -158,3 +158,11 @@ def test_bad_arguments_stop_it_before_the_script_runs(arguments, message, monkey
     with pytest.raises(SystemExit, match="2"):
         main()
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("options", "status"), [([], 1), (["--eager"], 0)])
+def test_torch_compile_runs_unless_it_is_skipped(tmp_path, options, status):
+    script = "import torch; torch.compile(lambda: torch._dynamo.graph_break(), fullgraph=True)()"
+    done = run(tmp_path, script, *options)
+    assert done.returncode == status
+    assert ("torch.compile was skipped" in done.stderr) == bool(options)

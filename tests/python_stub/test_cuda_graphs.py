@@ -54,6 +54,13 @@ def test_what_a_capture_forbids_is_refused(line, message):
         exec(line, {"torch": torch, "x": x})
 
 
+def test_a_capture_that_is_left_open_ends_with_its_mode():
+    with FakeTensorMode(), torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.CUDAGraph().capture_begin()
+    with FakeTensorMode():
+        assert torch.ones(2, device="cuda").sum() == 2
+
+
 def test_misuse_is_named():
     with FakeTensorMode():
         graph = torch.cuda.CUDAGraph()

@@ -64,14 +64,26 @@ def test_nothing_is_tuned_and_weights_stay_known(cache):
     assert not [*cache.rglob("*.best_config"), *cache.glob("cache/*")]
 
 
-def test_a_real_run_finds_no_graph_or_kernel_of_the_modes():
-    x = torch.randn(64)
+def test_real_runs_and_the_mode_share_no_graph_or_kernel():
+    x, compiled = torch.randn(64), torch.compile(chain)
     with FakeTensorMode():
-        assert is_fake(torch.compile(chain)(x))
-    torch._dynamo.reset()
+        assert is_fake(compiled(x))
     torch._dynamo.utils.counters.clear()
-    torch.testing.assert_close(torch.compile(chain)(x), chain(x))
-    assert torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"] == 0
+    torch.testing.assert_close(compiled(x), chain(x))
+    assert torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"] == 1
+    with FakeTensorMode():
+        assert compiled(x).shape == x.shape
+        torch._dynamo.reset()
+        assert is_fake(compiled(x))
+
+
+def test_a_template_writes_only_its_results():
+    with FakeTensorMode():
+        q = torch.ones(1, 1, 256, 64, device="cuda", dtype=torch.half, requires_grad=True)
+        torch.compile(flex_attention)(q, q, q).backward(q)
+        assert q[0, 0, 0, 0] == 1
+        with pytest.raises(UnknownValueError):
+            q.grad.tolist()
 
 
 def test_compile_kernels_builds_inductors_too(cache):
@@ -90,3 +102,12 @@ def test_reduce_overhead_keeps_a_pool_and_overwrites_its_outputs():
         torch.cuda.empty_cache()
         pooled = [each for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"])]
         assert sum(each["total_size"] for each in pooled) >= 16 * MIB
+
+
+def test_each_gpu_gets_code_of_its_own():
+    graphs = []
+    compiled = torch.compile(chain, backend=lambda graph, _: graphs.append(graph) or graph)
+    for gpu in ("T4", "H100", "T4"):
+        with FakeTensorMode(gpu=gpu):
+            compiled(torch.ones(4, device="cuda"))
+    assert len(graphs) == 2

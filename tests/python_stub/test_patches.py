@@ -196,3 +196,11 @@ def test_a_cached_answer_about_gpus_does_not_cross_the_boundary():
 
 def test_the_version_is_that_of_the_distribution():
     assert f'version = "{fake_tensor.__version__}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_a_cached_answer_is_forgotten_after_gc_freeze():
+    pytest.importorskip("triton")
+    code = """import gc, fake_tensor; from torch.utils._triton import has_triton
+has_triton(); gc.freeze()
+with fake_tensor.FakeTensorMode(): assert has_triton()"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -58,7 +58,7 @@ def _example_inputs(program: ExportedProgram) -> Any:
     """Only their sizes matter, since no kernel runs. A dynamic one takes its example's."""
     nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
 
-    def plain(size: int | torch.SymInt) -> int:
+    def plain(size: Any) -> int:
         return size if isinstance(size, int) else size.node.hint
 
     def example(name: Any) -> Any:

@@ -4,9 +4,11 @@ PyTorch's classes stay as they are. In a mode, an instance gets one of these as 
 and the C++ class, which would ask the driver.
 """
 
+import contextlib
 import functools
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -26,7 +28,6 @@ _thread = _Thread()
 
 def _hold(owner: object, pool: PoolId) -> Function:
     """Keeps the pool's memory while `owner` lives, or until the result is called."""
-    # The mode owns the allocator, so the binding keeps it alive.
     holder = allocator(-1)
     holder.hold_pool(pool_number(pool), 1)
     return weakref.finalize(owner, holder.hold_pool, pool_number(pool), -1)
@@ -113,13 +114,13 @@ class _Pool:
         return self._allocator.holders_of(pool_number(self._id))
 
 
+_NATIVE_CLASSES = ("_CUDAGraph", "_acceleratorGraph", "_MemPool")
+
+
 @functools.cache
 def _virtual_class(cls: type, virtual: type) -> type:
-    native: Any = next(
-        base
-        for base in cls.__mro__
-        if base.__name__.startswith("_") and (base.__name__.endswith(("Graph", "MemPool")))
-    )
+    """A subclass of `cls` that finds the methods of `virtual` before those of the C++ class."""
+    native: Any = next(base for base in cls.__mro__ if base.__name__ in _NATIVE_CLASSES)
 
     def new(of: type, *_args: Any, **_kwargs: Any) -> Any:
         instance = next(b for b in native.__mro__[1:] if "__new__" in vars(b)).__new__(of)
@@ -138,6 +139,17 @@ def _virtual_class(cls: type, virtual: type) -> type:
 
 def new_graph(original: Function, cls: type, *args: Any, **kwargs: Any) -> Any:
     return original(_virtual_class(cls, _Graph) if _C.is_faking() else cls, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def ending_captures() -> Iterator[None]:
+    """A capture that an error left open ends with its mode, and does not spoil the next one."""
+    before = _thread.capturing
+    try:
+        yield
+    finally:
+        if _thread.capturing not in (None, before):
+            _Graph.capture_end_pre(_thread.capturing)
 
 
 def is_capturing() -> bool:

@@ -11,7 +11,7 @@ import torch
 
 from .. import _C
 from .._mode import compiles_kernels, resumed_for
-from .functions import Function, answer
+from .functions import BUILTINS, Function, answer
 from .triton_kernels import names_written, record_launch
 
 _UNTUNED: dict[str, Any] = dict.fromkeys(
@@ -23,18 +23,38 @@ _UNTUNED: dict[str, Any] = dict.fromkeys(
     False,
 )
 _UNTUNED["compile_threads"] = 1  # other threads and processes are not in the mode
+_UNTUNED["benchmark_harness"] = False  # so the code differs from any that a real run has loaded
 _TAG = "fake_tensor:"
 
 
 def compile_graph(original: Function, model_: Any, example_inputs_: Any, **options: Any) -> Any:
     """The tag goes into the keys of Inductor's caches, so no real run finds these graphs."""
-    tag = torch.compiler.config.cache_key_tag
+    config: Any = torch.compiler.config
+    tag = config.cache_key_tag
     with resumed_for(*example_inputs_):
         if not _C.is_faking() or tag.startswith(_TAG):
             return original(model_, example_inputs_, **options)
         options["config_patches"] = (options["config_patches"] or {}) | _UNTUNED
-        with torch.compiler.config.patch(cache_key_tag=_TAG + tag):
+        with config.patch(cache_key_tag=_TAG + tag):
             return original(model_, example_inputs_, **options)
+
+
+def _current_gpu() -> tuple[str, int] | None:
+    return (gpu.name, gpu.capability) if (gpu := _C.is_faking() and _C.current_mode().gpu) else None
+
+
+def guard_on_gpu(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo then compiles again for a mode with another GPU, and for a run outside a mode."""
+    from torch._dynamo.guards import install_guard
+    from torch._dynamo.source import GlobalStateSource
+
+    def add(builder: Any, _guard: Any) -> None:
+        root = builder.guard_manager.root
+        root.add_lambda_guard(lambda _: _current_gpu() == gpu, [f"the mode's GPU is {gpu}"], None)
+
+    if gpu := _current_gpu():
+        install_guard(GlobalStateSource().make_guard(add))
+    return original(self, *args, **kwargs)
 
 
 def choose_first(original: Function, self: Any, name: str, choices: Any, *a: Any, **k: Any) -> Any:
@@ -68,13 +88,14 @@ def _written_by(kernel: Any, args: Sequence[Any]) -> list[Any]:
     if len(pointers) != len(tensors):
         return list(args)
     given = dict(zip(pointers, tensors, strict=True))
-    if kernel.custom_kernel:
+    # Inductor names its own pointers for what it does with them, except in templates.
+    if kernel.custom_kernel or any(name.startswith("arg_") for name in pointers):
         config = kernel.configs[0] if kernel.configs else kernel.compile_results[0].config
         numbers = {name: 2.0 if str(kind)[0] == "f" else 2 for name, kind in signature.items()}
         known = numbers | kernel.triton_meta["constants"] | config.kwargs | given
         written = names_written(kernel.fn, {name: known.get(name) for name in kernel.fn.arg_names})
     else:
-        written = {name for name in pointers if not name.startswith(("in_ptr", "arg_"))}
+        written = {name for name in pointers if not name.startswith("in_ptr")}
     return [given[name] for name in given if name in written or name in kernel.mutated_arg_names]
 
 
@@ -117,6 +138,15 @@ def allocate(device: str, **options: Any) -> Function:
             return torch.empty_strided(sizes, strides, dtype=dtype, device=device, **options)
 
     return answer(empty)
+
+
+def load_module(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Only code that a mode loads gets fake CPU memory. Other code has real kernels to fill it."""
+    module = original(*args, **kwargs)
+    for name, pinned in (("empty_strided_cpu", False), ("empty_strided_cpu_pinned", True)):
+        if _C.is_faking() and isinstance(real := vars(module).get(name), BUILTINS):
+            setattr(module, name, functools.partial(allocate("cpu", pin_memory=pinned), real))
+    return module
 
 
 def reinterpret(original: Function, tensor: Any, sizes: Any, strides: Any, offset: int = 0) -> Any:

@@ -253,6 +253,7 @@ TABLE = [
     }),
     Group(FIRST_MODE, "So do Inductor's kernels, which are neither compiled nor tuned.", {
         "torch._inductor.compile_fx:compile_fx": inductor.compile_graph,
+        "torch._dynamo.output_graph:OutputGraph.call_user_compiler": inductor.guard_on_gpu,
         f"{_KERNELS}:CachingAutotuner.run": inductor.run_kernel,
         f"{_KERNELS}:CachingAutotuner.precompile": constant(None),
         "torch._inductor.runtime.triton_helpers:set_driver_to_gpu": constant(None),
@@ -272,9 +273,7 @@ TABLE = [
     }, "torch._inductor:aot_compile"),
     Group(FIRST_MODE, "Inductor's code allocates and frees without the dispatcher.", {
         "torch._C:_dynamo.guards._empty_strided_cuda": inductor.allocate("cuda"),
-        "torch._C:_dynamo.guards._empty_strided_cpu": inductor.allocate("cpu"),
-        "torch._C:_dynamo.guards._empty_strided_cpu_pinned":
-            inductor.allocate("cpu", pin_memory=True),
+        "torch._inductor.codecache:PyCodeCache.load_by_key_path": inductor.load_module,
         "torch._C:_dynamo.guards._reinterpret_tensor": inductor.reinterpret,
         "torch._C:_cuda_beginAllocate{ToPool,CurrentStreamToPool}": answer(memory.enter_pool),
         "torch._C:_free_And_Remove_DeleterFn": answer(_C.free_memory_of),
