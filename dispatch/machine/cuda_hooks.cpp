@@ -58,6 +58,7 @@ struct VirtualHooks final : Hooks {
   FAKE_TENSOR_ANSWER(DeviceIndex, deviceCount, static_cast<DeviceIndex>(getNumGPUs()))
   FAKE_TENSOR_ANSWER(DeviceIndex, current_device, current_index())
   FAKE_TENSOR_ANSWER(DeviceIndex, getCurrentDevice, current_index())
+  FAKE_TENSOR_ANSWER(std::string, showConfig, "  - CUDA is emulated by fake_tensor\n")
   FAKE_TENSOR_ANSWER(c10::Allocator*, getPinnedMemoryAllocator, c10::GetCPUAllocator())
 
   FAKE_TENSOR_FORWARD(bool, hasMAGMA)
@@ -68,7 +69,6 @@ struct VirtualHooks final : Hooks {
   FAKE_TENSOR_FORWARD(long, versionCuDNNFrontend)
   FAKE_TENSOR_FORWARD(long, versionMIOpen)
   FAKE_TENSOR_FORWARD(long, versionHipBLASLt)
-  FAKE_TENSOR_FORWARD(std::string, showConfig)
   FAKE_TENSOR_FORWARD(const at::cuda::NVRTC&, nvrtc)
   FAKE_TENSOR_FORWARD(c10::Allocator*, getCUDADeviceAllocator)
   FAKE_TENSOR_FORWARD_WITH(bool, isPinnedPtr, const void*)

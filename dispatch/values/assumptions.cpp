@@ -15,6 +15,7 @@ thread_local uint64_t read_count = 0;
 
 meta::Result describe(const c10::IValue& value) {
   if (value.isScalar()) return value.toScalar();
+  if (value.isUnsigned()) return c10::Scalar(value.toUInt());
   const auto spec_of = [](const at::Tensor& tensor) {
     return meta::strided(tensor.sym_sizes(), tensor.sym_strides(), tensor.scalar_type());
   };

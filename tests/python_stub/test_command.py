@@ -151,6 +151,10 @@ def test_memory_is_enforced_on_request(tmp_path):
         (["--gpu", "H1", __file__], "The choices are"),
         (["--devices", "0", __file__], "between 1 and 64"),
         (["--json", "no/such/folder.json", __file__], "cannot write"),
+        (["--json", __file__, __file__], "is no report to replace"),
+        (["--max-steps", "0", __file__], "positive whole number"),
+        (["--assume", "train.py=1", __file__], "FILE:LINE=VALUE"),
+        (["--gpu", "H100"], "required: script"),
     ],
 )
 def test_bad_arguments_stop_it_before_the_script_runs(arguments, message, monkeypatch, capsys):
@@ -166,3 +170,55 @@ def test_torch_compile_runs_unless_it_is_skipped(tmp_path, options, status):
     done = run(tmp_path, script, *options)
     assert done.returncode == status
     assert ("torch.compile was skipped" in done.stderr) == bool(options)
+
+
+TRAINS = """\
+import atexit, itertools, os, pickle, sys, torch
+class Config: pass
+atexit.register(lambda: pickle.dumps(Config()) and print("pickled"))
+model = torch.nn.Linear(4, 4, device="cuda")
+optimizer = torch.optim.SGD(model.parameters())
+for step in itertools.count():
+    loss = model(torch.ones(4, device="cuda")).sum()
+    if loss.item() > 100:
+        break
+    print(step, sys.argv[1:])
+    optimizer.step()
+"""
+
+
+def test_max_steps_ends_a_run_cleanly(tmp_path):
+    done = run(tmp_path, TRAINS, "--max-steps", "2", arguments=["--", "a"])
+    assert done.stdout == "0 ['--', 'a']\n1 ['--', 'a']\npickled\n"
+    assert (done.returncode, done.report["verdict"]) == (0, "fits")
+    assert "gave 0.0 (2 calls)  # if loss.item() > 100:" in done.stderr
+
+
+def test_an_assumption_is_overridden_and_no_step_gives_no_verdict(tmp_path):
+    done = run(tmp_path, TRAINS, "--assume", "script.py:8=1e3", "--assume=./script.py:1=true")
+    assert done.report["verdict"] == "unknown" and "never stepped" in done.report["reason"]
+    assert done.report["notes"] == ["--assume had no use, since nothing was assumed at script.py:1"]
+
+
+@pytest.mark.parametrize(
+    ("source", "verdict"),
+    [
+        ("1 / 0", "unknown"),
+        ("import os; os._exit(5)", "unknown"),
+        ("import os, torch; torch.empty(2**40, device='cuda'); os._exit(0)", "does not fit"),
+    ],
+)
+def test_each_way_to_end_gets_a_verdict(tmp_path, source, verdict):
+    assert run(tmp_path, source).report["verdict"] == verdict
+
+
+def test_a_module_runs_and_a_librarys_wait_is_blamed_on_its_caller(tmp_path):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job/sizes.py").write_text("N = 3")
+    source = "from .sizes import N; import copy, sys, torch\n"
+    source += "import statistics; statistics.fmean(torch.ones(N).cuda()); print(sys.argv[1:])"
+    (tmp_path / "job/__main__.py").write_text(source)
+    command = [sys.executable, "-m", "fake_tensor", "-m", "job", "--gpu", "mine"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout == "['--gpu', 'mine']\n"
+    assert "job/__main__.py:2: aten::_local_scalar_dense waits" in done.stderr

@@ -232,3 +232,8 @@ def test_the_gpu_of_one_mode_is_the_same_in_another(gpu):
         properties = torch.cuda.get_device_properties(0)
     with FakeTensorMode(gpu=first.gpu):
         assert torch.cuda.get_device_properties(0) == properties
+
+
+def test_the_configuration_is_shown_without_a_driver():
+    with FakeTensorMode():
+        assert "CUDA is emulated" in torch.__config__.show()

@@ -273,3 +273,15 @@ def test_trunc_normal_gives_the_real_draw_on_the_cpu_and_nothing_stale_on_cuda()
         assert draw("cpu").tolist() == expected
         with pytest.raises(UnknownValueError):
             draw("cuda").tolist()
+
+
+def test_an_unknown_number_formats_as_its_assumption():
+    with FakeTensorMode(unknown_values="assume"):
+        best = torch.randn(4, device="cuda").argmax()
+        assert f"expert_{best}" == "expert_0"
+    assert "fake=True" in f"{best}"
+
+
+def test_the_largest_uint64_is_read():
+    with FakeTensorMode():
+        assert torch.full((8,), 255, dtype=torch.uint8).view(torch.uint64).item() == 2**64 - 1

@@ -3,49 +3,19 @@
 import argparse
 import atexit
 import contextlib
+import functools
 import json
 import os
-import runpy
 import sys
-from pathlib import Path
+from collections.abc import Callable
 
-from .. import _C
-from .._mode import FakeTensorMode
+from .. import _C, _errors
+from .._mode import Assumption, FakeTensorMode, Number
 from .._patches import lifetimes, threads
-from . import report, substitutes
+from . import arguments, launch, report, substitutes
 from .checkpoints import protect_checkpoints
 from .scratch_files import real_open
-
-_INTERRUPTED = 130
-
-
-def _script(text: str) -> str:
-    if not os.path.isfile(text):
-        raise argparse.ArgumentTypeError(f"there is no file {text}")
-    return text
-
-
-def _output(text: str) -> Path:
-    path = Path(text).absolute()  # the script may change directory
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise argparse.ArgumentTypeError(f"cannot write to {text}")
-    return path
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="fake-tensor", description=__doc__, allow_abbrev=False)
-    add = parser.add_argument
-    add("--gpu", default="A100-80GB", help="the GPU profile (default: %(default)s)")
-    add("--devices", type=int, default=8, metavar="N", help="how many (default: %(default)s)")
-    add("--enforce-memory", action="store_true", help="raise OutOfMemoryError on a full device")
-    add("--eager", action="store_true", help="skip torch.compile, which is quicker")
-    add("--compile-kernels", action="store_true", help="check that Triton kernels build")
-    add("--json", type=_output, metavar="FILE", help="write the whole report as JSON")
-    add("--trace", type=_output, metavar="FILE", help="write a trace that Perfetto opens")
-    add("script", type=_script, help="a Python file")
-    # argparse would otherwise list these among the missing arguments.
-    add("arguments", nargs=argparse.REMAINDER, help="passed on to the script").required = False
-    return parser
+from .steps import steps
 
 
 def _hide_real_gpus() -> None:
@@ -59,31 +29,17 @@ def _hide_real_gpus() -> None:
         os.environ[name] = before
 
 
-def _run(script: str, arguments: list[str]) -> int:
-    """As `python script arguments` would, giving its exit status."""
-    sys.argv = [script, *arguments]
-    sys.path[0] = os.path.dirname(os.path.realpath(script))
-    path = os.path.abspath(script)
-    try:
-        runpy.run_path(path, run_name="__main__")
-    except SystemExit as stop:
-        if stop.code is None or isinstance(stop.code, int):
-            return int(stop.code or 0)
-        print(stop.code, file=sys.stderr)
-        return 1
-    except BaseException as error:
-        trace = error.__traceback__
-        while trace is not None and trace.tb_frame.f_code.co_filename != path:
-            trace = trace.tb_next
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
-        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-    return 0
+def _answering(answers: dict[str, Number]) -> Callable[[Assumption], Number | None]:
+    def answer(proposed: Assumption) -> Number | None:
+        return next((v for place, v in answers.items() if proposed.location.endswith(place)), None)
+
+    return answer
 
 
 def _publish(options: argparse.Namespace, run: report.Run) -> None:
     with contextlib.suppress(OSError, ValueError):  # the script may have closed it
         sys.stdout.flush()
-    print(report.as_text(run), file=sys.__stderr__)
+    print(report.as_text(run), file=sys.__stderr__, flush=True)
     for path, content in ((options.json, report.as_json), (options.trace, report.as_trace)):
         if path is not None:
             text = json.dumps(content(run), allow_nan=False)
@@ -92,14 +48,15 @@ def _publish(options: argparse.Namespace, run: report.Run) -> None:
 
 
 def main() -> int:
-    parser = _parser()
-    options = parser.parse_args()
+    parser = arguments.new_parser()
+    options = arguments.parse(parser)
+    answers = dict(options.assume or ())
     try:
         mode = FakeTensorMode(
             gpu=options.gpu,
             devices=options.devices,
             memory_limit="gpu" if options.enforce_memory else None,
-            unknown_values="assume",
+            unknown_values=_answering(answers) if answers else "assume",
             save_unknown=True,
             compile_kernels=options.compile_kernels,
         )
@@ -111,20 +68,32 @@ def main() -> int:
     lifetimes.begin(lifetimes.Lifetime.COMMAND)
     _hide_real_gpus()
     threads.follow_every_thread = True
+    _errors.look_past_libraries = True
+    steps.follow(options.max_steps)
     if options.eager:
         substitutes.skip_compilation()
     if options.trace:
         mode._mode.start_timeline()
 
-    # The script's threads and exit handlers outlast its last line, and belong to the run.
     process = os.getpid()
     mode.__enter__()
 
+    # The script's threads and exit handlers outlast its last line, and belong to the run.
     @atexit.register
+    @functools.cache
     def finish() -> None:
-        if os.getpid() == process:
-            mode.__exit__()
-            _publish(options, run)
+        if os.getpid() != process:
+            return
+        mode.__exit__()
+        for place in answers:
+            if not any(made.location.endswith(place) for made in mode.assumptions):
+                run.notes.add(f"--assume had no use, since nothing was assumed at {place[1:]}")
+        _publish(options, run)
 
-    run.status = _run(options.script, options.arguments)
+    def before_exit(status: int) -> None:
+        run.status = status
+        finish()
+
+    substitutes.before_exit.append(before_exit)
+    run.status = launch.run(options.script, options.arguments, options.is_module)
     return run.status

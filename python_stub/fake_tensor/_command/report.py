@@ -1,16 +1,20 @@
 """The command's report: as text, as JSON and as a Chrome trace."""
 
 import dataclasses
+import linecache
 import os
+import textwrap
 from collections import Counter
 from typing import Any
 
 from .. import _C
 from .._machine import Transfer
 from .._mode import Assumption, FakeTensorMode
+from .steps import steps
 
 _FORMAT_VERSION = 1
 _MAX_ROWS_SHOWN = 10
+_MAX_SOURCE_SHOWN = 60
 
 
 @dataclasses.dataclass
@@ -27,6 +31,12 @@ def _short(text: str) -> str:
     """Takes a line that starts with a path."""
     _, is_installed, inside = text.partition(f"{os.sep}site-packages{os.sep}")
     return f"...{os.sep}{inside}" if is_installed else text.removeprefix(os.getcwd() + os.sep)
+
+
+def _with_source(line: str, location: str) -> str:
+    file, _, number = location.rpartition(":")
+    source = linecache.getline(file, int(number)).strip() if location else ""
+    return f"{line}  # {textwrap.shorten(source, _MAX_SOURCE_SHOWN)}" if source else line
 
 
 def _section(title: str, lines: list[str], limit: int = _MAX_ROWS_SHOWN) -> list[str]:
@@ -47,12 +57,14 @@ def _memory_line(device: dict[str, Any]) -> str:
 
 def _assumption_lines(assumptions: list[Assumption]) -> list[str]:
     """Those that differ only in their cause share a line."""
-    counts: Counter[str] = Counter()
+    counts: Counter[tuple[str, str]] = Counter()
     for made in assumptions:
         what = "a size of " if made.is_size else ""
-        counts[f"{_short(made.location)}: {made.op} gave {what}{made.answer}"] += made.times
+        line = f"{_short(made.location)}: {made.op} gave {what}{made.answer}"
+        counts[line, made.location] += made.times
     return [
-        f"{line} ({times} calls)" if times > 1 else line for line, times in counts.most_common()
+        _with_source(f"{line} ({times} calls)" if times > 1 else line, location)
+        for (line, location), times in counts.most_common()
     ]
 
 
@@ -77,6 +89,25 @@ def _devices(run: Run) -> list[dict[str, Any]]:
     return devices
 
 
+def _verdict(run: Run) -> tuple[str, str]:
+    """It comes with its reason. A run that stopped short proves an overflow, but no fit."""
+    devices = _devices(run)
+    if full := [device["device"] for device in devices if not device["fits"]]:
+        reason = f"{', '.join(full)} would run out of memory"
+        if any(made.is_size for made in run.mode.assumptions):
+            reason += ", with sizes that depend on data as assumed"
+        return "does not fit", reason
+    if run.status != 0:
+        return "unknown", f"the script ended with status {run.status}"
+    if steps.has_optimizer and steps.taken == 0:
+        return "unknown", "the script built an optimizer and never stepped"
+    if not devices:
+        return "fits", "the script used no GPU memory"
+    spare = min(each["capacity"] - each["context"] - each["peak_reserved"] for each in devices)
+    after = f", over the first {steps.taken} steps" if steps.taken == steps.limit else ""
+    return "fits", f"{_C.format_bytes(spare)} to spare{after}"
+
+
 def as_text(run: Run) -> str:
     mode = run.mode
     transfers = sorted(mode.transfers, key=lambda row: (-row.bytes, -row.times))
@@ -86,9 +117,12 @@ def as_text(run: Run) -> str:
     ending = f"exit status {run.status}" + (", so the figures may be partial" if run.status else "")
     lines = [
         f"\nfake-tensor: {run.script} on {mode.devices} x {mode.gpu.name}, {ending}",
+        "Verdict: {} ({})".format(*_verdict(run)),
         *_section("Peak memory", [_memory_line(row) for row in _devices(run)], mode.devices),
-        *_section("Transfers", [_short(str(row)) for row in copies]),
-        *_section("Synchronizations", [_short(str(row)) for row in waits]),
+        *_section("Transfers", [_with_source(_short(str(row)), row.location) for row in copies]),
+        *_section(
+            "Synchronizations", [_with_source(_short(str(row)), row.location) for row in waits]
+        ),
         *_section("Assumptions", _assumption_lines(mode.assumptions)),
         *_section(
             "Skipped checkpoint writes",
@@ -111,10 +145,13 @@ def _assumption_fields(made: Assumption) -> dict[str, Any]:
 
 
 def as_json(run: Run) -> dict[str, Any]:
+    verdict, reason = _verdict(run)
     return {
         "version": _FORMAT_VERSION,
         "script": run.script,
         "exit_status": run.status,
+        "verdict": verdict,
+        "reason": reason,
         "gpu": run.mode.gpu._asdict(),
         "devices": run.mode.devices,
         "memory": _devices(run),

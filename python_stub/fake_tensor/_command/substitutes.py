@@ -12,6 +12,18 @@ notes: set[str] = set()
 """For the report: how the run differed from a real one."""
 
 
+before_exit: list[Function] = []
+
+
+def exit_at_once(original: Function, status: int) -> None:
+    """`os._exit` runs no exit handler, and so would leave no report."""
+    try:
+        for function in before_exit:
+            function(status)
+    finally:
+        original(status)
+
+
 def skip_compilation() -> None:
     notes.add("torch.compile was skipped (--eager), and fused kernels may need less memory")
     torch.compiler.set_stance("force_eager")

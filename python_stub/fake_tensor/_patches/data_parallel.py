@@ -75,7 +75,7 @@ def init_ddp(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
 
 def all_gather(original: Function, self: Any, output: Any, input: Any, **kwargs: Any) -> Any:
     """It splits the first dimension. NCCL takes any shape, and SyncBatchNorm relies on that."""
-    if _C.is_fake(output) and output.dim() > 1 and output.size(0) % self.size() != 0:
+    if _C.is_fake(output) and output.numel() == self.size() * input.numel():
         output, input = output.view(-1), input.reshape(-1)
     return original(self, output, input, **kwargs)
 
@@ -88,3 +88,10 @@ def reduce(original: Function, self: Any, tensors: Any, op: Any) -> Any:
         if any(map(_C.is_fake, tensors))
         else work
     )
+
+
+def reduce_scatter(original: Function, self: Any, output: Any, input: Any, **kwargs: Any) -> Any:
+    """As in `all_gather`, NCCL only counts the elements."""
+    if _C.is_fake(output) and input.numel() == self.size() * output.numel():
+        output, input = output.view(-1), input.reshape(-1)
+    return original(self, output, input, **kwargs)

@@ -10,6 +10,7 @@ import torch
 
 from .. import _C
 from .._command import checkpoints, substitutes
+from .._command.steps import steps
 from .._files import aot_inductor, archive, folders, loading, programs, saving
 from . import (
     attention,
@@ -304,6 +305,8 @@ TABLE = [
         "torch.nn.parallel:DistributedDataParallel.__init__": data_parallel.init_ddp,
         "torch.distributed._backends.fake:FakeProcessGroup.all_gather_single":
             data_parallel.all_gather,
+        "torch.distributed._backends.fake:FakeProcessGroup.reduce_scatter_single":
+            data_parallel.reduce_scatter,
         "torch.distributed._backends.fake:FakeProcessGroup._uniform_reduce_all":
             data_parallel.reduce,
     }, "torch.nn.parallel:DistributedDataParallel.forward", needed=_DISTRIBUTED),
@@ -349,6 +352,10 @@ TABLE = [
         "transformers.modeling_utils:PreTrainedModel.save_pretrained": checkpoints.save_pretrained,
         f"{_DCP}:save": checkpoints.distributed_save,
         f"{_DCP}:async_save": checkpoints.distributed_async_save,
+    }),
+    Group(COMMAND, "The verdict knows of an optimizer that never stepped, and any exit gets one.", {
+        "torch.optim:Optimizer.__init__": steps.on_optimizer,
+        "os:_exit": substitutes.exit_at_once,
     }),
     Group(COMMAND, "A new process would be outside the mode.", {
         "torch.multiprocessing:start_processes": substitutes.spawn_only_the_first,

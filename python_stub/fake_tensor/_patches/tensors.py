@@ -86,9 +86,13 @@ def to_string(original: Function, self: Tensor, **kwargs: Any) -> str:
 
 
 def format_tensor(original: Function, self: Tensor, spec: str) -> str:
-    if not spec and _C.is_fake(self) and _C.read(self) is None:
+    """A zero-dim tensor formats as its number, if that is known or may be assumed."""
+    try:
+        return original(self, spec)
+    except UnknownValueError:
+        if spec:
+            raise
         return str(self)
-    return original(self, spec)
 
 
 def new(original: Function, self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
