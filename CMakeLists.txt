@@ -4,6 +4,7 @@ project(FakeTensor VERSION 0.1.0 LANGUAGES CXX)
 option(FAKE_TENSOR_PYTHON "Build the Python extension" ${PROJECT_IS_TOP_LEVEL})
 option(FAKE_TENSOR_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(FAKE_TENSOR_BENCHMARKS "Build the benchmarks" OFF)
+option(FAKE_TENSOR_UNITY_BUILD "Compile the files of a folder together" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
@@ -23,25 +24,32 @@ target_link_libraries(fake_tensor_dependencies INTERFACE
   absl::node_hash_map absl::str_format absl::strings absl::synchronization
   nlohmann_json::nlohmann_json)
 
-# Compiles the sources in `folder` as one target, with the given heavy headers precompiled.
-function(fake_tensor_objects target folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/*.cpp")
-  add_library(${target} OBJECT ${sources})
-  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_link_libraries(${target} PRIVATE FakeTensor::libtorch fake_tensor_dependencies)
-  # Most loops run over a few dimensions, where vector code costs more to set up than it saves.
-  target_compile_options(${target} PRIVATE -Wall -Wextra -fno-semantic-interposition -fno-plt
-                         -fno-tree-vectorize)
-  target_precompile_headers(${target} PRIVATE ${ARGN})
+# Adds the sources in `folders` to `target`. Most of a file's time goes into libtorch's headers, so
+# the files of a folder compile together, and their private names must differ. In a release build,
+# `level` is the optimisation: code that is not on an operator's path gains little from more.
+function(fake_tensor_sources target level)
+  foreach(folder IN LISTS ARGN)
+    string(MAKE_C_IDENTIFIER "${target}_${folder}" objects)
+    file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/*.cpp")
+    add_library(${objects} OBJECT ${sources})
+    set_target_properties(${objects} PROPERTIES UNITY_BUILD ${FAKE_TENSOR_UNITY_BUILD}
+                          UNITY_BUILD_BATCH_SIZE 18 VISIBILITY_INLINES_HIDDEN ON)
+    target_include_directories(${objects} PRIVATE "${PROJECT_SOURCE_DIR}")
+    target_link_libraries(${objects} PRIVATE FakeTensor::libtorch fake_tensor_dependencies)
+    # Most loops run over a few dimensions, where vector code costs more to set up than it saves.
+    target_compile_options(${objects} PRIVATE -Wall -Wextra -fno-semantic-interposition -fno-plt
+                           -fno-tree-vectorize $<$<CONFIG:Release>:${level}>)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+  endforeach()
 endfunction()
 
-fake_tensor_objects(fake_tensor_rules meta_kernels <ATen/core/TensorBase.h> <c10/core/Scalar.h>)
-fake_tensor_objects(fake_tensor_dispatch dispatch <ATen/core/dispatch/Dispatcher.h>
-                    <ATen/core/Tensor.h>)
-fake_tensor_objects(fake_tensor_api fake_tensor <ATen/core/Tensor.h>)
-
-add_library(fake_tensor SHARED $<TARGET_OBJECTS:fake_tensor_rules>
-            $<TARGET_OBJECTS:fake_tensor_dispatch> $<TARGET_OBJECTS:fake_tensor_api>)
+add_library(fake_tensor SHARED)
+fake_tensor_sources(fake_tensor -O2 meta_kernels meta_kernels/cuda dispatch/compat dispatch/core
+                    dispatch/values dispatch/machine dispatch/engine)
+fake_tensor_sources(fake_tensor -O1 dispatch/trace dispatch/trace/capture dispatch/trace/symbolic
+                    fake_tensor fake_tensor/export)
+# It specializes libtorch's templates, which must come before any use of them.
+set_source_files_properties(dispatch/compat/symbols.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(FakeTensor::fake_tensor ALIAS fake_tensor)
 target_include_directories(fake_tensor PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
 target_link_libraries(fake_tensor PUBLIC FakeTensor::libtorch PRIVATE fake_tensor_dependencies)

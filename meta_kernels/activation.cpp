@@ -157,7 +157,7 @@ Results native_dropout_backward(const Call& call) {
   return elementwise(call, scaled, result_type(scaled));
 }
 
-const LayerRules kRules = {
+const LayerRules kActivationRules = {
     {"relu", Pointwise{kUnary, kNone, kReals | kWideUnsigned}},
     {"elu hardshrink hardsigmoid hardswish leaky_relu mish softplus",
      Pointwise{kUnary, kNone, kFloats}},

@@ -197,7 +197,7 @@ Results index_put(const Call& call) {
 
 constexpr Indices kIndices{"indices", Indices::Into::kEachDim, /*may_be_negative=*/true};
 
-const Rules kRules = {
+const Rules kAdvancedIndexingRules = {
     {"index",
      index,
      {.on_cpu = "indices", .indices = kIndices, .aliasing = Aliasing::kNone},

@@ -199,20 +199,20 @@ constexpr std::array<Kernel, 4> kOnCuda = {{
 
 using Kernels = c10::SmallVector<Kernel, 4>;
 
-using Order = std::vector<int64_t>;
+using Priorities = std::vector<int64_t>;
 
-Order order_of(std::initializer_list<SDPBackend> backends) {
-  Order order;
+Priorities priorities_of(std::initializer_list<SDPBackend> backends) {
+  Priorities order;
   for (const SDPBackend backend : backends) order.push_back(static_cast<int64_t>(backend));
   order.push_back(static_cast<int64_t>(SDPBackend::overrideable));
   return order;
 }
 
 // libtorch replaces its initial order when attention first runs on a GPU that prefers cuDNN.
-Order default_order(bool cudnn_first) {
+Priorities default_order(bool cudnn_first) {
   using enum SDPBackend;
-  return cudnn_first ? order_of({cudnn_attention, flash_attention, efficient_attention, math})
-                     : order_of({flash_attention, efficient_attention, math, cudnn_attention});
+  return cudnn_first ? priorities_of({cudnn_attention, flash_attention, efficient_attention, math})
+                     : priorities_of({flash_attention, efficient_attention, math, cudnn_attention});
 }
 
 bool prefers_cudnn(int capability) {
@@ -220,8 +220,8 @@ bool prefers_cudnn(int capability) {
          c10::utils::check_env("TORCH_CUDNN_SDPA_DEPRIORITIZED") != true;
 }
 
-Order global_order() {
-  Order order;
+Priorities global_order() {
+  Priorities order;
   for (const auto each : at::globalContext().sDPPriorityOrder()) {
     order.push_back(static_cast<int64_t>(each));
   }
@@ -232,8 +232,8 @@ Order global_order() {
 std::atomic<int> holders = 0;
 
 // Modes for different GPUs may be open at once, so each takes its own default.
-Order order_for(int capability) {
-  const Order order = global_order();
+Priorities order_for(int capability) {
+  const Priorities order = global_order();
   return order == default_order(holders > 0) ? default_order(prefers_cudnn(capability)) : order;
 }
 
@@ -263,7 +263,8 @@ Results fused_sdp_choice(const Call& call) {
   return {c10::Scalar(static_cast<int64_t>(backend))};
 }
 
-const Rules kRules = {{"_fused_sdp_choice", fused_sdp_choice, {.uncacheable = true}}};
+const Rules kAttentionBackendRules = {
+    {"_fused_sdp_choice", fused_sdp_choice, {.uncacheable = true}}};
 
 }  // namespace
 

@@ -18,12 +18,12 @@ SymInt count_channels(const Call& call) {
   return channels;
 }
 
-Spec per_channel(const Call& call, ScalarType dtype) {
+Spec channel_vector(const Call& call, ScalarType dtype) {
   return dense({count_channels(call)}, dtype);
 }
 
 Spec accumulator(const Call& call) {
-  return per_channel(call, at::toOpMathType(call.tensor("input").scalar_type()));
+  return channel_vector(call, at::toOpMathType(call.tensor("input").scalar_type()));
 }
 
 // CUDA reads the running statistics in whatever dtype they have.
@@ -69,7 +69,7 @@ Spec normalized(const Call& call) {
 }
 
 Results batch_norm(const Call& call, bool training) {
-  Spec statistic = per_channel(call, statistics_dtype(call, checked_parameters(call)));
+  Spec statistic = channel_vector(call, statistics_dtype(call, checked_parameters(call)));
   check_running_statistics(call, training);
   TORCH_CHECK(call.on_cuda() || !training || call.tensor("input").sym_numel() != 0, call.name(),
               ": input tensor must have at least one element, but got input_sizes = ",
@@ -81,12 +81,12 @@ Results batch_norm(const Call& call, bool training) {
 Results native_batch_norm(const Call& call) { return batch_norm(call, call.flag("training")); }
 
 // Only cuDNN knows how much scratch space it keeps for backward, so none is counted.
-Spec reserve() { return dense({0}, c10::kByte); }
+Spec no_reserve() { return dense({0}, c10::kByte); }
 
 Rule batch_norm_with_reserve(bool training) {
   return [training](const Call& call) {
     Results results = batch_norm(call, training);
-    results.emplace_back(reserve());
+    results.emplace_back(no_reserve());
     return results;
   };
 }
@@ -108,7 +108,7 @@ Results cudnn_batch_norm(const Call& call) {
   check_running_statistics(call, call.flag("training"));
   Spec statistic = accumulator(call);
   if (!call.flag("training")) statistic = dense({0}, statistic.dtype);
-  return {cudnn_output(call), statistic, statistic, reserve()};
+  return {cudnn_output(call), statistic, statistic, no_reserve()};
 }
 
 Results cudnn_batch_norm_backward(const Call& call) {
@@ -130,7 +130,7 @@ MemoryFormat gradient_format(const Call& call, bool training) {
 
 Results batch_norm_backward(const Call& call) {
   check_like(call, "grad_out", "input");
-  const Spec parameter = per_channel(call, checked_parameters(call));
+  const Spec parameter = channel_vector(call, checked_parameters(call));
   const MemoryFormat format = gradient_format(call, call.flag("train") || call.flag("update"));
   const std::vector<bool> wanted = call.flags("output_mask");
   return {when(wanted.at(0), like(call.tensor("input"), {}, format)), when(wanted.at(1), parameter),
@@ -141,7 +141,7 @@ Results batch_norm_update_stats(const Call& call) {
   check_running_statistics(call, /*training=*/true);
   TORCH_CHECK(call.tensor("input").sym_numel() != 0, call.name(),
               ": input tensor must have at least one element");
-  const Spec statistic = per_channel(call, statistics_dtype(call, checked_parameters(call)));
+  const Spec statistic = channel_vector(call, statistics_dtype(call, checked_parameters(call)));
   return {statistic, statistic};
 }
 
@@ -172,7 +172,7 @@ Results batch_norm_backward_reduce(const Call& call) {
   check_saved_statistics(call);
   check_like(call, "grad_out", "input");
   const Spec sum = contiguous_like(call.tensor("mean"));
-  const Spec parameter = per_channel(call, checked_parameters(call));
+  const Spec parameter = channel_vector(call, checked_parameters(call));
   // The kernel for channels last gives everything, asked for or not.
   if (is_channels_last(call.tensor("input")) && is_channels_last(call.tensor("grad_out"))) {
     const Spec gradient = call.has("weight") ? parameter : dense({0}, sum.dtype);
@@ -190,7 +190,7 @@ Results batch_norm_backward_elemt(const Call& call) {
   return like(input, {}, kept ? MemoryFormat::Preserve : MemoryFormat::Contiguous);
 }
 
-const LayerRules kRules = {
+const LayerRules kBatchNormRules = {
     {"native_batch_norm _native_batch_norm_legit",
      native_batch_norm,
      {.updates_statistics = true},

@@ -132,7 +132,7 @@ void pow_scratch(const Call& call, Scratch& scratch) {
   }
 }
 
-const Rules kRules = {
+const Rules kBinaryRules = {
     {"add",
      Pointwise{kBinary, kCommon, kArithmetic, check_alpha},
      {.stores_gradients = true, .spares_temporary = true}},

@@ -6,7 +6,7 @@
 namespace fake_tensor::meta {
 namespace {
 
-const c10::IValue kNone;
+const c10::IValue kNoValue;
 
 const Tensor& tensor_in(const c10::IValue& value) {
   static const Tensor undefined;
@@ -56,9 +56,9 @@ size_t Signature::position_of(std::string_view argument) const {
 
 inline const c10::IValue& Call::find(Arg arg) const {
   const size_t position = arg.position_ >= 0 ? arg.position_ : signature_.position_of(arg.name_);
-  if (position >= signature_.arguments.size()) return kNone;
+  if (position >= signature_.arguments.size()) return kNoValue;
   const c10::IValue& value = arguments_[position];
-  return value.isTensor() && !value.toTensor().defined() ? kNone : value;
+  return value.isTensor() && !value.toTensor().defined() ? kNoValue : value;
 }
 
 const c10::IValue& Call::require(Arg arg) const {
@@ -91,7 +91,7 @@ bool Call::is_out(Arg arg) const {
 const Tensor& Call::tensor(Arg arg) const { return tensor_in(find(arg)); }
 
 const Tensor& Call::out(size_t index) const {
-  return tensor_in(index < signature_.outs.size() ? arguments_[signature_.outs[index]] : kNone);
+  return tensor_in(index < signature_.outs.size() ? arguments_[signature_.outs[index]] : kNoValue);
 }
 
 std::vector<Tensor> Call::tensors(Arg arg) const {

@@ -12,7 +12,7 @@ TORCH_LIBRARY_FRAGMENT(fake_tensor, library) {
 
 Results launch(const Call& /*call*/) { return {}; }
 
-const Rules kRules = {
+const Rules kCompiledRules = {
     {"fake_tensor::compiled_kernel", launch, {.values = Values::kNotRun, .writes_expanded = true}},
 };
 

@@ -152,7 +152,7 @@ ConvolutionLayouts native_kernel_layouts(const Call& call, const Convolution& co
 
 using LayoutChoice = ConvolutionLayouts (*)(const Call&, const Convolution&);
 
-Spec laid_out(ShapeRef sizes, const Convolution& conv, bool channels_last) {
+Spec in_format(ShapeRef sizes, const Convolution& conv, bool channels_last) {
   const ScalarType dtype = conv.input.scalar_type();
   if (!channels_last) return dense(sizes, dtype);
   if (conv.rank() == 1) return permuted(sizes, dtype, {0, 2, 1});
@@ -163,17 +163,17 @@ Spec laid_out(ShapeRef sizes, const Convolution& conv, bool channels_last) {
 Spec output(const Call& call, const Convolution& conv, LayoutChoice choice) {
   check_operands(call, conv);
   const Shape sizes = output_sizes(call, conv);
-  return laid_out(sizes, conv, choice(call, conv).output);
+  return in_format(sizes, conv, choice(call, conv).output);
 }
 
-Results gradients(const Call& call, const Convolution& conv, LayoutChoice choice) {
+Results convolution_gradients(const Call& call, const Convolution& conv, LayoutChoice choice) {
   check_operands(call, conv);
   check_sizes(call, "grad_output", output_sizes(call, conv));
   const ConvolutionLayouts layouts = choice(call, conv);
   std::vector<bool> wanted = call.flags("output_mask");
   wanted.resize(3, true);
-  return {when(wanted[0], laid_out(conv.input.sym_sizes(), conv, layouts.input_gradient)),
-          when(wanted[1], laid_out(conv.weight.sym_sizes(), conv, layouts.weight_gradient)),
+  return {when(wanted[0], in_format(conv.input.sym_sizes(), conv, layouts.input_gradient)),
+          when(wanted[1], in_format(conv.weight.sym_sizes(), conv, layouts.weight_gradient)),
           when(wanted[2], dense({conv.out_channels()}, conv.input.scalar_type()))};
 }
 
@@ -190,7 +190,7 @@ Results convolution(const Call& call) {
 
 Results convolution_backward(const Call& call) {
   const Convolution conv = convolution_in(call, Batch::kRequired);
-  if (!has_no_work(conv)) return gradients(call, conv, chosen_backend_layouts);
+  if (!has_no_work(conv)) return convolution_gradients(call, conv, chosen_backend_layouts);
   std::vector<bool> wanted = call.flags("output_mask");
   wanted.resize(3);
   return {when(wanted[0], like(conv.input)), when(wanted[1], like(conv.weight)),
@@ -220,7 +220,8 @@ Rule native_convolution(Batch batch) {
 }
 
 Results slow_conv2d_backward(const Call& call) {
-  return gradients(call, native_convolution_in(call, Batch::kRequired), native_kernel_layouts);
+  return convolution_gradients(call, native_convolution_in(call, Batch::kRequired),
+                               native_kernel_layouts);
 }
 
 // The number of places that a window takes in an image of these sizes.
@@ -292,7 +293,7 @@ void col2im_scratch(const Call& call, Scratch& scratch) {
   scratch.oversized_result(0, Geometry(call.self()).bytes());
 }
 
-const Rules kRules = {
+const Rules kConvolutionRules = {
     {"convolution _convolution", convolution, with_backend<cuda::convolution>},
     {"convolution_backward", convolution_backward, with_backend<cuda::convolution_backward>},
     {"cudnn_convolution cudnn_convolution_transpose cudnn_convolution_relu "

@@ -18,7 +18,7 @@ Spec made_contiguous(const Spec& spec, MemoryFormat format) {
   return spec;
 }
 
-bool is_channels_last(const Spec& image) {
+bool has_channels_last(const Spec& image) {
   return suggested_format(image) == MemoryFormat::ChannelsLast;
 }
 
@@ -39,11 +39,11 @@ ConvolutionLayouts group_by_group(const Convolution& conv, ShapeRef output, Conv
   const Spec input = one_group(
       conv.rank() == 1 ? made_contiguous(given, MemoryFormat::Contiguous) : given, 1, conv.groups);
   const Spec weight = one_group(spec_of(conv.weight), 0, conv.groups);
-  if (!is_channels_last(input) && !is_channels_last(weight)) return ConvolutionLayouts(false);
+  if (!has_channels_last(input) && !has_channels_last(weight)) return ConvolutionLayouts(false);
 
   const auto stays_when_joined = [&](ShapeRef part) {
     return conv.groups == 1 ||
-           is_channels_last(dense(part, input.dtype, MemoryFormat::ChannelsLast));
+           has_channels_last(dense(part, input.dtype, MemoryFormat::ChannelsLast));
   };
   Shape result = as_image(dense(output, input.dtype)).sizes;
   result[1] /= conv.groups;
@@ -52,7 +52,7 @@ ConvolutionLayouts group_by_group(const Convolution& conv, ShapeRef output, Conv
   layouts.output = stays_when_joined(result);
   layouts.input_gradient = stays_when_joined(input.sizes);
   layouts.weight_gradient =
-      (!follows_weight || is_channels_last(made_contiguous(weight, MemoryFormat::ChannelsLast))) &&
+      (!follows_weight || has_channels_last(made_contiguous(weight, MemoryFormat::ChannelsLast))) &&
       stays_when_joined(weight.sizes);
   return layouts;
 }

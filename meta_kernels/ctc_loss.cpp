@@ -126,7 +126,7 @@ void ctc_scratch(const Call& call, Scratch& scratch) {
   scratch.bytes({blanks, totals, totals, blanks});
 }
 
-const LayerRules kRules = {
+const LayerRules kCtcLossRules = {
     {"_ctc_loss", ctc_loss, {.on_cpu = "targets"}, ctc_scratch},
     {"_ctc_loss.Tensor", ctc_loss, {.on_cpu = kLabels}, ctc_scratch},
     {"_ctc_loss_backward", log_probs_gradient, {.on_cpu = kLabels}, ctc_scratch},

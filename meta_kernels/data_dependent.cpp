@@ -176,7 +176,7 @@ void repeat_interleave_scratch(const Call& call, Scratch& scratch) {
   scratch.results();
 }
 
-const Rules kRules = {
+const Rules kDataDependentRules = {
     {"nonzero", nonzero, nonzero_scratch},
     {"nonzero_static", nonzero_static, nonzero_static_scratch},
     {"masked_select", masked_select, kNoAliasing, cuda::masked_select},

@@ -91,7 +91,7 @@ void pdist_backward_scratch(const Call& call, Scratch& scratch) {
   scratch.bytes((points.sizes[0] - 1) * points.bytes());
 }
 
-const Rules kRules = {
+const Rules kDistanceRules = {
     {"_cdist_forward", cdist, copies_first("x1 x2")},
     {"_cdist_backward", cdist_backward, cdist_backward_scratch},
     {"_pdist_forward", pdist},

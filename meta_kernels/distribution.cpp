@@ -197,7 +197,7 @@ void bernoulli_scratch(const Call& call, Scratch& scratch) {
   given.is_cpu() ? scratch.upload(Geometry(given).to(dtype).bytes()) : scratch.to(given, dtype);
 }
 
-const Rules kRules = {
+const Rules kDistributionRules = {
     {"cauchy_", cauchy, kIgnoresSelf},
     {"exponential_", scaled_by("lambd"), kIgnoresSelf},
     {"log_normal_", scaled_by("std"), kIgnoresSelf},

@@ -9,7 +9,7 @@ namespace {
 
 using OperandList = c10::ArrayRef<Operand>;
 
-constexpr ScalarType kNone = ScalarType::Undefined;
+constexpr ScalarType kNoDtype = ScalarType::Undefined;
 
 // SymInt's own comparisons are calls into libc10, which constant sizes can do without.
 bool equal(const SymInt& a, const SymInt& b) {
@@ -30,14 +30,14 @@ bool are_equal_constants(ShapeRef a, ShapeRef b) {
 }
 
 ScalarType promote(ScalarType a, ScalarType b) {
-  if (a == kNone || a == b) return b;
-  return b == kNone ? a : c10::promoteTypes(a, b);
+  if (a == kNoDtype || a == b) return b;
+  return b == kNoDtype ? a : c10::promoteTypes(a, b);
 }
 
 // An operand of lower standing counts only if it is of a higher kind: bool, integer, real, complex.
 ScalarType outrank(ScalarType higher, ScalarType lower) {
-  if (higher == kNone) return lower;
-  if (lower == kNone || c10::isComplexType(higher)) return higher;
+  if (higher == kNoDtype) return lower;
+  if (lower == kNoDtype || c10::isComplexType(higher)) return higher;
   if (c10::isFloatingType(higher)) {
     return c10::isComplexType(lower) ? c10::toComplexType(higher) : higher;
   }
@@ -172,9 +172,9 @@ Operand::Operand(const Tensor& tensor) {
 }
 
 ScalarType result_type(OperandList operands) {
-  ScalarType with_dims = kNone;
-  ScalarType zero_dim = kNone;
-  ScalarType numbers = kNone;
+  ScalarType with_dims = kNoDtype;
+  ScalarType zero_dim = kNoDtype;
+  ScalarType numbers = kNoDtype;
   for (const Operand& operand : operands) {
     if (!operand.sizes.empty()) {
       with_dims = promote(with_dims, operand.dtype);
@@ -201,7 +201,7 @@ Spec elementwise(const Call& call, OperandList operands, ScalarType dtype, Scala
   const Shape sizes = broadcast_sizes(operands);
   if (std::all_of(operands.begin(), operands.end(), is_row_major)) return dense(sizes, dtype);
 
-  const bool converts = !call.on_cuda() && computed_in != kNone;
+  const bool converts = !call.on_cuda() && computed_in != kNoDtype;
   std::vector<Spec> temporaries;
   Operands inputs;
   for (const Operand& operand : operands) {

@@ -120,7 +120,7 @@ void embedding_bag_scratch(const Call& call, Scratch& scratch) {
   scratch.results({2, 1, 0, 3});
 }
 
-const Rules kRules = {
+const Rules kEmbeddingRules = {
     {"embedding",
      embedding,
      {.indices = {"indices", Indices::Into::kRows}},

@@ -208,7 +208,7 @@ Spec kaiser_window(const Call& call) {
   return spec;
 }
 
-const Rules kRules = {
+const Rules kFactoryRules = {
     {"zeros zeros_like new_zeros ones ones_like new_ones", blank, kFills},
     {"full full_like new_full", full, kFills},
     {"_efficientzerotensor", kOwnKernel, kFills},

@@ -12,7 +12,7 @@ void check_input(const Call& call) {
               ": `quant_min` should be less than or equal to `quant_max`.");
 }
 
-void check_channels(const Call& call) {
+void check_channel_scales(const Call& call) {
   const Tensor& self = call.tensor("self");
   const int64_t axis = call.integer("axis");
   TORCH_CHECK(axis >= 0 && axis < self.dim(), call.name(),
@@ -37,14 +37,14 @@ Results per_tensor(const Call& call) {
 }
 
 Results per_channel(const Call& call) {
-  check_channels(call);
+  check_channel_scales(call);
   check_dtype(call, call.tensor("scale").scalar_type(), Dtypes(c10::kFloat) | c10::kBFloat16);
   check_dtype(call, call.tensor("zero_point").scalar_type(), kHalves | c10::kFloat | c10::kInt);
   return with_mask(call);
 }
 
 Results learnable(const Call& call) {
-  if (call.has("axis")) check_channels(call);
+  if (call.has("axis")) check_channel_scales(call);
   check_input(call);
   return like(call.self());
 }
@@ -59,7 +59,7 @@ Results learnable_backward(const Call& call) {
   TORCH_CHECK(call.integer("quant_min") <= 0 && call.integer("quant_max") >= 0, call.name(),
               ": Expecting `quant_min` <= 0 and `quant_max` >= 0");
   check_sizes(call, "grad", self.sym_sizes());
-  if (call.has("axis")) check_channels(call);
+  if (call.has("axis")) check_channel_scales(call);
   if (self.sym_numel() == 0) return {like(self), like(scale), like(zero_point)};
   const Spec summed = dense({call.has("axis") ? scale.sym_size(0) : 1}, c10::kFloat);
   return {like(self, c10::kFloat), summed, summed};
@@ -78,7 +78,7 @@ Results observe_and_quantize(const Call& call) {
   return with_mask(call);
 }
 
-const Rules kRules = {
+const Rules kFakeQuantizeRules = {
     {"fake_quantize_per_tensor_affine_cachemask "
      "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams",
      per_tensor},

@@ -211,7 +211,7 @@ void fft_scratch(const Call& call, Scratch& scratch) {
   }
 }
 
-const Rules kRules = {
+const Rules kFftRules = {
     {"_fft_c2c", fft<complex_to_complex>, fft_scratch},
     {"_fft_r2c", fft<real_to_complex>, fft_scratch},
     {"_fft_c2r", fft<complex_to_real>, fft_scratch},

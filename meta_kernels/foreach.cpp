@@ -214,7 +214,7 @@ void foreach_reduction_scratch(const Call& call, Scratch& scratch) {
   scratch.results();
 }
 
-const Rules kRules = {
+const Rules kForeachRules = {
     {"_foreach_ceil _foreach_erf _foreach_erfc _foreach_floor _foreach_frac _foreach_lgamma "
      "_foreach_round _foreach_trunc",
      foreach_of(kFloats)},

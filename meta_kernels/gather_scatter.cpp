@@ -241,7 +241,7 @@ constexpr Traits kScatters{
 constexpr Traits kUpdatesSlices{
     .indices = {"index"}, .aliasing = Aliasing::kOnlySelf, .spares_temporary = true};
 
-const Rules kRules = {
+const Rules kGatherScatterRules = {
     {"gather", gather, {.indices = kPerElement, .aliasing = Aliasing::kNone}},
     {"scatter scatter_add", scatter, kScatters},
     {"scatter_reduce", scatter_reduce, kScatters, cuda::mean_by_index},

@@ -97,7 +97,7 @@ void histc_scratch(const Call& call, Scratch& scratch) {
   scratch.repeat(2, [&] { scratch.wait(self.item_size()); });
 }
 
-const Rules kRules = {
+const Rules kHistogramsRules = {
     {"histc", histc, histc_scratch},
     {"histogram", histogram},
     {"_histogramdd_from_bin_cts _histogramdd_from_bin_tensors", histogramdd},

@@ -153,7 +153,7 @@ Results mixed_dtypes_linear(const Call& call) {
   return dense(with_size(input, input.dim() - 1, features), input.scalar_type());
 }
 
-const Rules kRules = {
+const Rules kIntegerMatmulRules = {
     {"_int_mm", int_mm},
     {"_weight_int8pack_mm", int8_weight_mm},
     {"_convert_weight_to_int4pack", pack_int4_tiles, {.substitute = Substitute::kInt4Tiles}},

@@ -269,7 +269,7 @@ void waits(const Call& call, Scratch& scratch) {
   if (call.self().numel() > 0) scratch.wait();
 }
 
-const Rules kRules = {
+const Rules kLinalgRules = {
     {"linalg_cholesky_ex", checked_libtorch, cuda::cholesky},
     {"linalg_inv_ex", checked_libtorch, cuda::inverse},
     {"linalg_qr", checked_libtorch, cuda::qr},

@@ -9,7 +9,7 @@ namespace {
 
 bool reduces(const Call& call) { return call.integer("reduction") != at::Reduction::None; }
 
-Spec reduced(const Call& call, Spec losses) {
+Spec reduced_loss(const Call& call, Spec losses) {
   return reduces(call) ? dense({}, losses.dtype) : std::move(losses);
 }
 
@@ -39,10 +39,10 @@ Spec written_into(const Call& call, Spec prepared, Spec computed) {
   return preallocated(call, std::move(prepared), std::move(computed));
 }
 
-Results regression_loss(const Call& call) { return reduced(call, compared(call)).castable(); }
+Results regression_loss(const Call& call) { return reduced_loss(call, compared(call)).castable(); }
 
 Results huber_loss(const Call& call) {
-  return reduced(call, written_into(call, like(call.self()), compared(call))).castable();
+  return reduced_loss(call, written_into(call, like(call.self()), compared(call))).castable();
 }
 
 Results regression_loss_backward(const Call& call) {
@@ -76,7 +76,7 @@ Spec cross_entropies(const Call& call) {
   return like(self);
 }
 
-Results binary_cross_entropy(const Call& call) { return reduced(call, cross_entropies(call)); }
+Results binary_cross_entropy(const Call& call) { return reduced_loss(call, cross_entropies(call)); }
 
 // Losses over classes.
 
@@ -159,7 +159,7 @@ Shape multilabel_margin_sizes(const Call& call) {
 }
 
 Spec class_loss(const Call& call, LossSizes sizes) {
-  return reduced(call, dense(sizes(call), call.tensor("self").scalar_type()));
+  return reduced_loss(call, dense(sizes(call), call.tensor("self").scalar_type()));
 }
 
 // With no classes, a label is valid only if it is ignored.
@@ -241,7 +241,7 @@ void margin_scratch(const Call& call, Scratch& scratch) {
   scratch.results();
 }
 
-const LayerRules kRules = {
+const LayerRules kLossesRules = {
     {"mse_loss smooth_l1_loss", regression_loss, regression_scratch},
     {"huber_loss", huber_loss, regression_scratch},
     {"mse_loss_backward smooth_l1_loss_backward huber_loss_backward", regression_loss_backward},

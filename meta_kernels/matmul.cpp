@@ -191,7 +191,7 @@ void vector_scratch(const Call& call, Scratch& scratch) {
   scratch.blas_workspace();
 }
 
-const Rules kRules = {
+const Rules kMatmulRules = {
     {"mm", alone<matrix_product>, product_scratch},
     {"bmm", alone<batched_product>, product_scratch},
     {"mv", alone<vector_product>, vector_scratch},

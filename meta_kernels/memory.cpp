@@ -60,7 +60,7 @@ Results item(const Call& call) {
   return {call.data().assume_scalar(zero_of(call.self().scalar_type()))};
 }
 
-Results equal(const Call& call) {
+Results tensors_equal(const Call& call) {
   if (call.self().sym_sizes() != call.tensor("other").sym_sizes()) return {c10::Scalar(false)};
   if (auto results = call.data().real_results()) return std::move(*results);
   // CUDA does not look at the values of a tensor that is compared with itself. The CPU looks for
@@ -139,7 +139,7 @@ void equal_scratch(const Call& call, Scratch& scratch) {
   scratch.wait();
 }
 
-const Rules kRules = {
+const Rules kMemoryRules = {
     {"empty.memory_format", empty, {.values = kUninitialized, .special = Special::kEmpty}},
     {"empty_strided.default", empty_strided, {.values = kUninitialized}},
     {"empty_like.default", same_shape, {.values = kUninitialized}},
@@ -182,7 +182,7 @@ const Rules kRules = {
     {"_unsafe_view.default", kOwnKernel, {.runs_on_meta = true}},
 
     {"_local_scalar_dense", item, reads("self")},
-    {"equal", equal, kNoCpuScalars, equal_scratch},
+    {"equal", tensors_equal, kNoCpuScalars, equal_scratch},
     {"is_set_to", is_set_to, {.anywhere = "*", .uncacheable = true}},
     {"_assert_async", assert_async},
     {"_functional_assert_async", assert_with_token},

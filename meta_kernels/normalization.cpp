@@ -121,7 +121,7 @@ Results weight_norm_backward(const Call& call) {
   return {contiguous_like(call.tensor("saved_v")), contiguous_like(call.tensor("saved_g"))};
 }
 
-const Rules kRules = {
+const Rules kNormalizationRules = {
     {"native_layer_norm", layer_norm, kLayer, copies_first("input weight bias")},
     {"_fused_rms_norm.default", rms_norm, kLayer, copies_first("input weight")},
     {"native_layer_norm_backward _fused_rms_norm_backward", row_norm_backward,

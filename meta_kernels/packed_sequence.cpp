@@ -46,7 +46,7 @@ Results pack_padded_sequence(const Call& call) {
   return {dense(sizes, input.scalar_type()), batch_sizes(lengths)};
 }
 
-const Rules kRules = {
+const Rules kPackedSequenceRules = {
     {"_pack_padded_sequence.default", pack_padded_sequence, {.on_cpu = "lengths"}}};
 
 }  // namespace

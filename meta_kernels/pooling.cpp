@@ -162,7 +162,7 @@ constexpr Pool kAdaptive3d = {adaptive_extents, kFloats, kDropped, check_adaptiv
 constexpr Pool kFractional = {fractional_extents, kFloats, kDropped};
 
 // These kernels take only contiguous tensors, and copy into results of another layout.
-void contiguous_kernel(const Call& call, Scratch& scratch) {
+void pools_contiguous(const Call& call, Scratch& scratch) {
   const bool is_backward = call.has("grad_output");
   Temporary kept = scratch.contiguous(is_backward ? "grad_output indices" : "");
   kept += scratch.contiguous(scratch.output(0));
@@ -183,7 +183,7 @@ void adaptive_average_scratch(const Call& call, Scratch& scratch) {
   scratch.results();
 }
 
-const LayerRules kRules = {
+const LayerRules kPoolingRules = {
     {"max_pool2d_with_indices max_pool3d_with_indices", maximum(kMax), in_pooled_format},
     {"max_pool2d_with_indices_backward", backward(kMax), in_pooled_format},
     {"max_pool3d_with_indices_backward", nondeterministic_on_cuda(backward(kMax)),
@@ -196,11 +196,11 @@ const LayerRules kRules = {
     {"avg_pool3d_backward", nondeterministic_on_cuda(backward(kAverage3d)), copies("grad_output")},
     {"_adaptive_avg_pool2d adaptive_avg_pool2d.out", average(kAdaptive2d),
      adaptive_average_scratch},
-    {"adaptive_max_pool2d", maximum(kAdaptive2d), contiguous_kernel},
+    {"adaptive_max_pool2d", maximum(kAdaptive2d), pools_contiguous},
     {"_adaptive_avg_pool2d_backward", nondeterministic_on_cuda(backward(kAdaptive2d)),
      adaptive_average_scratch},
     {"adaptive_max_pool2d_backward", nondeterministic_on_cuda(backward(kAdaptive2d)),
-     contiguous_kernel},
+     pools_contiguous},
     {"_adaptive_avg_pool3d adaptive_avg_pool3d.out", average(kAdaptive3d), copies_first("self")},
     {"adaptive_max_pool3d", maximum(kAdaptive3d),
      [](const Call& call, Scratch& scratch) {

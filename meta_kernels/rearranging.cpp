@@ -248,7 +248,7 @@ void unfold_backward_scratch(const Call& call, Scratch& scratch) {
   if (overlaps) scratch.bytes(8 * (result.dim() == 0 ? 1 : result.size(call.integer("dim"))));
 }
 
-const Rules kRules = {
+const Rules kRearrangingRules = {
     {"cat", cat, {.values = Values::kCopied, .aliasing = Aliasing::kNone}},
     {"stack _stack", stack, kCopies},
     {"_chunk_cat", chunk_cat, kCopies, chunk_cat_scratch},

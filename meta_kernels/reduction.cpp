@@ -297,7 +297,7 @@ void scan_scratch(const Call& call, Scratch& scratch) {
   }
 }
 
-const Rules kRules = {
+const Rules kReductionRules = {
     {"sum prod", accumulation(and_cuda_complex_half(kStandard)), sum_scratch},
     {"nansum", nansum, sum_scratch},
     {"mean", mean, sum_scratch},

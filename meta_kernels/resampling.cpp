@@ -223,7 +223,7 @@ void pad_scratch(const Call& call, Scratch& scratch) {
   if (call.name().starts_with("reflection")) scratch.contiguous(call.self());
 }
 
-const Rules kRules = {
+const Rules kResamplingRules = {
     {"upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d "
      "_upsample_nearest_exact2d _upsample_nearest_exact3d",
      upsample(kPixels), nearest_scratch},

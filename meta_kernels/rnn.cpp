@@ -106,27 +106,28 @@ Results flatten_weight(const Call& call) {
   return dense({rnn.flat_weight_size()}, weights[0].scalar_type());
 }
 
-bool is_packed(const Call& call) { return !call.sizes("batch_sizes").empty(); }
+bool is_packed_sequence(const Call& call) { return !call.sizes("batch_sizes").empty(); }
 
 // cuDNN works with time as the outermost dimension; batch_first only transposes what it is shown.
 Spec sequence(const Call& call, const SymInt& features) {
   const Tensor& input = call.self();
   Shape sizes = shape_of(input);
   sizes.back() = features;
-  const bool transposed = call.flag("batch_first") && !is_packed(call);
+  const bool transposed = call.flag("batch_first") && !is_packed_sequence(call);
   return transposed ? permuted(sizes, input.scalar_type(), {1, 0, 2})
                     : dense(sizes, input.scalar_type());
 }
 
 void check_state(const Call& call, const char* name, const Rnn& rnn, const SymInt& features) {
-  const SymInt batch = is_packed(call) ? call.sizes("batch_sizes")[0]
-                                       : call.self().sym_size(call.flag("batch_first") ? 0 : 1);
+  const SymInt batch = is_packed_sequence(call)
+                           ? call.sizes("batch_sizes")[0]
+                           : call.self().sym_size(call.flag("batch_first") ? 0 : 1);
   check_sizes(call, name, {rnn.layers * rnn.directions, batch, features});
   TORCH_CHECK(call.tensor(name).is_contiguous(), call.name(), ": ", name, " is not contiguous");
 }
 
 Rnn checked_rnn(const Call& call) {
-  const Tensor& input = check_rank(call, "input", is_packed(call) ? 2 : 3);
+  const Tensor& input = check_rank(call, "input", is_packed_sequence(call) ? 2 : 3);
   check_dtype(call, input.scalar_type(), {{}, kFloats});
   check_same_dtype(call, "input", {"hx", "cx"});
   Rnn rnn = rnn_in(call, input.sym_size(-1));
@@ -232,7 +233,7 @@ void cudnn_rnn_backward_scratch(const Call& call, Scratch& scratch) {
   Temporary kept;
   for (const char* name : {"input", "output", "grad_output"}) {
     const Tensor& given = call.has(name) ? call.tensor(name) : call.tensor("output");
-    const bool transposes = call.flag("batch_first") && !is_packed(call);
+    const bool transposes = call.flag("batch_first") && !is_packed_sequence(call);
     const Geometry by_time = transposes ? Geometry(given).transposed(0, 1) : given;
     kept += call.has(name) ? scratch.contiguous(by_time) : scratch.like(by_time);
   }
@@ -246,13 +247,13 @@ void cudnn_rnn_backward_scratch(const Call& call, Scratch& scratch) {
 }
 
 void cudnn_rnn_scratch(const Call& call, Scratch& scratch) {
-  const bool transposes = call.flag("batch_first") && !is_packed(call);
+  const bool transposes = call.flag("batch_first") && !is_packed_sequence(call);
   const Temporary input =
       scratch.contiguous(transposes ? Geometry(call.self()).transposed(0, 1) : call.self());
   scratch.results();
 }
 
-const LayerRules kRules = {
+const LayerRules kRnnRules = {
     {"_thnn_fused_lstm_cell", lstm_cell},
     {"_thnn_fused_lstm_cell_backward_impl", lstm_cell_backward},
     {"_thnn_fused_gru_cell", gru_cell},

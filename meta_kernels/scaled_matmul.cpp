@@ -11,7 +11,7 @@ using at::blas::ScalingType;
 constexpr ScalarType kFloat4 = c10::kFloat4_e2m1fn_x2;
 constexpr int64_t kAlignment = 16;  // bytes
 
-bool is_row_major(const Tensor& matrix) { return matrix.sym_stride(-1) == 1; }
+bool has_dense_rows(const Tensor& matrix) { return matrix.sym_stride(-1) == 1; }
 bool is_column_major(const Tensor& matrix) { return matrix.sym_stride(-2) == 1; }
 
 void check_factors(const Call& call, const Tensor& a, const Tensor& b) {
@@ -48,7 +48,7 @@ void check_cublas_limits(const Call& call, const Tensor& a, const Tensor& b) {
   TORCH_CHECK(a.scalar_type() != c10::kFloat8_e5m2 || b.scalar_type() != c10::kFloat8_e5m2,
               "Multiplication of two Float8_e5m2 matrices is not supported");
   TORCH_CHECK(
-      (is_row_major(a) && is_column_major(b)) || is_empty(a) || is_empty(b),
+      (has_dense_rows(a) && is_column_major(b)) || is_empty(a) || is_empty(b),
       "Only multiplication of row-major and column-major matrices is supported by cuBLASLt");
   check_cublas_bias(call, call.dtype("out_dtype").value_or(call.self().scalar_type()));
 }
@@ -138,7 +138,7 @@ void check_group_layout(const Call& call, const Tensor& factor) {
               ": each factor has to be 2 or 3d, but got size ", factor.sym_sizes());
   const bool columns =
       is_column_major(factor) && factor.sym_stride(-1) >= factor.sym_size(-2).max(1);
-  const bool rows = is_row_major(factor) && factor.sym_stride(-2) >= factor.sym_size(-1).max(1);
+  const bool rows = has_dense_rows(factor) && factor.sym_stride(-2) >= factor.sym_size(-1).max(1);
   TORCH_CHECK(columns || rows, call.name(), ": Invalid strides/sizes, got ", factor.sym_strides(),
               " for strides and ", factor.sym_sizes(), " for sizes");
   TORCH_CHECK(factor.sym_stride(columns ? -1 : -2) * factor.element_size() % kAlignment == 0,
@@ -211,7 +211,7 @@ Results scaled_grouped_mm(const Call& call) {
   TORCH_CHECK(call.dtype("out_dtype").value_or(c10::kBFloat16) == c10::kBFloat16, call.name(),
               ": Only bf16 high precision output types are supported for grouped gemm");
   Spec result = grouped_product(call, c10::kBFloat16);
-  TORCH_CHECK(is_row_major(a) && is_column_major(b), call.name(),
+  TORCH_CHECK(has_dense_rows(a) && is_column_major(b), call.name(),
               ": Expected mat1 to not be transposed, and mat2 to be transposed");
   const ScalarType scale = call.tensor("scale_a").scalar_type();
   check_dtype(call, scale, Dtypes(c10::kFloat) | c10::kFloat8_e8m0fnu);
@@ -240,7 +240,7 @@ void grouped_scratch(const Call& call, Scratch& scratch) {
   scratch.repeat(ends.defined() ? groups : 1, [&] { scratch.blas_workspace(); });
 }
 
-const Rules kRules = {
+const Rules kScaledMatmulRules = {
     {"_scaled_mm", scaled_mm, lt_scratch},
     {"_scaled_mm_v2 _scaled_addmm", scaled_mm_with_recipes, lt_scratch},
     {"_grouped_mm", grouped_mm, grouped_scratch},

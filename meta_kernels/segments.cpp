@@ -89,7 +89,7 @@ void segment_scratch(const Call& call, Scratch& scratch) {
   if (!is_backward && scratch.output().dim() == 1) scratch.bytes(1);
 }
 
-const Rules kRules = {
+const Rules kSegmentsRules = {
     {"segment_reduce", segment_reduce, segment_scratch},
     {"_segment_reduce_backward", segment_reduce_backward, segment_scratch},
     {"_jagged_to_padded_dense_forward", jagged_to_padded},

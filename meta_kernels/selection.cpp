@@ -90,7 +90,7 @@ void fill_scratch(const Call& call, Scratch& scratch) {
   if (value.defined() && value.is_alias_of(call.self())) scratch.like(value);
 }
 
-const Rules kRules = {
+const Rules kSelectionRules = {
     {"clamp_max clamp_min", clamp},
     {"clamp clamp_max.Tensor clamp_max_ clamp_min.Tensor clamp_min_", clamp, kNoCpuScalars},
     {"where", where, kTakesCpuScalars, where_scratch},

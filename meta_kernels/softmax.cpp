@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kAttention = 0;
 constexpr int64_t kFull = 2;
 
-void check_input(const Call& call) {
+void check_scores(const Call& call) {
   const Tensor& input = call.self();
   if (call.has("dim")) wrap_dim(call.integer("dim"), input.dim());
   if (input.sym_numel().maybe_as_int() != 0) check_dtype(call, input.scalar_type(), kFloats);
@@ -17,7 +17,7 @@ void check_input(const Call& call) {
 
 Results softmax(const Call& call) {
   const Tensor& input = call.self();
-  check_input(call);
+  check_scores(call);
   if (!call.flag("half_to_float")) return contiguous_like(input);
   TORCH_CHECK(call.on_cuda(), "softmax with half to float conversion is not supported on CPU");
   TORCH_CHECK(input.scalar_type() == c10::kHalf, call.name(),
@@ -29,7 +29,7 @@ Results softmax_backward(const Call& call) {
   const Tensor& gradient = call.tensor("grad_output");
   const ScalarType dtype = gradient.scalar_type();
   const ScalarType input_dtype = call.dtype("input_dtype").value_or(dtype);
-  check_input(call);
+  check_scores(call);
   check_like(call, "output", "grad_output");
   const bool narrows = dtype == c10::kFloat && input_dtype == c10::kHalf;
   TORCH_CHECK(call.on_cuda() ? narrows || input_dtype == dtype : !narrows, call.name(),
@@ -70,7 +70,7 @@ bool exceeds_fused_kernel(const Call& call) {
 
 Results masked_softmax(const Call& call) {
   const Tensor& input = call.self();
-  check_input(call);
+  check_scores(call);
   check_bool_mask(call);
   check_mask_sizes(call);
   if (!call.on_cuda()) return like(input);
@@ -86,7 +86,7 @@ Results masked_softmax(const Call& call) {
 
 Results masked_softmax_backward(const Call& call) {
   const Tensor& gradient = call.tensor("grad_output");
-  check_input(call);
+  check_scores(call);
   check_bool_mask(call);
   check_sizes(call, "mask", gradient.sym_sizes());
   check_same_dtype(call, "grad_output", {"output"});
@@ -106,7 +106,7 @@ void softmax_backward_scratch(const Call& call, Scratch& scratch) {
   kept += scratch.contiguous("output");
 }
 
-const LayerRules kRules = {
+const LayerRules kSoftmaxRules = {
     {"_softmax _log_softmax", softmax, copies("self")},
     {"_softmax_backward_data _log_softmax_backward_data", softmax_backward,
      softmax_backward_scratch},

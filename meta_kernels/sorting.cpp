@@ -99,7 +99,7 @@ Results bucketize(const Call& call) {
   return positions_in(call, check_rank(call, "boundaries", 1));
 }
 
-const Rules kRules = {
+const Rules kSortingRules = {
     {"isin.Tensor_Tensor isin.Tensor_Tensor_out", kOwnKernel, cuda::isin},
     {"sort", sort, cuda::sort},
     {"topk", topk, cuda::topk},

@@ -33,7 +33,7 @@ SymInt check_linear(const Call& call, const char* weight, const char* bias,
 }
 
 // A mask covers pairs of positions, the positions of each sequence, or every score.
-void check_mask(const Call& call, int64_t heads) {
+void check_encoder_mask(const Call& call, int64_t heads) {
   if (!call.has("mask")) return;
   const ShapeRef mask = call.tensor("mask").sym_sizes();
   const ShapeRef input = call.self().sym_sizes();
@@ -51,7 +51,7 @@ Spec attended(const Call& call, const char* input, int64_t heads) {
   check_heads(call, features, heads);
   check_sizes(call, "qkv_bias", {3 * features});
   check_linear(call, "qkv_weight", "qkv_bias", features);
-  check_mask(call, heads);
+  check_encoder_mask(call, heads);
   return dense({sizes[0], sizes[1], check_linear(call, "proj_weight", "proj_bias", features)},
                call.self().scalar_type());
 }
@@ -150,7 +150,7 @@ void encoder_layer_scratch(const Call& call, Scratch& scratch) {
   if (!norm_first) scratch.bytes({4 * tokens, 4 * tokens});
 }
 
-const LayerRules kRules = {
+const LayerRules kTransformerRules = {
     {"_nested_tensor_from_mask_left_aligned", can_pack_padded_batch},
     {"_transform_bias_rescale_qkv", split_qkv},
     {"_native_multi_head_attention", multi_head_attention, multi_head_attention_scratch},

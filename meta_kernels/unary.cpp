@@ -75,7 +75,7 @@ void real_part_scratch(const Call& call, Scratch& scratch) {
   if (gives_real_part(call)) scratch.like(call.self());
 }
 
-const Rules kRules = {
+const Rules kUnaryRules = {
     {"acos acosh asin asinh atan atanh cos cosh exp log rsqrt sigmoid sin sinh sqrt tan tanh",
      Pointwise{kUnary, kToFloat, and_cuda_complex_half(kInexact)}},
     {"exp2 expm1 log10 log1p log2 reciprocal sinc", Pointwise{kUnary, kToFloat, kInexact}},

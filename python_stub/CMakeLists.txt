@@ -1,10 +1,9 @@
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 
-fake_tensor_objects(fake_tensor_binding python_stub <torch/csrc/utils/pybind.h>)
-target_link_libraries(fake_tensor_binding PRIVATE Python::Module)
-set_target_properties(fake_tensor_binding PROPERTIES CXX_VISIBILITY_PRESET hidden)
-
-Python_add_library(_C MODULE WITH_SOABI $<TARGET_OBJECTS:fake_tensor_binding>)
+Python_add_library(_C MODULE WITH_SOABI)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+link_libraries(Python::Module)
+fake_tensor_sources(_C -O1 python_stub python_stub/compat)
 target_link_libraries(_C PRIVATE fake_tensor fake_tensor_dependencies
                       "${FAKE_TENSOR_TORCH_DIR}/lib/libtorch_python.so")
 

@@ -17,7 +17,7 @@ uint32_t this_thread() {
   return (fork_depth.load(std::memory_order_relaxed) << kThreadBits) | number;
 }
 
-const BeforeMode kInstall([] { pthread_atfork(nullptr, nullptr, [] { ++fork_depth; }); });
+const BeforeMode kInstallLocks([] { pthread_atfork(nullptr, nullptr, [] { ++fork_depth; }); });
 
 }  // namespace
 

@@ -87,7 +87,7 @@ void force_keys(void (*original)(c10::impl::LocalDispatchKeySet),
   original(keys);
 }
 
-const BeforeMode kInstall([] {
+const BeforeMode kInstallMode([] {
   compat::redirect<&force_keys>(&c10::impl::_force_tls_local_dispatch_key_set);
 });
 

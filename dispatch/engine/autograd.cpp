@@ -19,7 +19,7 @@ void run_backward(c10::ArrayRef<at::Tensor> gradients, c10::function_ref<void()>
   run();
 }
 
-const BeforeMode kInstall([] { compat::wrap_backward(&run_backward); });
+const BeforeMode kInstallAutograd([] { compat::wrap_backward(&run_backward); });
 
 }  // namespace
 

@@ -156,7 +156,7 @@ struct IgnoreWarnings : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
-void install() {
+void install_composites() {
   install_interposer();
   // The dispatcher warns once of a covered kernel. Leave that once to the user's own.
   IgnoreWarnings ignore;
@@ -183,7 +183,7 @@ void install() {
        CppFunction(TORCH_FN(matrix_rank_out<std::optional<double>>)));
 }
 
-const BeforeMode kInstall(&install);
+const BeforeMode kInstallComposites(&install_composites);
 
 }  // namespace
 }  // namespace fake_tensor::dispatch

@@ -88,7 +88,7 @@ void install() {
 }
 
 // Each signature is compiled separately, so these are the operators that models call most.
-const BeforeMode kInstall([] {
+const BeforeMode kInstallFastPathKernels([] {
   using namespace at::_ops;  // NOLINT(google-build-using-namespace)
   install<alias, detach, expand, permute, select_int, slice_Tensor, squeeze, squeeze_dim, t,
           transpose_int, unsqueeze>();

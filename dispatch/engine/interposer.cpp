@@ -102,7 +102,7 @@ void register_kernels() {
   pthread_atfork(nullptr, nullptr, &leave_all_modes);
 }
 
-const BeforeMode kInstall(&install_interposer);
+const BeforeMode kInstallInterposer(&install_interposer);
 
 }  // namespace
 

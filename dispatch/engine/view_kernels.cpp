@@ -85,7 +85,7 @@ class ViewKernel {
   Fallback<Signature> fallback_;
 };
 
-const BeforeMode kInstall([] {
+const BeforeMode kInstallViewKernels([] {
   install_each<AsStridedKernel, at::_ops::as_strided>();
   install_each<ViewKernel, at::_ops::view, at::_ops::_unsafe_view>();
 });

@@ -102,7 +102,7 @@ struct VirtualHooks final : Hooks {
 #undef FAKE_TENSOR_FORWARD
 #undef FAKE_TENSOR_FORWARD_WITH
 
-const BeforeMode kInstall([] {
+const BeforeMode kInstallCudaHooks([] {
   if (!has_working_gpu()) compat::replace_cuda_hooks<VirtualHooks>();
 });
 

@@ -116,7 +116,7 @@ void install() {
 }
 
 // PyTorch's own fake mode may have replaced it since the last time.
-const BeforeMode kInstall(&install, BeforeMode::When::kEach);
+const BeforeMode kInstallDeviceGuard(&install, BeforeMode::When::kEach);
 
 }  // namespace
 

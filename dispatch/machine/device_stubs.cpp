@@ -158,7 +158,7 @@ void interpose(at::native::DispatchStub<Result (*)(Arguments...), Stub>& stub, a
 
 void interpose_rnn(auto& stub, auto emulation) { interpose(stub, emulation, emulation); }
 
-const BeforeMode kInstall([] {
+const BeforeMode kInstallDeviceStubs([] {
   namespace native = at::native;
   keep_parameters_unflattened();
   interpose(native::_fused_sdp_choice_stub, choose_attention, choose_math);

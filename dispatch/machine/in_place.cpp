@@ -51,7 +51,7 @@ constexpr auto handler_for(Result (* /*function*/)(Arguments...)) {
   return &adding_in_place<Result, Arguments...>;
 }
 
-const BeforeMode kInstall([] {
+const BeforeMode kInstallInPlace([] {
   constexpr auto kMath = &at::native::_scaled_dot_product_attention_math;  // it adds the mask
   compat::redirect<handler_for(kMath)>(kMath);
   compat::redirect<&linear>(&at::native::linear);

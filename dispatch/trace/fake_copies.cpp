@@ -34,7 +34,7 @@ std::optional<c10::Device> first_device(const std::vector<c10::Device>& devices)
 bool is_from_attention() { return compat::calling_module() == "MultiheadAttention"; }
 
 // It lets attention run on unknown values in a plain mode too.
-const dispatch::BeforeMode kInstall([] {
+const dispatch::BeforeMode kInstallFakeCopies([] {
   dispatch::harmless_answer = [](const dispatch::Call& call) -> std::optional<c10::Scalar> {
     if (!call.plan.is<at::_ops::equal>() || !is_from_attention()) return std::nullopt;
     return call.arguments[0].toTensor().is_same(call.arguments[1].toTensor());

@@ -13,7 +13,7 @@ constexpr size_t kMaxAssumptionRows = 1000;
 
 thread_local uint64_t read_count = 0;
 
-meta::Result describe(const c10::IValue& value) {
+meta::Result describe_read(const c10::IValue& value) {
   if (value.isScalar()) return value.toScalar();
   if (value.isUnsigned()) return c10::Scalar(value.toUInt());
   const auto spec_of = [](const at::Tensor& tensor) {
@@ -96,7 +96,7 @@ std::optional<meta::Results> RuleData::real_results() {
   const ComputingForReal for_real;
   call_.plan.op.callBoxed(stack);
   meta::Results results;
-  for (const c10::IValue& value : stack) results.push_back(describe(value));
+  for (const c10::IValue& value : stack) results.push_back(describe_read(value));
   return results;
 }
 

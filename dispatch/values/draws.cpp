@@ -145,7 +145,7 @@ void set_state(void (*original)(Cpu*, const c10::TensorImpl&), Cpu* self,
   set_draws(*mode, draws_from(copy));
 }
 
-const BeforeMode kInstall([] {
+const BeforeMode kInstallDraws([] {
   compat::redirect<&set_seed>(compat::kSetCpuSeed);
   compat::redirect<&get_seed>(compat::kGetCpuSeed);
   compat::redirect<&get_state>(compat::kGetCpuState);

@@ -195,7 +195,7 @@ Reading of_symbolic_sizes() {
   return {{}, {"its sizes are symbolic", "Read it outside the traced code."}};
 }
 
-Reading read(FakeStorage& storage, const Geometry& geometry, Effort effort) {
+Reading read_as(FakeStorage& storage, const Geometry& geometry, Effort effort) {
   const Contents contents = storage.contents();
   const bool needs_bytes = geometry.numel() > 0 && !geometry.bits.has(c10::DispatchKey::ZeroTensor);
   if (contents.recipe == nullptr && needs_bytes) return {{}, contents.unknown.explain()};
@@ -238,13 +238,13 @@ Reading read(const at::Tensor& tensor, Effort effort) {
   if (tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
     return of_symbolic_sizes();
   }
-  return read(*fake_storage(tensor), Geometry(tensor), effort);
+  return read_as(*fake_storage(tensor), Geometry(tensor), effort);
 }
 
 Reading read(FakeStorage& storage, Effort effort) {
   const std::optional<int64_t> bytes = storage.sym_nbytes().maybe_as_int();
   if (!bytes) return of_symbolic_sizes();
-  return read(storage, Geometry(*bytes, caffe2::TypeMeta::Make<uint8_t>()), effort);
+  return read_as(storage, Geometry(*bytes, caffe2::TypeMeta::Make<uint8_t>()), effort);
 }
 
 at::Tensor values_to_save(std::string_view op, const std::string& name, const at::Tensor& tensor) {

@@ -95,7 +95,7 @@ void before_typed_pointer(const at::TensorBase& tensor, bool is_const) {
   host_memory(*fake_storage(tensor), /*may_fill=*/!is_const);
 }
 
-const BeforeMode kInstall([] {
+const BeforeMode kInstallRawMemory([] {
   FakeStorage::on_pointer = &on_mutable_pointer;
   compat::hook_const_pointers(&on_const_pointer);
   compat::before_typed_pointer = &before_typed_pointer;

@@ -66,7 +66,7 @@ bool can_read_last_byte(const c10::StorageImpl& real) {
   return syscall(SYS_rt_sigprocmask, -1, word, nullptr, 8) == 0 || errno != EFAULT;
 }
 
-size_t hash_of(const c10::StorageImpl& real, const Spans& spans) {
+size_t hash_of_bytes(const c10::StorageImpl& real, const Spans& spans) {
   size_t hash = real.nbytes();
   if (spans.empty() || !can_read_last_byte(real)) return hash;
   const std::string_view bytes(static_cast<const char*>(real.data()), real.nbytes());
@@ -92,7 +92,7 @@ void before_first_write(c10::StorageImpl* real) {
   const std::lock_guard lock(registry().lock);
   const auto found = registry().hooked.extract(real);
   if (const auto first_write = found.empty() ? nullptr : found.mapped().lock()) {
-    first_write->hash_before = hash_of(*real, {{0, real->nbytes()}});
+    first_write->hash_before = hash_of_bytes(*real, {{0, real->nbytes()}});
   }
 }
 
@@ -178,7 +178,8 @@ Watch::Watch(const c10::Storage& real, c10::VariableVersion counter, Spans spans
 }
 
 size_t Watch::hash_now(const c10::Storage& real) const {
-  return hash_of(*real.unsafeGetStorageImpl(), is_sampled_ ? sample_of(real.nbytes()) : spans_);
+  return hash_of_bytes(*real.unsafeGetStorageImpl(),
+                       is_sampled_ ? sample_of(real.nbytes()) : spans_);
 }
 
 Watch::~Watch() = default;
@@ -191,7 +192,7 @@ const char* Watch::change_to(const c10::Storage& real) const {
   const std::lock_guard lock(registry().lock);
   bool same = version_of(counter_) == version_ && hash_now(real) == hash_;
   if (same && first_write_ != nullptr && first_write_->hash_before) {
-    same = first_write_->hash_before == hash_of(bytes, {{0, real.nbytes()}});
+    same = first_write_->hash_before == hash_of_bytes(bytes, {{0, real.nbytes()}});
   }
   return same ? nullptr : "was written to";
 }

@@ -61,7 +61,7 @@ c10::IValue unpickle(c10::IValue (*original)(void*), void* unpickler) {
   return loaded;
 }
 
-const dispatch::BeforeMode kInstall([] {
+const dispatch::BeforeMode kInstallPickler([] {
   compat::redirect<&bytes_to_write>(&torch::jit::getWriteableTensorData);
   compat::redirect<&save_module>(&torch::jit::ExportModule);
   compat::redirect<&unpickle>(compat::kUnpickle);

@@ -70,7 +70,7 @@ pt::MemoryFormat format_of(c10::MemoryFormat format) {
   return pt::MemoryFormat::PreserveFormat;
 }
 
-pt::Device device_of(c10::Device device) {
+pt::Device device_record(c10::Device device) {
   pt::Device written = FAKE_TENSOR_WITH(Device, type, c10::DeviceTypeName(device.type(), true));
   if (device.has_index()) written.set_index(std::optional<int64_t>(device.index()));
   return written;
@@ -126,7 +126,7 @@ pt::TensorMeta meta_of(const at::Tensor& tensor, const c10::SymInt& offset,
   meta.set_strides(fmap(tensor.sym_strides(), size));
   meta.set_storage_offset(size(offset));
   meta.set_requires_grad(tensor.requires_grad());
-  meta.set_device(device_of(tensor.device()));
+  meta.set_device(device_record(tensor.device()));
   meta.set_layout(pt::Layout::Strided);
   return meta;
 }
@@ -174,7 +174,7 @@ class Arguments {
     if (value.isBool()) return to.set_as_bool(value.toBool());
     if (value.isDouble()) return to.set_as_float(real(value.toDouble()));
     if (value.isString()) return to.set_as_string(value.toStringRef());
-    if (value.isDevice()) return to.set_as_device(device_of(value.toDevice()));
+    if (value.isDevice()) return to.set_as_device(device_record(value.toDevice()));
     if (!value.isComplexDouble()) return to.set_as_int(value.toScalar().toLong());
     pt::ComplexValue complex;
     complex.set_real(real(value.toComplexDouble().real()));

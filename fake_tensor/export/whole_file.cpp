@@ -108,7 +108,8 @@ void WholeFile::copy_in_place(int draft, bool regular) const {
   std::vector<char> chunk(size_t{1} << 20);
   for (off_t done = 0; done < size;) {
     const ssize_t count = pread(draft, chunk.data(), chunk.size(), done);
-    const ssize_t written = count > 0 ? TEMP_FAILURE_RETRY(write(target, chunk.data(), count)) : -1;
+    const ssize_t written =
+        count > 0 ? TEMP_FAILURE_RETRY(::write(target, chunk.data(), count)) : -1;
     check(written > 0);
     done += written;
   }

@@ -44,7 +44,7 @@ constexpr int64_t kScaleDenominator = 1024;
 constexpr const char* kBySize = "a plain integer, with size()";
 constexpr const char* kBySizes = "a plain integer, with sizes()";
 
-thread_local PlainReads* innermost = nullptr;
+thread_local PlainReads* innermost_reads = nullptr;
 
 Number coefficient_of(const Formula& term) {
   if (term->op == Op::kMul) return coefficient_of(term->left);
@@ -82,39 +82,40 @@ bool counts_a_batch(const trace::BoxedCall& call) {
 }  // namespace
 
 PlainReads::PlainReads(Runs runs, compat::CallSite site_to_verify)
-    : outer_(std::exchange(innermost, this)),
+    : outer_(std::exchange(innermost_reads, this)),
       runs_(runs),
       site_to_verify_(std::move(site_to_verify)) {}
 
-PlainReads::~PlainReads() { innermost = outer_; }
+PlainReads::~PlainReads() { innermost_reads = outer_; }
 
 int64_t PlainReads::size(const c10::TensorImpl& tensor, int64_t dim) {
   const c10::SymInt size = tensor.sym_size(dim);
-  const bool is_spatial = innermost != nullptr && innermost->continues_spatial_reads(tensor, dim);
-  if (size.is_symbolic() && innermost != nullptr && innermost->admit_module()) {
-    return innermost->encode(size);
+  const bool is_spatial =
+      innermost_reads != nullptr && innermost_reads->continues_spatial_reads(tensor, dim);
+  if (size.is_symbolic() && innermost_reads != nullptr && innermost_reads->admit_module()) {
+    return innermost_reads->encode(size);
   }
   try {
     return static_cast<int64_t>(plain(formula_of(size), kBySize));
   } catch (const c10::ValueError&) {
     if (!is_spatial) throw;
-    SpatialReads& reads = *innermost->spatial_;
+    SpatialReads& reads = *innermost_reads->spatial_;
     if (!reads.error) reads = {&tensor, dim + 1, std::current_exception(), compat::call_site()};
-    return kRounded - (reads.site == innermost->site_to_verify_ ? 1 : 3);
+    return kRounded - (reads.site == innermost_reads->site_to_verify_ ? 1 : 3);
   }
 }
 
 c10::IntArrayRef PlainReads::sizes(const c10::TensorImpl& tensor) {
   const c10::SymIntArrayRef sizes = tensor.sym_sizes_default();
-  if (innermost != nullptr && innermost->admit_module()) {
-    const auto encode = [](const c10::SymInt& size) { return innermost->encode(size); };
-    return *innermost->answers_.insert(c10::fmap(sizes, encode)).first;
+  if (innermost_reads != nullptr && innermost_reads->admit_module()) {
+    const auto encode = [](const c10::SymInt& size) { return innermost_reads->encode(size); };
+    return *innermost_reads->answers_.insert(c10::fmap(sizes, encode)).first;
   }
   try {
     check_plain(sizes, kBySizes);
   } catch (const c10::ValueError&) {
-    if (innermost == nullptr) throw;
-    return innermost->open_read(tensor, std::current_exception());
+    if (innermost_reads == nullptr) throw;
+    return innermost_reads->open_read(tensor, std::current_exception());
   }
   return C10_AS_INTARRAYREF_SLOW(sizes);
 }

@@ -156,7 +156,7 @@ Interval bounds(const Polynomial& polynomial) {
 }
 
 // Returns the quotient, and leaves in `rest` what the divisor does not go into.
-Polynomial divide(Polynomial& rest, const Polynomial& divisor) {
+Polynomial divide_terms(Polynomial& rest, const Polynomial& divisor) {
   const auto& [lead, lead_coefficient] = *divisor.begin();
   Polynomial left = std::exchange(rest, {});
   Polynomial quotient;
@@ -189,7 +189,7 @@ Formula division(Op op, const Formula& left, const Formula& right) {
   Polynomial divisor = expand(right);
   TORCH_CHECK_VALUE(!divisor.empty(), "cannot divide ", left->text, " by zero");
   Polynomial rest = expand(left);
-  const Polynomial quotient = divide(rest, divisor);
+  const Polynomial quotient = divide_terms(rest, divisor);
   if (rest.empty() || (bounds(rest).low >= 0 && bounds(plus(divisor, rest, -1)).low >= 1)) {
     return write(op == Op::kMod ? rest : quotient);
   }

@@ -90,7 +90,7 @@ IValue slice(Arguments arguments) {
   return result.make();
 }
 
-IValue expand(Arguments arguments) {
+IValue expand_view(Arguments arguments) {
   View result(arguments[0]);
   const std::vector<SymInt> wanted = arguments[1].toSymIntVector();
   const int64_t added = std::ssize(wanted) - result.self.dim();
@@ -177,7 +177,7 @@ bool run_view(trace::BoxedCall& call) {
   if (plan.is<ops::view>() || plan.is<ops::_unsafe_view>()) make = view;
   if (plan.is<ops::_reshape_alias>()) make = reshape_alias;
   if (plan.is<ops::slice_Tensor>()) make = slice;
-  if (plan.is<ops::expand>()) make = expand;
+  if (plan.is<ops::expand>()) make = expand_view;
   if (plan.is<ops::permute>()) make = permute;
   if (plan.is<ops::split_Tensor>()) make = split;
   if (plan.is<ops::split_with_sizes>()) make = split_with_sizes;
