@@ -33,7 +33,7 @@ function(fake_tensor_sources target level)
     file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/*.cpp")
     add_library(${objects} OBJECT ${sources})
     set_target_properties(${objects} PROPERTIES UNITY_BUILD ${FAKE_TENSOR_UNITY_BUILD}
-                          UNITY_BUILD_BATCH_SIZE 18 VISIBILITY_INLINES_HIDDEN ON)
+                          UNITY_BUILD_BATCH_SIZE 0 VISIBILITY_INLINES_HIDDEN ON)
     target_include_directories(${objects} PRIVATE "${PROJECT_SOURCE_DIR}")
     target_link_libraries(${objects} PRIVATE FakeTensor::libtorch fake_tensor_dependencies)
     # Most loops run over a few dimensions, where vector code costs more to set up than it saves.

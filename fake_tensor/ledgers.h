@@ -6,6 +6,7 @@
 
 #include <c10/core/Device.h>
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
@@ -21,6 +22,7 @@ struct Transfer {
     kDeviceToHost,
     kPeer,
     kSynchronization,  // the host needs a value or a size, as in item() and nonzero()
+    kCollective,       // what this rank sends to the others, or receives from one
   };
 
   Kind kind = Kind::kSynchronization;
@@ -43,7 +45,42 @@ struct MemoryUsage {
   int64_t peak_reserved = 0;
 };
 
+// What held a device's memory when the most was allocated. Only Python knows modules and lines.
+struct PeakMemory {
+  enum Category : uint8_t {
+    kParameters,
+    kGradients,
+    kOptimizer,
+    kActivations,
+    kTemporaries,
+    kOther
+  };
+  static constexpr std::array kCategoryNames{"parameters",  "gradients",   "optimizer",
+                                             "activations", "temporaries", "other"};
+  using Categories = std::array<int64_t, kCategoryNames.size()>;
+
+  int64_t allocated = 0;
+  Categories categories{};                                 // they add up to `allocated`
+  std::vector<std::pair<std::string, int64_t>> modules{};  // the largest first
+  std::vector<std::pair<std::string, int64_t>> lines{};    // that allocated them, likewise
+  std::string op{};                                        // the operator that was running
+  std::string location{};                                  // and the user's "file:line"
+};
+
+std::ostream& operator<<(std::ostream& stream, const PeakMemory& peak);
+
+// How long the GPUs would have taken so far. docs/time.md says how far off it may be.
+struct TimeEstimate {
+  double seconds = 0;
+  double flops = 0;                // of matrix products, convolutions and attention
+  int64_t bytes_communicated = 0;  // between GPUs
+  std::vector<std::pair<std::string, double>> modules{};  // their own seconds, the largest first
+};
+
 namespace internal {
+
+// Runs `code`, and gives the highest peak that a device of the calling thread's mode had meanwhile.
+PeakMemory peak_memory_of(const std::function<void()>& code);
 
 // Runs `code`, and gives what it added to the ledger of the calling thread's mode.
 std::vector<Transfer> transfers_made_by(const std::function<void()>& code);

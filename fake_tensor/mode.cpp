@@ -1,5 +1,7 @@
 #include "fake_tensor/mode.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include "dispatch/compat/autograd.h"
 #include "dispatch/core/mode.h"
 #include "dispatch/core/originals.h"
@@ -31,6 +33,26 @@ std::vector<Transfer> FakeTensorMode::transfers() const {
 
 MemoryUsage FakeTensorMode::memory(int device) const {
   return dispatch::machine_of(*mode_).memory(device);
+}
+
+PeakMemory FakeTensorMode::memory_at_peak(int device) const {
+  return dispatch::machine_of(*mode_).whole_profile("memory_at_peak").peak(device);
+}
+
+TimeEstimate FakeTensorMode::estimated_time() const {
+  return dispatch::machine_of(*mode_).whole_profile("estimated_time").clock.estimate();
+}
+
+PeakMemory internal::peak_memory_of(const std::function<void()>& code) {
+  dispatch::Mode* mode = dispatch::current_mode();
+  TORCH_CHECK(mode != nullptr, "memory is counted only inside a FakeTensorMode");
+  const std::shared_ptr<dispatch::Mode> kept = mode->shared_from_this();
+  dispatch::Profiler& profiler = dispatch::machine_of(*kept).profile;
+  const int window = profiler.open_window();
+  absl::Cleanup on_error = [&] { profiler.close_window(window); };
+  code();
+  std::move(on_error).Cancel();
+  return profiler.close_window(window);
 }
 
 std::vector<Transfer> internal::transfers_made_by(const std::function<void()>& code) {

@@ -43,6 +43,10 @@ class FakeTensorMode {
   // The memory of the GPU with this index.
   MemoryUsage memory(int device = 0) const;
 
+  // These two need Options::profile.
+  PeakMemory memory_at_peak(int device = 0) const;
+  TimeEstimate estimated_time() const;
+
  private:
   std::shared_ptr<dispatch::Mode> mode_;
   std::unique_ptr<dispatch::Scope> scope_;

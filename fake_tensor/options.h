@@ -27,7 +27,12 @@ struct Assumption {
 
 enum class UnknownValues : uint8_t {
   kError,   // throw UnknownValueError
-  kAssume,  // zero or false for a value, the upper bound for a size
+  kAssume,  // zeros and evenly spread indices for values, the upper bound for a size
+};
+
+enum class CudaDraws : uint8_t {
+  kUnknown,  // so no weight that was never loaded gets into a file
+  kCpu,      // valid samples from the CPU's generator, which are not those of a GPU
 };
 
 // As a memory_limit, it stands for the memory that the GPU has, less the CUDA context.
@@ -57,6 +62,12 @@ struct Options {
 
   // Lets tensors whose values are unknown be saved, as placeholders that only a mode can load.
   bool save_unknown = false;
+
+  // The values of random numbers that are drawn on cuda.
+  CudaDraws cuda_draws = CudaDraws::kUnknown;
+
+  // Records what holds each device's memory, and estimates time. Each operator then takes longer.
+  bool profile = false;
 };
 
 }  // namespace fake_tensor

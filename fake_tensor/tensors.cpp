@@ -1,45 +1,92 @@
 #include "fake_tensor/tensors.h"
 
 #include <ATen/core/functional.h>
+#include <ATen/ops/empty.h>
 #include <absl/container/flat_hash_map.h>
 
 #include "dispatch/compat/autograd.h"
 #include "dispatch/core/host.h"
 #include "dispatch/core/originals.h"
-#include "dispatch/core/tensor.h"
+#include "dispatch/core/parts.h"
+#include "dispatch/core/progress.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/recipe.h"
 
 namespace fake_tensor {
 namespace {
 
-// Gives tensors that share a fake storage one real storage, which nothing else can see.
+// Gives tensors that share a fake storage one real storage, which nothing else can see. A small
+// part of a large storage gets one of its own, so that the rest is freed.
 class Materializer {
  public:
+  Materializer(const internal::NamedTensors& tensors, c10::Device device) : device_(device) {
+    for (const auto& [name, tensor] : tensors) {
+      if (dispatch::is_fake(tensor))
+        storages_[dispatch::fake_storage(tensor)].bytes_asked +=
+            tensor.sym_numel().maybe_as_int().value_or(0) * tensor.itemsize();
+    }
+  }
+
   dispatch::Reading real_copy(const at::Tensor& fake) {
-    dispatch::Reading reading = dispatch::read(fake, dispatch::Effort::kAny);
-    if (!reading || fake.numel() == 0) return reading;
-    c10::Storage& own = storages_[dispatch::fake_storage(fake)];
-    if (!own) own = exclusive(reading.tensor.storage());
-    reading.tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(own);
+    dispatch::Reading reading = dispatch::read(fake, dispatch::Effort::kAnyOnce);
+    if (!reading) return reading;
+    const dispatch::ComputingForReal for_real;
+    at::Tensor& real = reading.tensor;
+    Shared& shared = storages_[dispatch::fake_storage(fake)];
+    if (!dispatch::is_fake(fake) || dispatch::has_parts(fake) || fake.numel() == 0 ||
+        real.storage().nbytes() > 2 * std::max(shared.bytes_asked, real.nbytes()) + kSpareBytes) {
+      return {real.to(device_, real.scalar_type(), /*non_blocking=*/false, /*copy=*/true)};
+    }
+    if (!shared.real) shared.real = exclusive(real.storage());
+    if (!device_.is_cpu()) {
+      return {at::empty({0}, real.options().device(device_))
+                  .set_(shared.real, real.storage_offset(), real.sizes(), real.strides())};
+    }
+    real.unsafeGetTensorImpl()->set_storage_keep_dtype(shared.real);
     return reading;
   }
 
  private:
-  static c10::Storage exclusive(const c10::Storage& storage) {
+  static constexpr size_t kSpareBytes = size_t{1} << 16;
+
+  struct Shared {
+    size_t bytes_asked = 0;
+    c10::Storage real;
+  };
+
+  c10::Storage exclusive(const c10::Storage& storage) const {
+    if (!device_.is_cpu()) return at::empty({0}, at::kByte).set_(storage).to(device_).storage();
     return storage.unique() && storage.resizable() ? storage : dispatch::copy_of_storage(storage);
   }
 
-  absl::flat_hash_map<const dispatch::FakeStorage*, c10::Storage> storages_;
+  c10::Device device_;
+  absl::flat_hash_map<const dispatch::FakeStorage*, Shared> storages_;
 };
+
+// Those that have no values at all are found before any work is done.
+dispatch::NamedProblems without_values(const internal::NamedTensors& tensors) {
+  dispatch::NamedProblems problems;
+  for (const auto& [name, tensor] : tensors) {
+    dispatch::Unknown why;
+    if (!dispatch::is_fake(tensor) || !dispatch::fake_storage(tensor)->is_unknown(why)) continue;
+    if (const dispatch::Reading reading = dispatch::read(tensor); !reading)
+      problems.emplace_back("'" + name + "'", reading.problem);
+  }
+  return problems;
+}
 
 }  // namespace
 
-bool is_fake(const at::Tensor& tensor) { return tensor.defined() && dispatch::is_fake(tensor); }
+bool is_fake(const at::Tensor& tensor) {
+  return tensor.defined() && dispatch::fake_storage_in(tensor) != nullptr;
+}
 
 at::Tensor materialize(const at::Tensor& tensor) {
-  if (!is_fake(tensor)) return tensor;
-  dispatch::Reading reading = Materializer().real_copy(tensor);
+  return is_fake(tensor) ? materialize(tensor, c10::kCPU) : tensor;
+}
+
+at::Tensor materialize(const at::Tensor& tensor, c10::Device device) {
+  dispatch::Reading reading = Materializer({}, device).real_copy(tensor);
   if (!reading) dispatch::raise_unknown("materialize", {{"the tensor", reading.problem}});
   return reading.tensor;
 }
@@ -69,25 +116,27 @@ void restore(const NamedTensors& tensors) {
   dispatch::restore_originals(c10::fmap(tensors, [](const auto& named) { return named.tensor; }));
 }
 
-void materialize(const NamedTensors& tensors) {
+void materialize(const NamedTensors& tensors, std::optional<c10::Device> device) {
   struct Replacement {
     at::Tensor target;
     at::Tensor data;
     at::Tensor gradient;
   };
-  Materializer materializer;
+  Materializer materializer(tensors, device.value_or(c10::kCPU));
   std::vector<Replacement> replacements;
-  dispatch::NamedProblems problems;
+  const dispatch::NamedProblems problems = without_values(tensors);
+  if (!problems.empty()) dispatch::raise_unknown("materialize", problems);
+  dispatch::Progress progress("materializing tensors", tensors.size());
   for (const auto& [name, tensor] : tensors) {
-    if (!is_fake(tensor)) continue;
+    progress.advance();
+    if (!is_fake(tensor) && device.value_or(tensor.device()) == tensor.device()) continue;
     dispatch::Reading reading = materializer.real_copy(tensor);
-    if (!reading) problems.emplace_back("'" + name + "'", reading.problem);
-    if (!problems.empty()) continue;
+    if (!reading) dispatch::raise_unknown("materialize", {{"'" + name + "'", reading.problem}});
     at::Tensor gradient = tensor.is_leaf() ? tensor.grad() : at::Tensor();
-    if (is_fake(gradient)) gradient = materializer.real_copy(gradient).tensor;
+    if (gradient.defined() && (is_fake(gradient) || device))
+      gradient = materializer.real_copy(gradient).tensor;
     replacements.push_back({tensor, std::move(reading.tensor), std::move(gradient)});
   }
-  if (!problems.empty()) dispatch::raise_unknown("materialize", problems);
   compat::clear_autocast_cache();
   const dispatch::ComputingForReal for_real;
   for (const auto& [target, data, gradient] : replacements) {

@@ -52,7 +52,7 @@ NamedTensors tensors_of(const M& module) {
 std::optional<c10::Device> device_of(const NamedTensors& tensors);
 std::vector<c10::Device> devices_of(const NamedTensors& tensors);
 void restore(const NamedTensors& tensors);
-void materialize(const NamedTensors& tensors);
+void materialize(const NamedTensors& tensors, std::optional<c10::Device> device = std::nullopt);
 
 }  // namespace internal
 
@@ -80,12 +80,15 @@ void restore(const M& module) {
 // A real CPU tensor with the values that this one stands for. Throws UnknownValueError if they are
 // unknown, whatever the mode's policy. A real tensor is returned as it is.
 at::Tensor materialize(const at::Tensor& tensor);
+// The same on a real device.
+at::Tensor materialize(const at::Tensor& tensor, c10::Device device);
 
 // Makes a module's tensors real, in place and with their ties. If one is unknown, it throws and
-// changes nothing. Gradients that are unknown are dropped.
+// changes nothing. Gradients that are unknown are dropped. With a `device`, each tensor goes there
+// before the next is computed.
 template <internal::Module M>
-void materialize(const M& module) {
-  internal::materialize(internal::tensors_of(module));
+void materialize(const M& module, std::optional<c10::Device> device = std::nullopt) {
+  internal::materialize(internal::tensors_of(module), device);
 }
 
 }  // namespace fake_tensor

@@ -88,6 +88,28 @@ class NoTransfers {
   void DescribeNegationTo(std::ostream* stream) const { *stream << "makes a transfer"; }
 };
 
+class PeakBelow {
+ public:
+  using is_gtest_matcher = void;
+
+  explicit PeakBelow(int64_t bytes) : bytes_(bytes) {}
+
+  template <std::invocable Code>
+  bool MatchAndExplain(const Code& code, ::testing::MatchResultListener* listener) const {
+    const PeakMemory peak = peak_memory_of([&] { code(); });
+    *listener << "whose peak is " << peak;
+    return peak.allocated < bytes_;
+  }
+
+  void DescribeTo(std::ostream* stream) const { *stream << "peaks below " << bytes_ << " bytes"; }
+  void DescribeNegationTo(std::ostream* stream) const {
+    *stream << "reaches " << bytes_ << " bytes";
+  }
+
+ private:
+  int64_t bytes_;
+};
+
 }  // namespace internal
 
 // With no index, any device of that type will do.
@@ -110,5 +132,8 @@ inline auto IsFake() {
 // Matches a callable that, run inside a mode, neither copies between devices nor makes the host
 // wait for one. GoogleTest runs it a second time to explain a failure.
 inline auto MakesNoTransfers() { return internal::NoTransfers(); }
+
+// Matches a callable during which each GPU has fewer bytes allocated, those from before included.
+inline auto HasPeakMemoryBelow(int64_t bytes) { return internal::PeakBelow(bytes); }
 
 }  // namespace fake_tensor

@@ -146,7 +146,9 @@ std::vector<Spec> aligned_positions(const Call& call, const Selection& selection
 Results index(const Call& call) {
   Selection selection = select(call);
   if (const std::optional<SymInt> bound = count_masks(call, selection, /*read_data=*/true)) {
-    selection.positions.back() = dense({call.data().assume_size(*bound)}, c10::kLong);
+    const SymInt count = selection.masks.size() == 1 ? call.data().assume_count(selection.masks[0])
+                                                     : call.data().assume_size(*bound);
+    selection.positions.back() = dense({count}, c10::kLong);
   }
   const Shape sizes = broadcast_positions(selection);
   const Replaced replaced = replace_indexed_dims(call.self(), selection, sizes);

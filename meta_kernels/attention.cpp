@@ -272,7 +272,7 @@ void with_sizes(const Call& call, Scratch& scratch) {
 
 constexpr Traits kSeedsOnCpu{.on_cpu = "philox_seed philox_offset"};
 
-const LayerRules kAttentionRules = {
+const LayerRulesOf<Work::kAttention> kAttentionRules = {
     {"_scaled_dot_product_flash_attention_for_cpu", cpu_flash},
     {"_scaled_dot_product_flash_attention_for_cpu_backward", cpu_flash_backward},
     {"_scaled_dot_product_flash_attention",

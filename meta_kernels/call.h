@@ -56,6 +56,10 @@ class Data {
   // What to go on with when they are unknown. Each throws, unless the user allowed assumptions.
   virtual SymInt assume_size(const SymInt& upper_bound) = 0;
   virtual c10::Scalar assume_scalar(const c10::Scalar& zero) = 0;
+  // How many elements of a mask are true.
+  virtual SymInt assume_count(const Tensor& mask) = 0;
+  // The size of the first result, if it follows from what is assumed of the first argument.
+  virtual std::optional<SymInt> size_by_assumption(int64_t dim) = 0;
   // For a size that has no upper bound. `way_out` says how the caller can avoid the question.
   virtual SymInt assume_unbounded_size(std::string_view way_out) = 0;
 };
@@ -70,7 +74,8 @@ struct Target {
 
 class Call {
  public:
-  Call(const Signature& signature, const c10::IValue* arguments, Target target, Data& data)
+  Call(const Signature& signature, const c10::IValue* arguments, Target target,
+       Data* data = nullptr)
       : signature_(signature), arguments_(arguments), target_(target), data_(data) {}
 
   const std::string& name() const { return signature_.name; }
@@ -84,7 +89,7 @@ class Call {
   int capability() const { return target_.capability; }
   int torch_minor() const { return target_.torch_minor; }
   const Target& target() const { return target_; }
-  Data& data() const { return data_; }
+  Data& data() const { return *data_; }
 
   // Whether this overload has the argument, and it is neither None nor an undefined tensor.
   bool has(Arg arg) const;
@@ -121,7 +126,7 @@ class Call {
   const Signature& signature_;
   const c10::IValue* arguments_;
   Target target_;
-  Data& data_;
+  Data* data_;  // null where only the cost is asked for
 };
 
 }  // namespace fake_tensor::meta

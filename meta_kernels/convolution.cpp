@@ -293,7 +293,7 @@ void col2im_scratch(const Call& call, Scratch& scratch) {
   scratch.oversized_result(0, Geometry(call.self()).bytes());
 }
 
-const Rules kConvolutionRules = {
+const RulesOf<Work::kConvolution> kConvolutionRules = {
     {"convolution _convolution", convolution, with_backend<cuda::convolution>},
     {"convolution_backward", convolution_backward, with_backend<cuda::convolution_backward>},
     {"cudnn_convolution cudnn_convolution_transpose cudnn_convolution_relu "
@@ -308,6 +308,9 @@ const Rules kConvolutionRules = {
      "conv_depthwise3d",
      native_convolution(Batch::kOptional)},
     {"_slow_conv2d_backward", slow_conv2d_backward},
+};
+
+const Rules kUnfoldingRules = {
     {"im2col", im2col, im2col_scratch},
     {"col2im", col2im, col2im_scratch},
 };

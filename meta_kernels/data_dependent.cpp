@@ -11,7 +11,7 @@ namespace {
 SymInt nonzero_count(const Call& call, const Tensor& tensor) {
   if (is_empty(tensor)) return 0;
   if (const auto count = call.data().count_nonzero(tensor)) return *count;
-  return call.data().assume_size(tensor.sym_numel());
+  return call.data().assume_count(tensor);
 }
 
 // A row of coordinates for each element, stored a coordinate at a time.
@@ -44,6 +44,7 @@ Results masked_select(const Call& call) {
 SymInt unique_count(const Call& call, const SymInt& total, int64_t dim) {
   if (total <= 1) return total;
   if (const auto real = call.data().real_results()) return std::get<Spec>((*real)[0]).sizes[dim];
+  if (const auto size = call.data().size_by_assumption(dim)) return *size;
   return call.data().assume_size(total);
 }
 
@@ -92,6 +93,7 @@ SymInt bin_count(const Call& call) {
   const SymInt least = call.size("minlength");
   const auto values = call.data().integers_in(call.self());
   if (!values) {
+    if (const auto size = call.data().size_by_assumption(0)) return *size;
     // Callers who give `minlength` nearly always give the number of classes.
     if (least > 0) return call.data().assume_size(least).max(least);
     return call.data().assume_unbounded_size("pass minlength");
@@ -122,7 +124,10 @@ SymInt repeated_length(const Call& call) {
   if (is_empty(call.self())) return 0;
   if (call.has("output_size")) return call.size("output_size");
   const auto repeats = call.data().integers_in(call.self());
-  if (!repeats) return call.data().assume_unbounded_size("pass output_size");
+  if (!repeats) {
+    const auto size = call.data().size_by_assumption(0);
+    return size ? *size : call.data().assume_unbounded_size("pass output_size");
+  }
   int64_t total = 0;
   for (const int64_t count : *repeats) {
     TORCH_CHECK(count >= 0, "repeat_interleave: repeats can not be negative");

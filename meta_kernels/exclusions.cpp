@@ -6,11 +6,11 @@ namespace fake_tensor::meta {
 namespace {
 
 constexpr Exclusion kExclusions[] = {
-    {"sparse tensors are not emulated",
-     "*sparse* _cslt_* _spdiags _spsolve sspaddmm hspmm native_norm _coalesce* _dimI _dimV _nnz "
-     "_indices _values _to_dense"},
-    {"quantized tensors are not emulated",
-     "quantize_per_* quantized_* _make_per_* dequantize *_quantized int_repr q_* qscheme"},
+    {"semi-structured sparsity is not emulated", "*semi_structured* _cslt_*"},
+    {kOnParts,
+     "*sparse* _spdiags _spsolve sspaddmm hspmm native_norm _coalesce* _dimI _dimV _nnz _indices "
+     "_values _to_dense quantize_per_* quantized_* _make_per_* dequantize *_quantized int_repr q_* "
+     "qscheme"},
     {"nested tensors are not emulated",
      "_nested_* to_padded_tensor linear_backward matmul_backward"},
     {"MKL-DNN tensors are not emulated", "*mkldnn*"},

@@ -6,6 +6,9 @@
 
 namespace fake_tensor::meta {
 
+// Those with this reason need no rule. The engine runs them on the parts of their tensors.
+inline constexpr std::string_view kOnParts = "it takes or makes sparse or quantized tensors";
+
 struct Exclusion {
   std::string_view reason;
   // Separated by spaces, without "aten::" or an overload. A `*` at either end matches anything.

@@ -154,15 +154,15 @@ Results mixed_dtypes_linear(const Call& call) {
 }
 
 const Rules kIntegerMatmulRules = {
-    {"_int_mm", int_mm},
-    {"_weight_int8pack_mm", int8_weight_mm},
+    {"_int_mm", int_mm, {.work = Work::kMatmul}},
+    {"_weight_int8pack_mm", int8_weight_mm, {.work = Work::kMatmul}},
     {"_convert_weight_to_int4pack", pack_int4_tiles, {.substitute = Substitute::kInt4Tiles}},
-    {"_weight_int4pack_mm", int4_tiles_mm},
+    {"_weight_int4pack_mm", int4_tiles_mm, {.work = Work::kMatmul}},
     {"_convert_weight_to_int4pack_for_cpu", pack_int4_pairs},
     {"_weight_int4pack_mm_for_cpu", int4_pairs_mm},
     {"_dyn_quant_pack_4bit_weight", pack_dynamic_int4},
     {"_dyn_quant_matmul_4bit", dynamic_int4_mm},
-    {"_mixed_dtypes_linear", mixed_dtypes_linear},
+    {"_mixed_dtypes_linear", mixed_dtypes_linear, {.work = Work::kMatmul}},
 };
 
 }  // namespace

@@ -191,7 +191,7 @@ void vector_scratch(const Call& call, Scratch& scratch) {
   scratch.blas_workspace();
 }
 
-const Rules kMatmulRules = {
+const RulesOf<Work::kMatmul> kMatmulRules = {
     {"mm", alone<matrix_product>, product_scratch},
     {"bmm", alone<batched_product>, product_scratch},
     {"mv", alone<vector_product>, vector_scratch},
@@ -201,6 +201,9 @@ const Rules kMatmulRules = {
     {"addbmm", added_to_self<summed_product>, product_scratch},
     {"addmv", added_to_self<vector_product>, vector_scratch},
     {"dot vdot", dot, vector_scratch},
+};
+
+const Rules kOuterProductRules = {
     {"addr", addr},
     {"_compute_linear_combination", linear_combination},
 };

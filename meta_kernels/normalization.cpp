@@ -121,10 +121,14 @@ Results weight_norm_backward(const Call& call) {
   return {contiguous_like(call.tensor("saved_v")), contiguous_like(call.tensor("saved_g"))};
 }
 
+constexpr Traits kRowNorm{.is_layer = true, .work = Work::kRowNorm};
+
 const Rules kNormalizationRules = {
-    {"native_layer_norm", layer_norm, kLayer, copies_first("input weight bias")},
-    {"_fused_rms_norm.default", rms_norm, kLayer, copies_first("input weight")},
-    {"native_layer_norm_backward _fused_rms_norm_backward", row_norm_backward,
+    {"native_layer_norm", layer_norm, kRowNorm, copies_first("input weight bias")},
+    {"_fused_rms_norm.default", rms_norm, kRowNorm, copies_first("input weight")},
+    {"native_layer_norm_backward _fused_rms_norm_backward",
+     row_norm_backward,
+     {.work = Work::kRowNorm},
      cuda::row_norm_backward},
     {"native_group_norm", group_norm, kLayer, cuda::group_norm},
     {"native_group_norm_backward", group_norm_backward, cuda::group_norm_backward},

@@ -153,7 +153,7 @@ Results max_unpool(const Call& call) {
 
 using enum ChannelsLast;
 
-constexpr Pool kMax = {sliding_extents, {kReals, kFloats}, kKept};
+constexpr Pool kMaxPool = {sliding_extents, {kReals, kFloats}, kKept};
 constexpr Pool kAverage2d = {sliding_extents, {kFloats | c10::kLong, kFloats}, kKept};
 constexpr Pool kAverage3d = {
     unpadded_sliding_extents, {kFullFloats | c10::kLong, kFloats}, kDropped};
@@ -183,10 +183,10 @@ void adaptive_average_scratch(const Call& call, Scratch& scratch) {
   scratch.results();
 }
 
-const LayerRules kPoolingRules = {
-    {"max_pool2d_with_indices max_pool3d_with_indices", maximum(kMax), in_pooled_format},
-    {"max_pool2d_with_indices_backward", backward(kMax), in_pooled_format},
-    {"max_pool3d_with_indices_backward", nondeterministic_on_cuda(backward(kMax)),
+const LayerRulesOf<Work::kPooling> kPoolingRules = {
+    {"max_pool2d_with_indices max_pool3d_with_indices", maximum(kMaxPool), in_pooled_format},
+    {"max_pool2d_with_indices_backward", backward(kMaxPool), in_pooled_format},
+    {"max_pool3d_with_indices_backward", nondeterministic_on_cuda(backward(kMaxPool)),
      [](const Call& call, Scratch& scratch) {
        scratch.contiguous("grad_output", output_format(call, call.tensor("self"), kKept));
      }},

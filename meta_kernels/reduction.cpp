@@ -297,15 +297,15 @@ void scan_scratch(const Call& call, Scratch& scratch) {
   }
 }
 
-const Rules kReductionRules = {
+const RulesOf<Work::kReduction> kReductionRules = {
     {"sum prod", accumulation(and_cuda_complex_half(kStandard)), sum_scratch},
     {"nansum", nansum, sum_scratch},
     {"mean", mean, sum_scratch},
     {"amax amin", extremum, extremum_scratch},
-    {"max min", max_or_min, extremum_scratch},
+    {"max min", max_or_min, kGivesPositions, extremum_scratch},
     {"aminmax _aminmax", aminmax, extremum_scratch},
-    {"argmax argmin", arg_extremum, extremum_scratch},
-    {"all any", all_or_any, all_or_any_scratch},
+    {"argmax argmin", arg_extremum, kGivesPositions, extremum_scratch},
+    {"all any", all_or_any, {.values = Values::kAllOrAny}, all_or_any_scratch},
     {"count_nonzero", count_nonzero, count_nonzero_scratch},
     {"hash_tensor", hash_tensor},
     {"std var", deviation, deviation_scratch},

@@ -253,7 +253,7 @@ void cudnn_rnn_scratch(const Call& call, Scratch& scratch) {
   scratch.results();
 }
 
-const LayerRules kRnnRules = {
+const LayerRulesOf<Work::kRecurrent> kRnnRules = {
     {"_thnn_fused_lstm_cell", lstm_cell},
     {"_thnn_fused_lstm_cell_backward_impl", lstm_cell_backward},
     {"_thnn_fused_gru_cell", gru_cell},

@@ -37,10 +37,11 @@ Row::Row(std::string_view its_names, Rule its_rule, Traits its_traits, ScratchRu
 Row::Row(std::string_view its_names, Rule its_rule, ScratchRule its_scratch)
     : Row(its_names, std::move(its_rule), {}, std::move(its_scratch)) {}
 
-Rules::Rules(std::initializer_list<Row> rows, bool are_layers) {
+Rules::Rules(std::initializer_list<Row> rows, bool are_layers, Work work) {
   for (const Row& row : rows) {
     Row* kept = &registry().rows.emplace_back(row);
     kept->traits.is_layer |= are_layers;
+    if (row.traits.work == Work::kElementwise) kept->traits.work = work;
     for (const auto name : names_in(row.names)) registry().by_name[std::string(name)] = kept;
   }
 }

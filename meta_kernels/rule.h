@@ -43,13 +43,18 @@ struct Row {
 
 // Registers rows while the library loads.
 struct Rules {
-  // With `are_layers`, each row gets the trait `is_layer`.
-  Rules(std::initializer_list<Row> rows, bool are_layers = false);
+  // With `are_layers`, each row gets the trait `is_layer`. Those that name no `work` get this one.
+  Rules(std::initializer_list<Row> rows, bool are_layers = false, Work work = Work::kElementwise);
 };
 
-struct LayerRules : Rules {
-  LayerRules(std::initializer_list<Row> rows) : Rules(rows, /*are_layers=*/true) {}
+template <Work kWork, bool kAreLayers = false>
+struct RulesOf : Rules {
+  RulesOf(std::initializer_list<Row> rows) : Rules(rows, kAreLayers, kWork) {}
 };
+
+template <Work kWork>
+using LayerRulesOf = RulesOf<kWork, true>;
+using LayerRules = LayerRulesOf<Work::kElementwise>;
 
 struct FoundRow {
   const Row* row = nullptr;

@@ -240,7 +240,7 @@ void grouped_scratch(const Call& call, Scratch& scratch) {
   scratch.repeat(ends.defined() ? groups : 1, [&] { scratch.blas_workspace(); });
 }
 
-const Rules kScaledMatmulRules = {
+const RulesOf<Work::kMatmul> kScaledMatmulRules = {
     {"_scaled_mm", scaled_mm, lt_scratch},
     {"_scaled_mm_v2 _scaled_addmm", scaled_mm_with_recipes, lt_scratch},
     {"_grouped_mm", grouped_mm, grouped_scratch},

@@ -91,8 +91,10 @@ void fill_scratch(const Call& call, Scratch& scratch) {
 }
 
 const Rules kSelectionRules = {
-    {"clamp_max clamp_min", clamp},
-    {"clamp clamp_max.Tensor clamp_max_ clamp_min.Tensor clamp_min_", clamp, kNoCpuScalars},
+    {"clamp_max clamp_min", clamp, {.values = Values::kClamped}},
+    {"clamp clamp_max.Tensor clamp_max_ clamp_min.Tensor clamp_min_",
+     clamp,
+     {.values = Values::kClamped, .same_device = "*"}},
     {"where", where, kTakesCpuScalars, where_scratch},
     {"masked_fill",
      masked_fill,

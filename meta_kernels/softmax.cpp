@@ -106,7 +106,7 @@ void softmax_backward_scratch(const Call& call, Scratch& scratch) {
   kept += scratch.contiguous("output");
 }
 
-const LayerRules kSoftmaxRules = {
+const LayerRulesOf<Work::kSoftmax> kSoftmaxRules = {
     {"_softmax _log_softmax", softmax, copies("self")},
     {"_softmax_backward_data _log_softmax_backward_data", softmax_backward,
      softmax_backward_scratch},

@@ -101,11 +101,14 @@ Results bucketize(const Call& call) {
 
 const Rules kSortingRules = {
     {"isin.Tensor_Tensor isin.Tensor_Tensor_out", kOwnKernel, cuda::isin},
-    {"sort", sort, cuda::sort},
-    {"topk", topk, cuda::topk},
-    {"kthvalue", kthvalue, kNoAliasing, copies_first("self")},
-    {"median nanmedian", median, cuda::median},
-    {"mode", mode, cuda::mode},
+    {"sort", sort, kGivesPositions, cuda::sort},
+    {"topk", topk, kGivesPositions, cuda::topk},
+    {"kthvalue",
+     kthvalue,
+     {.values = Values::kPositions, .aliasing = Aliasing::kNone},
+     copies_first("self")},
+    {"median nanmedian", median, kGivesPositions, cuda::median},
+    {"mode", mode, kGivesPositions, cuda::mode},
     {"searchsorted", searchsorted, cuda::searchsorted},
     {"bucketize", bucketize, cuda::searchsorted},
 };

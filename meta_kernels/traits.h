@@ -18,6 +18,31 @@ enum class Values : uint8_t {
   kAnd,            // an operand that is all false decides them alone
   kOr,             // an operand that is all true decides them alone
   kValidityCheck,  // whether one of PyTorch's own checks passed, which is best assumed true
+  kClamped,        // they may not be zero where the input is
+  kAllOrAny,       // equal elements give what one of them would
+  kPositions,      // the last result has positions along a dimension of the first argument
+  kIntegerDraws,   // they lie from `low` to `high`, or below `n`
+};
+
+// The family of its CUDA kernel, which decides how its cost is counted (cost.h).
+enum class Work : uint8_t {
+  kElementwise,
+  kReduction,
+  kMatmul,
+  kConvolution,
+  kAttention,
+  kRowNorm,
+  kSoftmax,
+  kPooling,
+  kRecurrent,
+};
+
+// What each rank sends in a collective, as a share of the whole buffer, with n ranks.
+enum class Traffic : uint8_t {
+  kNone,
+  kWhole,        // as in send and broadcast
+  kOthersParts,  // (n - 1) / n, as in all_gather
+  kAllReduce,    // twice that
 };
 
 // What computes the values of an operator that has no CPU kernel.
@@ -54,6 +79,10 @@ struct Traits {
   // went through one is unknown, where any other can still be saved.
   bool is_layer = false;
   Substitute substitute = Substitute::kNone;
+  // How many random numbers the CPU's kernel uses depends on the number of elements alone.
+  bool draws_evenly = false;
+  Work work = Work::kElementwise;
+  Traffic traffic = Traffic::kNone;
 
   // All tensors must be on one device, except that the inputs of an operator tagged as pointwise
   // may be zero-dim CPU tensors. These name the arguments that differ, or have "*" for all inputs.
@@ -85,6 +114,8 @@ inline constexpr Traits kCopies{.values = Values::kCopied};
 inline constexpr Traits kFills{.values = Values::kConstant, .ignores_self = true};
 inline constexpr Traits kLayer{.is_layer = true};
 inline constexpr Traits kIgnoresSelf{.ignores_self = true};
+inline constexpr Traits kEvenDraws{.ignores_self = true, .draws_evenly = true};
+inline constexpr Traits kGivesPositions{.values = Values::kPositions};
 inline constexpr Traits kNoCpuScalars{.same_device = "*"};
 inline constexpr Traits kTakesCpuScalars{.cpu_scalar = "*"};
 inline constexpr Traits kNoAliasing{.aliasing = Aliasing::kNone};

@@ -5,6 +5,7 @@
 
 namespace fake_tensor::dispatch {
 struct Mode;
+struct Site;
 }  // namespace fake_tensor::dispatch
 
 namespace fake_tensor::python {
@@ -19,7 +20,11 @@ void bind_files(pybind11::module_& module);
 void bind_host(pybind11::module_& module);
 void bind_machine(pybind11::module_& module);
 void bind_mode(pybind11::module_& module);
+void bind_profiler(pybind11::module_& module);
+void bind_sites(pybind11::module_& module);
 void bind_tensors(pybind11::module_& module);
+
+dispatch::Site find_site(bool with_module);
 
 // The calling thread's mode. Throws if it is in none.
 dispatch::Mode& required_mode();

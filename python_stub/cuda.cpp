@@ -62,6 +62,7 @@ void bind_cuda(py::module_& module) {
       .def("end_capture", &CudaGraph::end_capture)
       .def("replay", &CudaGraph::replay);
   module.def("check_not_capturing", &dispatch::check_not_capturing);
+  module.def("synchronize", [] { guard().synchronizeDevice(guard().getDevice().index()); });
   module.def("construct_as", &construct_as);
   module.def("skip_constructor", &skip_constructor);
   module.def("reinterpret", &reinterpret);

@@ -5,11 +5,17 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
+#include "dispatch/compat/autograd.h"
 #include "dispatch/compat/kernels.h"
 #include "dispatch/core/tensor.h"
 #include "dispatch/engine/steps.h"
 #include "dispatch/machine/virtual_device.h"
 #include "python_stub/bindings.h"
+
+// Its header would double the time that this folder takes to compile.
+namespace torch::jit {
+TORCH_PYTHON_API pybind11::object toPyObject(c10::IValue value);
+}  // namespace torch::jit
 
 namespace fake_tensor::python {
 namespace {
@@ -18,7 +24,7 @@ namespace py = pybind11;
 
 // Never released: C++ may raise until the process ends.
 std::array<py::handle, 3> exception_types;
-PyObject* locator = nullptr;
+PyTypeObject* parameter_type = nullptr;
 
 // The one kind of exception whose Python type PyTorch's bindings let us choose.
 struct HostError : torch::PyTorchError {
@@ -32,10 +38,23 @@ void raise(dispatch::Failure failure, std::string message) {
   throw HostError(exception_types.at(static_cast<size_t>(failure)).ptr(), std::move(message));
 }
 
-std::string locate() {
-  if (Py_IsInitialized() == 0) return "";
+void check_interrupt() {
   const py::gil_scoped_acquire gil;
-  return py::handle(locator)().cast<std::string>();
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+dispatch::Group group_of(const c10::IValue& group) {
+  const py::gil_scoped_acquire gil;
+  const auto [size, nodes] = py::module_::import("fake_tensor._sites")
+                                 .attr("ranks_and_nodes")(torch::jit::toPyObject(group))
+                                 .cast<std::pair<int, int>>();
+  return {size, nodes};
+}
+
+// The object lives as long as its tensor, so its type can be read without the GIL.
+bool is_parameter(const at::Tensor& tensor) {
+  const PyObject* object = compat::python_object_of(tensor);
+  return object != nullptr && PyType_IsSubtype(object->ob_type, parameter_type) != 0;
 }
 
 void while_blocked(c10::function_ref<void()> wait) {
@@ -115,10 +134,11 @@ void bind_host(py::module_& module) {
   });
   module.def("include_fake_key", [] { c10::impl::tls_set_dispatch_key_included(kFake, true); });
   module.def("prepare_engine", &dispatch::prepare_engine, WithoutGil());
-  module.def("set_host", [](std::array<py::object, 3> types, py::object user_location) {
+  module.def("set_host", [](std::array<py::object, 3> types, py::object parameter) {
     std::ranges::transform(types, exception_types.begin(), &py::object::release);
-    locator = user_location.release().ptr();
-    dispatch::host() = {&raise, &locate, &while_blocked, &take_error, &is_triton_op};
+    parameter_type = reinterpret_cast<PyTypeObject*>(parameter.release().ptr());
+    dispatch::host() = {&raise,        &find_site,       &while_blocked, &take_error,
+                        &is_triton_op, &check_interrupt, &group_of,      &is_parameter};
   });
 }
 

@@ -1,6 +1,7 @@
 // GPU profiles, and the ledgers of a mode's virtual machine.
 #include "dispatch/machine/machine.h"
 
+#include <ATen/core/functional.h>
 #include <absl/cleanup/cleanup.h>
 #include <pybind11/stl.h>
 
@@ -16,7 +17,8 @@ using dispatch::Mode;
 using py::literals::operator""_a;
 
 // In the order of their enumerators.
-constexpr std::array kKinds{"host_to_device", "device_to_host", "peer", "synchronization"};
+constexpr std::array kKinds{"host_to_device", "device_to_host", "peer", "synchronization",
+                            "collective"};
 
 // Python's Gpu has only these fields. The name brings back the rest of a profile.
 Gpu custom_gpu(int major, int minor, int64_t bytes, std::string name) {
@@ -111,12 +113,12 @@ void bind_machine(py::module_& module) {
       .def_property(
           "sync_debug_mode",
           [](Mode& mode) { return machine_of(mode).transfers.on_blocking.load(); },
-          [](Mode& mode, int level) { machine_of(mode).transfers.on_blocking = level; })
-      .def("start_timeline", [](Mode& mode) { machine_of(mode).timeline.start(); })
-      .def("memory_samples", [](Mode& mode) { return machine_of(mode).timeline.samples(); })
-      .def("transfer_events", [](Mode& mode) { return machine_of(mode).timeline.events(); });
+          [](Mode& mode, int level) { machine_of(mode).transfers.on_blocking = level; });
 
   module.attr("GPU_MEMORY") = kGpuMemory;
+  module.def("gpu_profiles", [] {
+    return c10::fmap(all_profiles(), [](const GpuProfile& one) { return std::string(one.key); });
+  });
   module.def("parse_size", &parse_size);
   module.def("format_bytes", &dispatch::format_bytes);
   module.def("describe_transfer", [](const Row& row) { return c10::str(from_row(row)); });

@@ -38,7 +38,8 @@ std::optional<c10::Scalar> ask_python(const Assumption& proposed) {
 
 std::shared_ptr<Mode> new_mode(Gpu gpu, int devices, std::optional<int64_t> memory_limit,
                                bool allow_non_fake_inputs, bool assume, bool ask,
-                               int64_t known_value_limit, bool save_unknown) {
+                               int64_t known_value_limit, bool save_unknown, bool draws_on_cpu,
+                               bool profile) {
   return dispatch::new_mode({
       .gpu = std::move(gpu),
       .devices = devices,
@@ -48,6 +49,8 @@ std::shared_ptr<Mode> new_mode(Gpu gpu, int devices, std::optional<int64_t> memo
       .assume = ask ? &ask_python : nullptr,
       .known_value_limit = known_value_limit,
       .save_unknown = save_unknown,
+      .cuda_draws = draws_on_cpu ? CudaDraws::kCpu : CudaDraws::kUnknown,
+      .profile = profile,
   });
 }
 
@@ -96,7 +99,9 @@ void bind_mode(py::module_& module) {
   py::class_<Mode, std::shared_ptr<Mode>>(module, "Mode")
       .def(py::init(&new_mode), py::kw_only(), py::arg("gpu"), py::arg("devices"),
            py::arg("memory_limit"), py::arg("allow_non_fake_inputs"), py::arg("assume"),
-           py::arg("ask"), py::arg("known_value_limit"), py::arg("save_unknown"))
+           py::arg("ask"), py::arg("known_value_limit"), py::arg("save_unknown"),
+           py::arg("draws_on_cpu"), py::arg("profile"))
+      .def_readwrite("ranks_are_alike", &Mode::ranks_are_alike)
       .def("enter", &open<Scope::Kind::kEntered>)
       .def("resume", &open<Scope::Kind::kResumed>)
       .def_property_readonly("gpu", [](const Mode& mode) { return mode.gpu; })
@@ -122,9 +127,7 @@ void bind_mode(py::module_& module) {
   module.def("forget_orphans", &dispatch::forget_orphans);
   module.def("is_installed", &dispatch::is_installed);
 
-  module.def("assume_values", [](std::string op, const at::Tensor& unknown) {
-    return dispatch::assume({std::move(op), dispatch::read(unknown).problem, false, 0.0});
-  });
+  module.def("assume_values", &dispatch::assume_values);
   module.def("in_user_kernel", [] { return user_operator() != nullptr; });
   module.def("assume_dynamic_size", &assume_dynamic_size);
 

@@ -8,6 +8,8 @@ PYBIND11_MODULE(_C, module) {
   fake_tensor::python::bind_mode(module);
   fake_tensor::python::bind_machine(module);
   fake_tensor::python::bind_allocator(module);
+  fake_tensor::python::bind_profiler(module);
+  fake_tensor::python::bind_sites(module);
   fake_tensor::python::bind_tensors(module);
   fake_tensor::python::bind_dry_run(module);
 }

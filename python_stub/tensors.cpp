@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "dispatch/core/originals.h"
+#include "dispatch/core/parts.h"
 #include "dispatch/machine/virtual_device.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/raw_memory.h"
@@ -19,11 +20,11 @@ using dispatch::FakeStorage;
 using Pairs = std::vector<std::pair<std::string, at::Tensor>>;
 
 // Lets a function of named tensors take Python's list of pairs.
-template <auto kFunction>
-auto on_pairs(const Pairs& pairs) {
+template <auto kFunction, typename... Rest>
+auto on_pairs(const Pairs& pairs, Rest... rest) {
   internal::NamedTensors tensors;
   for (const auto& [name, tensor] : pairs) tensors.push_back({name, tensor});
-  return kFunction(tensors);
+  return kFunction(tensors, rest...);
 }
 
 std::optional<at::Tensor> read(const at::Tensor& tensor) {
@@ -79,7 +80,7 @@ c10::Storage host_memory(const c10::Storage& fake) {
 void before_swap(const at::Tensor& one, const at::Tensor& other) {
   if (is_fake(one) != is_fake(other)) {
     const at::Tensor& fake = is_fake(one) ? one : other;
-    if (dispatch::fake_storage(fake)->original == nullptr) {
+    if (dispatch::fake_storage_in(fake)->original == nullptr) {
       dispatch::before_set_data(is_fake(one) ? other : one, fake);
     }
   }
@@ -100,13 +101,21 @@ void bind_tensors(py::module_& module) {
   module.def("device_of", &on_pairs<&internal::device_of>);
   module.def("devices_of", &on_pairs<&internal::devices_of>);
   module.def("restore", &on_pairs<&internal::restore>, WithoutGil());
-  module.def("materialize_all", &on_pairs<&internal::materialize>, WithoutGil());
+  module.def("materialize_all", &on_pairs<&internal::materialize, std::optional<c10::Device>>,
+             WithoutGil());
   module.def(
-      "materialize", [](const at::Tensor& tensor) { return materialize(tensor); }, WithoutGil());
+      "materialize",
+      [](const at::Tensor& tensor, std::optional<c10::Device> device) {
+        return device ? materialize(tensor, *device) : materialize(tensor);
+      },
+      py::arg(), py::arg("device") = py::none(), WithoutGil());
   module.def("read", &read, WithoutGil());
+  module.def("has_values", [](const at::Tensor& fake) {
+    return dispatch::fake_storage_in(fake)->contents().recipe != nullptr;
+  });
 
   module.def("mode_of",
-             [](const at::Tensor& fake) { return dispatch::fake_storage(fake)->mode(); });
+             [](const at::Tensor& fake) { return dispatch::fake_storage_in(fake)->mode(); });
   module.def("without_our_keys", &without_our_keys);
   module.def("clone_storage", &clone_storage);
   module.def("host_memory", &host_memory, WithoutGil());

@@ -52,6 +52,11 @@ const at::Tensor* leaf_being_accumulated() {
 
 bool in_backward() { return static_cast<bool>(torch::autograd::get_current_node()); }
 
+std::optional<uint64_t> running_node() {
+  const auto node = torch::autograd::get_current_node();
+  return node ? std::optional(node->sequence_nr()) : std::nullopt;
+}
+
 const at::Tensor& gradient_in(void* input_buffer, size_t position) {
   return static_cast<torch::autograd::InputBuffer*>(input_buffer)->buffer.at(position);
 }
@@ -60,8 +65,8 @@ bool is_only_owner(const at::Tensor& tensor) {
   return torch::autograd::impl::is_tensor_stealable(tensor, 1) && tensor.storage().use_count() == 1;
 }
 
-bool is_held_by_python(const at::Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj() != nullptr;
+_object* python_object_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj();
 }
 
 void clear_autocast_cache() { at::autocast::clear_cache(); }

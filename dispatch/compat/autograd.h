@@ -4,6 +4,9 @@
 #include <c10/util/ArrayRef.h>
 #include <c10/util/FunctionRef.h>
 
+#include <optional>
+
+struct _object;  // NOLINT(bugprone-reserved-identifier): Python's PyObject
 namespace at {
 class Tensor;
 }  // namespace at
@@ -15,13 +18,16 @@ const at::Tensor* leaf_being_accumulated();
 
 // Whether this thread is running a node of a backward pass.
 bool in_backward();
+// That node's sequence number.
+std::optional<uint64_t> running_node();
 
 // What the engine's InputBuffer at this address holds so far of a node's gradient.
 const at::Tensor& gradient_in(void* input_buffer, size_t position);
 
 // Whether nothing else refers to the tensor or its storage, so that the engine may write to it.
 bool is_only_owner(const at::Tensor& tensor);
-bool is_held_by_python(const at::Tensor& tensor);
+// Null unless Python has seen the tensor.
+_object* python_object_of(const at::Tensor& tensor);
 
 // Autocast keeps this thread's casts of parameters until its outermost region ends.
 void clear_autocast_cache();

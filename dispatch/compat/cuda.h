@@ -18,10 +18,17 @@ void replace_cuda_hooks() {
   new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) Hooks();
 }
 
+// Its name differs between releases, and its bit does not.
+inline bool enables_timing(c10::EventFlag flag) { return (static_cast<int>(flag) & 1) != 0; }
+
 // A device guard with the methods that only some releases have.
 struct DeviceGuard : c10::impl::DeviceGuardImplInterface {
 #if TORCH_VERSION_MINOR >= 16
-  void waitStream(const c10::Stream& /*waiter*/, const c10::Stream& /*source*/) const override {}
+  void waitStream(const c10::Stream& waiter, const c10::Stream& source) const override {
+    void* event = nullptr;
+    record(&event, source, source.device_index(), c10::EventFlag::PYTORCH_DEFAULT);
+    block(event, waiter);
+  }
 #endif
 };
 

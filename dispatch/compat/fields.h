@@ -14,6 +14,13 @@ inline void set_device(c10::TensorImpl& tensor, c10::Device device) {
   tensor.*Access::field() = device;
 }
 
+inline void set_keys(c10::TensorImpl& tensor, c10::DispatchKeySet keys) {
+  struct Access : c10::TensorImpl {
+    static constexpr auto field() { return &Access::key_set_; }
+  };
+  tensor.*Access::field() = keys;
+}
+
 // The public setter would first run the storage's own hook.
 inline void set_pointer(c10::StorageImpl& storage, void* data) {
   storage._mutable_data_ptr_no_checks() = c10::DataPtr(data, c10::kMeta);

@@ -55,6 +55,11 @@ void redirect(const char* mangled_name) {
 inline constexpr const char* kUnpickle = "_ZN5torch3jit9Unpickler12parse_ivalueEv";
 inline constexpr const char* kAddGradient =
     "_ZN5torch8autograd11InputBuffer3addEmON2at6TensorERKSt8optionalIN3c106StreamEESA_PNS0_4NodeE";
+inline constexpr const char* kSetCooParts =
+    "_ZN2at16SparseTensorImpl29set_indices_and_values_unsafeERKNS_6TensorES3_";
+inline constexpr const char* kSetCompressedParts =
+    "_ZN2at19SparseCsrTensorImpl18set_member_tensorsERKNS_6TensorES3_S3_"
+    "N3c108ArrayRefINS4_6SymIntEEE";
 inline constexpr const char* kSetCpuSeed = "_ZN2at16CPUGeneratorImpl16set_current_seedEm";
 inline constexpr const char* kGetCpuSeed = "_ZNK2at16CPUGeneratorImpl12current_seedEv";
 inline constexpr const char* kGetCpuState = "_ZNK2at16CPUGeneratorImpl9get_stateEv";

@@ -1,12 +1,16 @@
 #include "dispatch/core/call.h"
 
 #include "dispatch/core/originals.h"
+#include "dispatch/core/parts.h"
 
 namespace fake_tensor::dispatch {
 namespace {
 
-Operand::Kind kind_of_real(const at::Tensor& tensor) {
+Operand::Kind kind_without_storage(const at::Tensor& tensor) {
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return Operand::Kind::kNumber;
+  if (has_parts(tensor)) {
+    return fake_storage_in(tensor) != nullptr ? Operand::Kind::kFake : Operand::Kind::kReal;
+  }
   // Inductor's CUDA graphs take the storage from an output that they overwrite. Asking says so.
   if (tensor.key_set().has_all(
           c10::DispatchKeySet({c10::DispatchKey::Fake, c10::DispatchKey::CUDA}))) {
@@ -37,7 +41,12 @@ Call::Call(const Plan& operator_plan, c10::ArrayRef<c10::IValue> values, Mode& i
       if (tensor.is_meta()) restore_device(tensor, *storage);
       if (storage->original != nullptr) storage->original->note_use(tensor);
     }
-    const Operand::Kind kind = storage != nullptr ? Operand::Kind::kFake : kind_of_real(tensor);
+    if (dispatch::has_parts(tensor)) {
+      has_parts = true;
+      storage = nullptr;
+    }
+    const Operand::Kind kind =
+        storage != nullptr ? Operand::Kind::kFake : kind_without_storage(tensor);
     operands.push_back({&tensor, storage, &argument, index, kind, argument.written && writing});
     kinds |= 1U << static_cast<int>(kind);
     symbolic |= tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();

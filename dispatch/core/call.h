@@ -20,11 +20,11 @@ struct Operand {
     kReal,
     kNumber,   // a Python or C++ number, wrapped in a tensor
     kMeta,     // plain meta, or one of PyTorch's own fake tensors
-    kForeign,  // sparse, quantized, nested or MKL-DNN
+    kForeign,  // nested or MKL-DNN
   };
 
   const at::Tensor* tensor = nullptr;
-  FakeStorage* storage = nullptr;  // null unless fake
+  FakeStorage* storage = nullptr;  // null unless fake and dense
   const TensorArgument* argument = nullptr;
   uint32_t index = 0;  // within a list
   Kind kind = Kind::kFake;
@@ -54,6 +54,7 @@ struct Call {
   bool in_mode;  // whether the user's guard is active, and the mode not merely resumed
   uint8_t kinds = 0;
   bool symbolic = false;
+  bool has_parts = false;  // some operand is sparse or quantized
   c10::Device device = c10::kCPU;
 };
 

@@ -14,10 +14,9 @@ Problem root_of(const std::string& op, Unknown::Reason reason) {
       return {op + " left it uninitialized",
               "Fill all of it first, or load real weights into it (" + load + ")."};
     case kRandom:
-      return {"it comes from " + op +
-                  ", and random draws are known only when they are small and on the CPU",
-              "Make it before the mode starts and move it inside, or load real weights into it (" +
-                  load + ")."};
+      return {"it comes from " + op + ", and random draws are known only on the CPU",
+              "Make it on the CPU and move it, load real weights into it (" + load +
+                  "), or give the mode " + spelled("CudaDraws::kCpu", "cuda_draws=\"cpu\"") + "."};
     case kTooLarge:
       return {op + " worked on a tensor with more elements than known_value_limit",
               "Raise " + limit + "."};
@@ -38,6 +37,10 @@ Problem root_of(const std::string& op, Unknown::Reason reason) {
       return {"a compiled kernel, Triton's or Inductor's, wrote it, and those are not run",
               "Run that code on PyTorch's own operators, as torch.compiler.set_stance("
               "\"force_eager\") does."};
+    case kSparseProduct:
+      return {"it comes from " + op +
+                  " on a sparse tensor, which is computed only for small known values",
+              std::string("Do that work on real tensors, under ") + suspend_name() + "."};
     case kPlaceholder:
       break;
   }

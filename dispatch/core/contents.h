@@ -22,6 +22,7 @@ struct Unknown {
     kSymbolic,
     kCudaGraph,
     kCompiledKernel,
+    kSparseProduct,
     kPlaceholder,
   };
 
@@ -29,8 +30,6 @@ struct Unknown {
   // The operator that wrote this over a known value, if one did.
   const Plan* writer = nullptr;
   Reason reason = Reason::kUninitialized;
-  // The outcome of one of PyTorch's own checks, which is best assumed to be true.
-  bool is_validity_check = false;
 
   Problem explain() const;
 };
@@ -41,6 +40,9 @@ struct Contents {
   uint32_t slot = 0;
   // Also says why a costly recipe is computed only for a save (values/recipe.h).
   Unknown unknown{};
+  // How to compute what unknown bytes are assumed to be (values/guesses.h). Null for zeros.
+  std::shared_ptr<Recipe> guess{};
+  uint32_t guess_slot = 0;
 };
 
 }  // namespace fake_tensor::dispatch

@@ -7,15 +7,33 @@
 #include <string>
 #include <vector>
 
+namespace at {
+class Tensor;
+}  // namespace at
+namespace c10 {
+struct IValue;
+}  // namespace c10
+
 namespace fake_tensor::dispatch {
 
 enum class Failure : uint8_t { kUnknownValue, kUnsupportedOperator, kRealTensor };
 
+// Where the user's program stands. The texts are never freed, and equal ones have one address.
+struct Site {
+  const char* line = nullptr;    // "file:line"
+  const char* module = nullptr;  // the innermost one that is running, such as "layers.3.mlp"
+};
+
+// The ranks that a collective joins.
+struct Group {
+  int size = 1;
+  int nodes = 1;
+};
+
 struct Host {
   // Throws the host's own exception. PyTorch's bindings would turn ours into a plain RuntimeError.
   void (*raise)(Failure failure, std::string message) = nullptr;
-  // The "file:line" of the user's code that is running.
-  std::string (*locate)() = nullptr;
+  Site (*locate)(bool with_module) = [](bool /*with_module*/) { return Site(); };
   // Runs code that waits for another thread.
   void (*while_blocked)(c10::function_ref<void()>) = [](auto wait) { wait(); };
   // The message of the exception being handled, which ends it. Rethrows one that asks the program
@@ -25,6 +43,12 @@ struct Host {
   };
   // Whether torch.library.triton_op made this operator. Its fake kernel is then its real one.
   bool (*is_triton_op)(const std::string& name) = [](const std::string& /*name*/) { return false; };
+  // Throws if the user has asked the program to stop.
+  void (*check_interrupt)() = [] {};
+  // Takes a process group, or the name of one.
+  Group (*group_of)(const c10::IValue& group) = nullptr;
+  // Null where a parameter is only a leaf that requires a gradient.
+  bool (*is_parameter)(const at::Tensor& tensor) = nullptr;
 };
 
 // Filled in once, while the host loads.
@@ -54,6 +78,9 @@ inline const char* materialize_name() {
   return spelled("fake_tensor::materialize(tensor)", "fake_tensor.materialize(tensor)");
 }
 
-inline std::string user_location() { return host().locate != nullptr ? host().locate() : ""; }
+inline std::string user_location() {
+  const char* line = host().locate(/*with_module=*/false).line;
+  return line != nullptr ? line : "";
+}
 
 }  // namespace fake_tensor::dispatch

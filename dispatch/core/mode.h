@@ -34,15 +34,21 @@ struct Mode : std::enable_shared_from_this<Mode> {
 
   Options options;
   const Gpu& gpu = options.gpu;
+  const bool assumes =
+      options.unknown_values == UnknownValues::kAssume || options.assume != nullptr;
   Routes routes = Routes::kAll;
   // They hear of each call in this order. Change the list only while no other thread is in the
   // mode.
   std::vector<Observer*> observers;
+  // It hears of each call before and after them, once somebody has asked for a profile.
+  std::atomic<Observer*> profiler = nullptr;
 
   // The users' modes continue each other's draws. A dry run or an export leaves those alone.
   std::optional<Draws> own_draws;
   // An exported program would not repeat what code does through a tensor's pointer.
   bool is_exporting = false;
+  // Its process groups take all ranks to be alike, so collectives give values.
+  bool ranks_are_alike = false;
 
   SpinLock mutex;  // guards the assumptions
   std::vector<Assumption> assumptions;

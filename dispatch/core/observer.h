@@ -53,6 +53,8 @@ struct Event {
   c10::function_ref<c10::ArrayRef<c10::IValue>()> arguments;
   // What the CUDA kernel does on the way (meta_kernels/scratch.h). Empty for most calls.
   std::span<const meta::Step> steps{};
+  // The calls that it made did all of its work, and had events of their own.
+  bool is_composite = false;
   const Caller* caller = Caller::innermost();
 };
 
@@ -62,12 +64,17 @@ class Observer {
 
   // Runs on the thread that made the call. What it throws, the call throws.
   virtual void on_call(const Event& event) = 0;
+  // Only the mode's `profiler` gets this one.
+  virtual void before_ledgers(const Event& /*event*/) {}
 };
 
 // Every route ends here.
 inline void notify(const Event& event) {
   if (event.caller != nullptr && event.caller->hides_calls) return;
+  Observer* profiler = event.mode.profiler.load(std::memory_order_acquire);
+  if (profiler != nullptr) profiler->before_ledgers(event);
   for (Observer* observer : event.mode.observers) observer->on_call(event);
+  if (profiler != nullptr) profiler->on_call(event);
 }
 
 }  // namespace fake_tensor::dispatch

@@ -5,7 +5,7 @@
 
 #include "dispatch/compat/autograd.h"
 #include "dispatch/core/mode.h"
-#include "dispatch/core/tensor.h"
+#include "dispatch/core/parts.h"
 
 namespace fake_tensor::dispatch {
 
@@ -67,8 +67,9 @@ std::shared_ptr<Entry> add_entry(const at::Tensor& real) {
 bool is_plain_real(const at::Tensor& tensor) {
   constexpr c10::DispatchKeySet kWrappers{c10::DispatchKey::Fake, c10::DispatchKey::Python,
                                           c10::DispatchKey::Functionalize};
-  return tensor.has_storage() && !tensor.key_set().has_any(kWrappers) && !tensor.is_meta() &&
-         tensor.key_set().has(c10::DispatchKey::Dense);
+  return !tensor.key_set().has_any(kWrappers) && !tensor.is_meta() &&
+         (has_parts(tensor) ||
+          (tensor.has_storage() && tensor.key_set().has(c10::DispatchKey::Dense)));
 }
 
 void put_back(const at::Tensor& tensor, const Entry& entry) {
@@ -121,16 +122,14 @@ void Original::separate(const at::Tensor& fake) {
 }
 
 void before_set_data(const at::Tensor& tensor, const at::Tensor& data) {
-  if (is_fake(data)) {
-    FakeStorage& successor = *fake_storage(data);
-    if (is_plain_real(tensor)) Original::keep(tensor, successor);
-    if (is_fake(tensor) && successor.original == nullptr) {
-      successor.original = fake_storage(tensor)->original;
-    }
+  if (FakeStorage* successor = fake_storage_in(data)) {
+    if (is_plain_real(tensor)) Original::keep(tensor, *successor);
+    const FakeStorage* before = fake_storage_in(tensor);
+    if (before != nullptr && successor->original == nullptr) successor->original = before->original;
   } else if (active().entered && is_plain_real(tensor) && is_plain_real(data) &&
-             !(tensor.is_alias_of(data) && tensor.sizes() == data.sizes() &&
-               tensor.strides() == data.strides() &&
-               tensor.storage_offset() == data.storage_offset())) {
+             (has_parts(tensor) || !(tensor.is_alias_of(data) && tensor.sizes() == data.sizes() &&
+                                     tensor.strides() == data.strides() &&
+                                     tensor.storage_offset() == data.storage_offset()))) {
     add_entry(tensor)->outlasts_handles = true;
   }
 }
@@ -141,19 +140,22 @@ void restore_originals(c10::ArrayRef<at::Tensor> tensors) {
   absl::flat_hash_set<const c10::StorageImpl*> in_use;
   for (const at::Tensor& tensor : tensors) {
     const std::shared_ptr<Entry> own = take_entry(tensor.unsafeGetTensorImpl());
-    if (own != nullptr && (is_fake(tensor) || own->outlasts_handles)) {
+    if (own != nullptr && (fake_storage_in(tensor) != nullptr || own->outlasts_handles)) {
       put_back(tensor, *own);
       if (tensor.is_leaf() && !tensor.is_inference()) tensor.set_requires_grad(own->requires_grad);
     }
-    if (is_plain_real(tensor)) in_use.insert(tensor.storage().unsafeGetStorageImpl());
+    if (is_plain_real(tensor) && tensor.has_storage())
+      in_use.insert(tensor.storage().unsafeGetStorageImpl());
   }
   // Where a moved copy took a tensor's place in its module, only the storage knows the original.
   // If the module has that original elsewhere, this tensor was derived from it.
   for (const at::Tensor& tensor : tensors) {
-    const auto handle = is_fake(tensor) ? fake_storage(tensor)->original : nullptr;
+    const auto handle =
+        is_fake(tensor) && !has_parts(tensor) ? fake_storage(tensor)->original : nullptr;
     if (handle == nullptr) continue;
     const at::Tensor& real = handle->entry().data;
-    if (is_whole_move_of(tensor, real) && !in_use.contains(real.storage().unsafeGetStorageImpl())) {
+    if (!has_parts(real) && is_whole_move_of(tensor, real) &&
+        !in_use.contains(real.storage().unsafeGetStorageImpl())) {
       put_back(tensor, handle->entry());
     }
   }

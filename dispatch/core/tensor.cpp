@@ -1,6 +1,7 @@
 #include "dispatch/core/tensor.h"
 
 #include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
 
 #include "dispatch/compat/fields.h"
@@ -10,7 +11,6 @@ namespace fake_tensor::dispatch {
 namespace {
 
 constexpr size_t kMaxFillableBytes = size_t{64} << 20;
-constexpr c10::DispatchKeySet kOurKeys{c10::DispatchKey::Fake, kResumeKey};
 
 c10::Allocator* meta_allocator() {
   static c10::Allocator* const allocator = c10::GetAllocator(c10::kMeta);
@@ -53,6 +53,7 @@ bool FakeStorage::is_unknown(Unknown& reason) {
 void FakeStorage::set_contents(Contents contents) {
   const std::lock_guard lock(contents_lock_);
   if (pointer_ != Pointer::kNull || !has_materializer()) close_pointer();
+  has_guess_.store(contents.guess != nullptr, std::memory_order_relaxed);
   std::swap(contents_, contents);
 }
 
@@ -95,6 +96,17 @@ c10::Storage new_fake_storage(c10::SymInt bytes, c10::Device device, Mode& mode,
                               const Unknown& unknown) {
   return c10::intrusive_ptr<c10::StorageImpl>(
       c10::make_intrusive<FakeStorage>(std::move(bytes), device, mode.shared_from_this(), unknown));
+}
+
+c10::Allocator* pinned_allocator() {
+  struct Pinned final : c10::Allocator {
+    c10::DataPtr allocate(size_t bytes) override { return c10::GetCPUAllocator()->allocate(bytes); }
+    void copy_data(void* to, const void* from, size_t bytes) const override {
+      default_copy_data(to, from, bytes);
+    }
+  };
+  static auto* const allocator = new Pinned();
+  return allocator;
 }
 
 at::Tensor fake_over(c10::Storage storage, caffe2::TypeMeta dtype, c10::DispatchKeySet bits) {

@@ -23,6 +23,8 @@ class Original;
 // faked too.
 inline constexpr c10::DispatchKey kResumeKey = c10::DispatchKey::DeferredInit;
 
+inline constexpr c10::DispatchKeySet kOurKeys{c10::DispatchKey::Fake, kResumeKey};
+
 // The bits that change how the bytes of a storage are read.
 inline constexpr c10::DispatchKeySet kViewBits{
     c10::DispatchKey::Conjugate, c10::DispatchKey::Negative, c10::DispatchKey::ZeroTensor};
@@ -58,6 +60,7 @@ class FakeStorage final : public c10::StorageImpl {
   void set_contents(Contents contents);
   // Cheaper than `contents`. When true, it fills in the reason.
   bool is_unknown(Unknown& reason);
+  bool has_guess() const { return has_guess_.load(std::memory_order_relaxed); }
 
   // Lets C++ fill this fresh storage through data_ptr, as torch::tensor(std::vector) does, until an
   // operator first uses it.
@@ -89,6 +92,7 @@ class FakeStorage final : public c10::StorageImpl {
 
   c10::Device logical_device_;
   std::atomic<Pointer> pointer_ = Pointer::kNull;
+  std::atomic<bool> has_guess_ = false;
   SpinLock contents_lock_;
   Contents contents_;
   std::shared_ptr<Mode> mode_;
@@ -105,6 +109,9 @@ inline bool is_fake(const at::TensorBase& tensor) {
 
 c10::Storage new_fake_storage(c10::SymInt bytes, c10::Device device, Mode& mode,
                               const Unknown& unknown = {});
+
+// Plain host memory, for what libtorch pins with our keys switched off, such as a literal.
+c10::Allocator* pinned_allocator();
 
 // These two leave the sizes and strides for the caller to set.
 at::Tensor fake_over(c10::Storage storage, caffe2::TypeMeta dtype, c10::DispatchKeySet bits = {});

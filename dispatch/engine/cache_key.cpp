@@ -47,7 +47,7 @@ CacheKey::CacheKey(const Plan& plan, const Mode& mode) : usable_(may_be_cached(p
       (static_cast<int64_t>(c10::get_default_dtype_as_scalartype()) << 32) |
       (int64_t{context.userEnabledCuDNN()} << 40) | (int64_t{context.userEnabledMkldnn()} << 41) |
       (int64_t{mode.options.allow_non_fake_inputs} << 42) | (int64_t{deterministic} << 43) |
-      (int64_t{mode.gpu.multiprocessors} << 44);
+      (int64_t{mode.assumes} << 44) | (int64_t{mode.gpu.multiprocessors} << 45);
   words_.set_size(2);
   words_[0] = reinterpret_cast<intptr_t>(&plan);
   words_[1] = settings;

@@ -49,6 +49,23 @@ void with_real_vector(const c10::OperatorHandle& op, c10::DispatchKeySet keys, S
   plan.function->callBoxed(op, keys, stack);
 }
 
+// It fills new tensors through their pointers, so it runs for real and its results are copied.
+void draw_sobol(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const Plan& plan = plan_for(op);
+  if (!active().entered) return plan.function->callBoxed(op, keys, stack);
+  for (const TensorArgument& state : plan.tensors) {
+    c10::IValue& argument = torch::jit::peek(*stack, state.position, plan.argument_count);
+    argument =
+        real_values(plan.name, plan.signature.arguments[state.position], argument.toTensor());
+  }
+  {
+    const ComputingForReal for_real;
+    plan.function->callBoxed(op, keys, stack);
+  }
+  for (auto result = stack->end() - 2; result != stack->end(); ++result)
+    *result = result->toTensor().clone();
+}
+
 // On the CPU, libtorch reads the labels only to check their range.
 Tensor one_hot(const Tensor& labels, int64_t classes) {
   const bool checks = labels.is_cpu() && labels.scalar_type() == at::kLong && classes > 0;
@@ -173,6 +190,7 @@ void install_composites() {
        CppFunction(TORCH_FN(has_compatible_shallow_copy_type)));
   compat::new_library("aten", Key::Tracer)
       .impl("convolution", CppFunction::makeFromBoxedFunction<&trace_convolution>());
+  wrap("_sobol_engine_draw", CppFunction::makeFromBoxedFunction<&draw_sobol>());
   wrap("one_hot", CppFunction(TORCH_FN(one_hot)));
   if (!compat::kFakeCountsAsSubclass) wrap("max_pool1d", CppFunction(TORCH_FN(max_pool1d)));
   wrap("ctc_loss.Tensor", CppFunction(TORCH_FN(ctc_loss)));

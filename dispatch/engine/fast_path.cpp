@@ -15,8 +15,8 @@ Mode* mode_for_fast_path(c10::DispatchKeySet keys) {
 
 FakeStorage* ordinary_storage(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  FakeStorage* storage =
-      impl.key_set().has(c10::DispatchKey::Fake) ? fake_storage(tensor) : nullptr;
+  constexpr c10::DispatchKeySet kDenseAndFake{c10::DispatchKey::Dense, c10::DispatchKey::Fake};
+  FakeStorage* storage = impl.key_set().has_all(kDenseAndFake) ? fake_storage(tensor) : nullptr;
   if (storage == nullptr || impl.has_symbolic_sizes_strides() || impl.is_meta()) return nullptr;
   if (storage->original != nullptr) storage->original->note_use(tensor);
   return storage;
@@ -36,6 +36,8 @@ void FastPath::add(const at::ITensorListRef& list) {
   if (storage == nullptr) {
     ordinary_ &= tensor.unsafeGetTensorImpl()->is_wrapped_number() && !is_fake(tensor);
     if (!ordinary_) return;
+  } else {
+    has_guess_ |= storage->has_guess();
   }
   // Writing to what is also read needs overlap checks.
   if (plan_.writes && !operands_.empty() && operands_[0].storage == storage) ordinary_ = false;
@@ -51,10 +53,9 @@ bool FastPath::find_unknown() {
     unknown_ = {&plan_, nullptr, Unknown::Reason::kUninitialized};
     return true;
   }
+  if (has_guess_) return false;
   for (const Operand& operand : operands_) {
-    if (operand.storage != nullptr && operand.storage->is_unknown(unknown_)) {
-      return !unknown_.is_validity_check;
-    }
+    if (operand.storage != nullptr && operand.storage->is_unknown(unknown_)) return true;
     if (plan_.writes) break;
   }
   return false;

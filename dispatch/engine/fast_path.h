@@ -84,6 +84,7 @@ class FastPath {
   const TensorArgument* argument_ = plan_.tensors.data();  // the next one to be added
   absl::InlinedVector<Operand, 6> operands_;
   bool ordinary_ = true;
+  bool has_guess_ = false;
   Unknown unknown_;
   std::optional<Lookup> lookup_;
 };

@@ -124,7 +124,8 @@ Inferred run_user_kernel(const Call& call, Outputs& outputs) {
   const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
   // Without a fake kernel, this runs the operator's real one, which calls other operators.
   const bool is_fake_kernel =
-      call.plan.op.hasKernelForDispatchKey(Key::Meta) && !host().is_triton_op(call.plan.name);
+      call.plan.talks_to_ranks ||
+      (call.plan.op.hasKernelForDispatchKey(Key::Meta) && !host().is_triton_op(call.plan.name));
   std::vector<std::pair<FakeStorage*, Contents>> written;
   for (const Operand& operand : call.operands) {
     if (!is_fake_kernel || !operand.written || operand.storage == nullptr) continue;
@@ -135,8 +136,7 @@ Inferred run_user_kernel(const Call& call, Outputs& outputs) {
   take_results(stack, call, outputs);
   // What a fake kernel writes is not what the operator does.
   for (auto& [storage, contents] : written) storage->set_contents(std::move(contents));
-  return is_fake_kernel || call.plan.talks_to_ranks ? Inferred::kDirectly
-                                                    : Inferred::kThroughOtherOperators;
+  return is_fake_kernel ? Inferred::kDirectly : Inferred::kThroughOtherOperators;
 }
 
 // An operator with only a CPU kernel, such as an image encoder, can run where its inputs are known.
@@ -166,7 +166,7 @@ meta::Call for_rules(const Call& call, RuleData& data) {
   const Gpu& gpu = call.mode.gpu;
   const meta::Target target{call.device, gpu.capability, compat::kTorchMinor, gpu.multiprocessors,
                             machine_of(call.mode).threads_per_multiprocessor};
-  return {call.plan.signature, call.arguments.data(), target, data};
+  return {call.plan.signature, call.arguments.data(), target, &data};
 }
 
 bool has_user_kernel(const c10::OperatorHandle& op) {
@@ -179,7 +179,9 @@ bool has_user_kernel(const c10::OperatorHandle& op) {
 
 Inferred infer(const Call& call, Outputs& outputs) {
   const Plan& plan = call.plan;
-  if (plan.kernel == Kernel::kCollective) {
+  const bool reaches_group = call.mode.ranks_are_alike && plan.talks_to_ranks &&
+                             plan.op.hasKernelForDispatchKey(Key::CompositeExplicitAutograd);
+  if (plan.kernel == Kernel::kCollective || reaches_group) {
     run_collective(call, outputs);
     return Inferred::kThroughOtherOperators;
   }

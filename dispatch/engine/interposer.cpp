@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "dispatch/compat/kernels.h"
+#include "dispatch/core/parts.h"
 #include "dispatch/engine/steps.h"
 #include "dispatch/machine/machine.h"
 
@@ -27,6 +28,7 @@ bool runs_on_meta(const Call& call, c10::DispatchKeySet keys) {
 
 void run_on_meta(const Call& call, c10::DispatchKeySet keys, Stack& stack) {
   if (!call.has(Kind::kFake)) return pass_down(call.plan.op, keys, stack);
+  if (call.has_parts) refuse_parts(call, "the meta device is not emulated for them");
   if (call.device.is_meta()) check_devices(call);
   Stack on_meta = call.arguments_with([](const Operand& operand) {
     return operand.kind == Kind::kFake ? as_meta(*operand.tensor) : *operand.tensor;
@@ -59,10 +61,11 @@ void on_fake_key(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*
 
 std::shared_ptr<Mode> mode_of_arguments(const c10::OperatorHandle& op, const Stack& stack) {
   std::shared_ptr<Mode> mode;
-  for_each_tensor(torch::jit::last(stack, op.schema().arguments().size()),
-                  [&](const at::Tensor& tensor) {
-                    if (mode == nullptr && is_fake(tensor)) mode = fake_storage(tensor)->mode();
-                  });
+  for_each_tensor(
+      torch::jit::last(stack, op.schema().arguments().size()), [&](const at::Tensor& tensor) {
+        const FakeStorage* storage = mode == nullptr ? fake_storage_in(tensor) : nullptr;
+        if (storage != nullptr) mode = storage->mode();
+      });
   return mode;
 }
 

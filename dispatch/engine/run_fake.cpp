@@ -10,17 +10,16 @@ namespace fake_tensor::dispatch {
 namespace {
 
 void check_emulated(const Call& call) {
-  const bool strided = call.plan.layout == Plan::kAbsent ||
-                       call.arguments[call.plan.layout].isNone() ||
-                       call.arguments[call.plan.layout].toLayout() == c10::kStrided;
   // Meta comes this far only when it is set to a fake storage.
   const bool emulated = call.device.is_cuda() || call.device.is_cpu() || call.device.is_meta();
-  if (strided && !call.has(Operand::Kind::kForeign) && emulated) return;
-  raise(Failure::kUnsupportedOperator,
-        c10::str(call.plan.name,
-                 ": only dense tensors on cpu and cuda are emulated, and not sparse, quantized, "
-                 "nested or MKL-DNN ones or other devices. Run this on real tensors, under ",
-                 suspend_name(), "."));
+  if (!call.has(Operand::Kind::kForeign) && emulated) return;
+  raise(
+      Failure::kUnsupportedOperator,
+      c10::str(
+          call.plan.name,
+          ": strided nested tensors, MKL-DNN tensors, and devices other than cpu and cuda are not "
+          "emulated. Run this on real tensors, under ",
+          suspend_name(), "."));
 }
 
 // The steps that each call inside a composite operator takes for itself.
@@ -35,9 +34,9 @@ void finish_direct_call(const Call& call, Outputs& outputs) {
 }
 
 // Whether the fast path would do all that `run_fake` does for a call with this one's cache key.
-bool allows_fast_path(const Call& call) {
+bool allows_fast_path(const Call& call, const Outputs& outputs) {
   return call.plan.traits.indices.argument.empty() && !needs_finishing(call) &&
-         only_passes_on_unknown(call);
+         only_passes_on_unknown(call, outputs);
 }
 
 // A hit would not resize an `out=` tensor.
@@ -47,30 +46,33 @@ bool changed_its_arguments(const Call& call, const CacheKey& before) {
   return plan.writes && !keeps_sizes && CacheKey(call).words() != before.words();
 }
 
-void find_outputs(const Call& call, Lookup& lookup, Outputs& outputs, meta::Steps& steps) {
+Inferred find_outputs(const Call& call, Lookup& lookup, Outputs& outputs, meta::Steps& steps) {
   if (lookup.found()) {
     steps.assign(lookup.steps().begin(), lookup.steps().end());
     lookup.all_outputs(outputs);
-    return finish_direct_call(call, outputs);
+    finish_direct_call(call, outputs);
+    return Inferred::kDirectly;
   }
   // Only a call that passed is in the cache. The operators that a composite calls check for
   // themselves.
   if (call.plan.rule != nullptr || call.plan.kernel != Kernel::kComposite) check_devices(call);
   const uint64_t reads_before = value_reads();
   // A hit would skip the calls that it made, with their values, checks and events.
-  if (infer(call, outputs) == Inferred::kThroughOtherOperators) return;
+  if (infer(call, outputs) == Inferred::kThroughOtherOperators)
+    return Inferred::kThroughOtherOperators;
   find_steps(call, outputs, steps);
   if (lookup.key().usable() && value_reads() == reads_before &&
       !changed_its_arguments(call, lookup.key())) {
-    lookup.remember(outputs, steps, allows_fast_path(call));
+    lookup.remember(outputs, steps, allows_fast_path(call, outputs));
   }
   finish_direct_call(call, outputs);
+  return Inferred::kDirectly;
 }
 
-void find_outputs(const Call& call, Outputs& outputs, meta::Steps& steps) {
+Inferred find_outputs(const Call& call, Outputs& outputs, meta::Steps& steps) {
   const CacheKey key(call);
   Lookup lookup(key, call.operands, call.mode);
-  find_outputs(call, lookup, outputs, steps);
+  return find_outputs(call, lookup, outputs, steps);
 }
 
 }  // namespace
@@ -89,16 +91,19 @@ bool stays_real(const Call& call) {
 void run_fake(const Call& call, Lookup* lookup, Outputs& outputs) {
   check_emulated(call);
   protect_real_data(call);
+  if (needs_parts(call)) return run_on_parts(call, outputs);
   meta::Steps steps;
+  Inferred inferred = Inferred::kDirectly;
   if (call.plan.traits.special == Special::kNone || !run_special(call, outputs)) {
-    lookup != nullptr ? find_outputs(call, *lookup, outputs, steps)
-                      : find_outputs(call, outputs, steps);
+    inferred = lookup != nullptr ? find_outputs(call, *lookup, outputs, steps)
+                                 : find_outputs(call, outputs, steps);
     if (needs_finishing(call)) finish_special(call, outputs);
   }
   c10::SmallVector<const at::Tensor*, 4> tensors;
   for_each_tensor(outputs, [&](const at::Tensor& tensor) { tensors.push_back(&tensor); });
   const auto arguments = [&] { return call.arguments; };
-  notify({call.plan, call.operands, tensors, call.mode, call.device, arguments, steps});
+  notify({call.plan, call.operands, tensors, call.mode, call.device, arguments, steps,
+          inferred == Inferred::kThroughOtherOperators});
 }
 
 }  // namespace fake_tensor::dispatch

@@ -94,7 +94,9 @@ at::Tensor lift(const Call& call) {
   // A literal has no other owner. What torch.from_numpy lifts does.
   const c10::Storage& real = self.storage();
   Contents contents = real.resizable() ? contents_of(real) : contents_of_exposed(real);
-  return fake_like(self, mirror(real, std::move(contents), self.device(), call.mode));
+  at::Tensor fake = fake_like(self, mirror(real, std::move(contents), self.device(), call.mode));
+  fake_storage(fake)->pinned = real.allocator() == pinned_allocator();
+  return fake;
 }
 
 // Outside a mode, the CPU is real again.

@@ -45,6 +45,11 @@ void run_fake(const Call& call, Lookup* lookup, Outputs& outputs);
 void protect_real_data(const Call& call);
 void protect_real_gradient();
 
+// Serves a call that takes or makes sparse or quantized tensors, or refuses it (parts.cpp).
+bool needs_parts(const Call& call);
+void run_on_parts(const Call& call, Outputs& outputs);
+[[noreturn]] void refuse_parts(const Call& call, std::string_view cause);
+
 // For operators with a `special` trait. If the first gives false, the call is served like any
 // other, and then finished if it needs that (special.cpp).
 bool run_special(const Call& call, Outputs& outputs);

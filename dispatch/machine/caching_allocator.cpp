@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "dispatch/machine/profiles.h"
+#include "dispatch/machine/profiler.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -34,14 +34,14 @@ class CachingAllocator::Request {
 
 // Each device has addresses of its own, which look like a driver's.
 CachingAllocator::CachingAllocator(c10::DeviceIndex device, const Options& options,
-                                   Timeline& timeline, MemoryHistory& history)
+                                   Profiler& profiler, MemoryHistory& history)
     : device_(device),
       capacity_(std::min(options.gpu.memory, kLargestLimit)),
       usable_(capacity_ - context_bytes(options.gpu)),
       option_limit_(options.memory_limit == kGpuMemory
                         ? usable_
                         : std::min(options.memory_limit.value_or(kLargestLimit), kLargestLimit)),
-      timeline_(timeline),
+      profiler_(profiler),
       history_(history),
       settings_(options.gpu.capability),
       next_address_((uint64_t{0x30} + static_cast<uint64_t>(device)) << 40) {}
@@ -96,7 +96,8 @@ inline bool CachingAllocator::is_worth_splitting(const Block& block, int64_t siz
   if (size >= settings_.max_split_size) change(kOversizeAllocations, 1);
   note(sign > 0 ? "alloc" : "free_requested", block, requested);
   if (sign < 0) note("free_completed", block, requested);
-  if (timeline_.is_on()) timeline_.add(device_, total(kAllocatedBytes), total(kReservedBytes));
+  if (profiler_.is_on())
+    profiler_.on_block(device_, &block, sign * size, total(kAllocatedBytes), total(kReservedBytes));
   if (!c10::memoryProfilingEnabled()) return;
   c10::reportMemoryUsageToProfiler(std::bit_cast<void*>(block.address), sign * size,
                                    total(kAllocatedBytes), total(kReservedBytes),
@@ -184,7 +185,8 @@ void CachingAllocator::clear_workspaces() {
 void CachingAllocator::empty_cache() {
   const Request request(*this);
   release_cache();
-  if (timeline_.is_on()) timeline_.add(device_, total(kAllocatedBytes), total(kReservedBytes));
+  if (profiler_.is_on())
+    profiler_.on_block(device_, nullptr, 0, total(kAllocatedBytes), total(kReservedBytes));
 }
 
 }  // namespace fake_tensor::dispatch

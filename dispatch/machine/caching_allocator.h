@@ -4,6 +4,7 @@
 #include <c10/core/Stream.h>
 
 #include <deque>
+#include <map>
 #include <thread>
 #include <vector>
 
@@ -12,11 +13,12 @@
 #include "dispatch/machine/free_blocks.h"
 #include "dispatch/machine/memory_history.h"
 #include "dispatch/machine/memory_stats.h"
-#include "dispatch/machine/timeline.h"
 #include "fake_tensor/ledgers.h"
 #include "fake_tensor/options.h"
 
 namespace fake_tensor::dispatch {
+
+class Profiler;
 
 // "1.50 GiB"
 std::string format_bytes(int64_t bytes);
@@ -30,7 +32,7 @@ inline int64_t private_pool_of(int64_t pool) { return pool >> kPrivatePoolShift;
 
 class CachingAllocator {
  public:
-  CachingAllocator(c10::DeviceIndex device, const Options& options, Timeline& timeline,
+  CachingAllocator(c10::DeviceIndex device, const Options& options, Profiler& profiler,
                    MemoryHistory& history);
 
   // Requests (caching_allocator.cpp). They throw c10::OutOfMemoryError past the limit.
@@ -120,7 +122,7 @@ class CachingAllocator {
   int64_t capacity_;
   int64_t usable_;  // what the CUDA context leaves of that
   int64_t option_limit_;
-  Timeline& timeline_;
+  Profiler& profiler_;
   MemoryHistory& history_;
 
   SpinLock lock_;  // guards the members below

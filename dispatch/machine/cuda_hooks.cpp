@@ -59,7 +59,7 @@ struct VirtualHooks final : Hooks {
   FAKE_TENSOR_ANSWER(DeviceIndex, current_device, current_index())
   FAKE_TENSOR_ANSWER(DeviceIndex, getCurrentDevice, current_index())
   FAKE_TENSOR_ANSWER(std::string, showConfig, "  - CUDA is emulated by fake_tensor\n")
-  FAKE_TENSOR_ANSWER(c10::Allocator*, getPinnedMemoryAllocator, c10::GetCPUAllocator())
+  FAKE_TENSOR_ANSWER(c10::Allocator*, getPinnedMemoryAllocator, pinned_allocator())
 
   FAKE_TENSOR_FORWARD(bool, hasMAGMA)
   FAKE_TENSOR_FORWARD(bool, hasROCM)

@@ -1,6 +1,5 @@
 // Gives c10 a guard for CUDA devices, streams and events.
 #include <bit>
-#include <chrono>
 
 #include "dispatch/compat/cuda.h"
 #include "dispatch/core/host.h"
@@ -32,6 +31,14 @@ DeviceIndex index_of(Device device) {
   const Active scope = active();
   check_ordinal(index, scope.entered ? scope.mode->options.devices : kMaxDevices);
   return index;
+}
+
+// An event's handle is its time, moved so that it is never null.
+void* handle_for(double seconds) { return std::bit_cast<void*>(seconds + 1); }
+double time_of(void* event) { return std::max(std::bit_cast<double>(event) - 1, 0.0); }
+
+Profiler& current_profiler() {
+  return machine_of(current_mode() != nullptr ? *current_mode() : *default_mode()).profile;
 }
 
 // Nothing runs, so every stream is idle and every event has happened.
@@ -87,25 +94,31 @@ class VirtualGuard final : public compat::DeviceGuard {
       machine_of(*mode).transfers.check_may_block(
           {.op = "Stream.synchronize", .location = user_location(), .source = stream.device()});
     }
+    Clock& clock = current_profiler().clock;
+    clock.block_host(clock.record(stream));
   }
   void synchronizeDevice(DeviceIndex /*index*/) const override {
     check_not_capturing("synchronize waits for the device");
+    Clock& clock = current_profiler().clock;
+    clock.block_host(clock.now());
   }
 
-  // An event's handle is the time at which it was recorded.
-  void record(void** event, const Stream& /*stream*/, DeviceIndex /*index*/,
-              c10::EventFlag /*flag*/) const override {
-    *event = std::bit_cast<void*>(std::chrono::steady_clock::now());
+  void record(void** event, const Stream& stream, DeviceIndex /*index*/,
+              c10::EventFlag flag) const override {
+    Profiler& profiler = current_profiler();
+    if (compat::enables_timing(flag)) profiler.start_clock();
+    *event = handle_for(profiler.has_clock() ? profiler.clock.record(stream) : 0);
   }
-  void block(void* /*event*/, const Stream& /*stream*/) const override {}
+  void block(void* event, const Stream& stream) const override {
+    if (current_profiler().has_clock()) current_profiler().clock.wait(stream, time_of(event));
+  }
   bool queryEvent(void* /*event*/) const override { return true; }
-  void synchronizeEvent(void* /*event*/) const override {
+  void synchronizeEvent(void* event) const override {
     check_not_capturing("Event.synchronize waits for the device");
+    current_profiler().clock.block_host(time_of(event));
   }
   double elapsedTime(void* start, void* end, DeviceIndex /*index*/) const override {
-    using Time = std::chrono::steady_clock::time_point;
-    const auto elapsed = std::bit_cast<Time>(end) - std::bit_cast<Time>(start);
-    return std::chrono::duration<double, std::milli>(elapsed).count();
+    return 1000 * (time_of(end) - time_of(start));
   }
 };
 

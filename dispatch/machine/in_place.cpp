@@ -61,7 +61,7 @@ const BeforeMode kInstallInPlace([] {
 // The formulas for gather, indexing, max, topk and the like scatter into zeros that they have made.
 bool scatters_into_new_zeros(const Operand& self) {
   return self.storage->just_filled && Caller::innermost() == nullptr && compat::in_backward() &&
-         !compat::is_held_by_python(*self.tensor);
+         (compat::python_object_of(*self.tensor) == nullptr);
 }
 
 }  // namespace

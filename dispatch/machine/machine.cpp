@@ -18,7 +18,7 @@ void DrawCounter::on_call(const Event& event) {
 }
 
 Machine::Device::Device(c10::DeviceIndex index, Machine& machine)
-    : allocator(index, machine.options, machine.timeline, machine.history),
+    : allocator(index, machine.options, machine.profile, machine.history),
       generator(new_virtual_generator({c10::kCUDA, index}, machine.seed_)) {}
 
 // manual_seed gives every device the CPU's seed, so one called before the mode holds inside it.
@@ -27,6 +27,7 @@ Machine::Machine(Options chosen)
       threads_per_multiprocessor(multiprocessor_of(gpu).threads),
       seed_(at::detail::getDefaultCPUGenerator().current_seed()) {
   observers = {&memory_, &transfers, &draws_, &capture_};
+  if (options.profile) profile.start();
 }
 
 Machine::~Machine() {
@@ -43,6 +44,12 @@ MemoryUsage Machine::memory(int64_t index) {
   TORCH_CHECK_VALUE(index >= 0 && index < options.devices, "memory: there is no cuda:", index,
                     " on a machine with ", options.devices, " devices");
   return allocator(static_cast<c10::DeviceIndex>(index)).usage();
+}
+
+Profiler& Machine::whole_profile(std::string_view caller) {
+  TORCH_CHECK(options.profile, caller, " needs a mode with ",
+              spelled("Options::profile", "profile=True"));
+  return profile;
 }
 
 const std::shared_ptr<Mode>& default_mode() {

@@ -10,7 +10,7 @@
 #include "dispatch/machine/caching_allocator.h"
 #include "dispatch/machine/cuda_graph.h"
 #include "dispatch/machine/memory_ledger.h"
-#include "dispatch/machine/timeline.h"
+#include "dispatch/machine/profiler.h"
 #include "dispatch/machine/transfer_ledger.h"
 
 namespace fake_tensor::dispatch {
@@ -31,10 +31,13 @@ class Machine final : public Mode {
   // Refuses a device that the machine does not have.
   MemoryUsage memory(int64_t index);
 
+  // Refuses unless the profile began with the mode.
+  Profiler& whole_profile(std::string_view caller);
+
   const int threads_per_multiprocessor;
-  Timeline timeline;
+  Profiler profile{*this};
   MemoryHistory history;
-  TransferLedger transfers{timeline};
+  TransferLedger transfers{profile};
 
  private:
   struct Device {

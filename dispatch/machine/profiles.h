@@ -2,10 +2,20 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "fake_tensor/gpu.h"
 
 namespace fake_tensor {
+
+// What large kernels sustain. docs/time.md says which of these were measured.
+struct Rates {
+  double half_teraflops;  // on the tensor cores, with sums in float32
+  double float_teraflops;
+  double memory_gigabytes;  // each second, as are the next
+  double link_gigabytes;    // to a GPU of the same node
+  double network_gigabytes;
+};
 
 // The clocks, the bus and the cache are nominal. Libraries choose between implementations by them.
 struct GpuProfile {
@@ -19,6 +29,7 @@ struct GpuProfile {
   int memory_clock_mhz;
   int bus_bits;
   int l2_mebibytes;
+  Rates rates;
 };
 
 struct Multiprocessor {
@@ -26,6 +37,8 @@ struct Multiprocessor {
   int threads;
   int shared_kibibytes;
 };
+
+std::span<const GpuProfile> all_profiles();
 
 // The profile of the card with this GPU's name, or else the A100's.
 const GpuProfile& profile_of(const Gpu& gpu);

@@ -27,21 +27,10 @@ void thin(std::vector<Sample>& samples, size_t first, size_t stride) {
 
 }  // namespace
 
-void Timeline::start() {
-  const std::lock_guard lock(mutex_);
-  start_ = std::chrono::steady_clock::now();
-  on_ = true;
-}
-
-double Timeline::now() const {
-  const auto elapsed = std::chrono::steady_clock::now() - start_;
-  return std::chrono::duration<double, std::micro>(elapsed).count();
-}
-
-void Timeline::add(c10::DeviceIndex device, int64_t allocated, int64_t reserved) {
+void Timeline::add(c10::DeviceIndex device, const Sample& sample) {
   const std::lock_guard lock(mutex_);
   Series& series = series_[device];
-  series.samples.push_back({now(), allocated, reserved});
+  series.samples.push_back(sample);
   if (series.samples.size() - series.settled < series.stride) return;
   thin(series.samples, series.settled, series.stride);
   if (series.samples.size() == kMaxSamples) {
@@ -51,19 +40,14 @@ void Timeline::add(c10::DeviceIndex device, int64_t allocated, int64_t reserved)
   series.settled = series.samples.size();
 }
 
-void Timeline::add_transfer(size_t row, int64_t bytes) {
+void Timeline::add_transfer(double microseconds, size_t row, int64_t bytes) {
   const std::lock_guard lock(mutex_);
-  if (events_.size() < kMaxEvents) events_.emplace_back(now(), row, bytes);
+  if (events_.size() < kMaxEvents) events_.emplace_back(microseconds, row, bytes);
 }
 
-std::vector<std::tuple<double, int, int64_t, int64_t>> Timeline::samples() {
+std::vector<Sample> Timeline::samples(int device) {
   const std::lock_guard lock(mutex_);
-  std::vector<std::tuple<double, int, int64_t, int64_t>> all;
-  for (const auto& [device, series] : series_) {
-    for (const auto& [time, used, held] : series.samples)
-      all.emplace_back(time, device, used, held);
-  }
-  return all;
+  return series_[device].samples;
 }
 
 std::vector<Timeline::Event> Timeline::events() {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <map>
 #include <vector>
 
@@ -17,16 +16,17 @@ class Timeline {
     double microseconds;
     int64_t allocated;
     int64_t reserved;
+    PeakMemory::Categories categories;
   };
 
-  void start();
+  void start() { on_ = true; }
   bool is_on() const { return on_.load(std::memory_order_relaxed); }
 
-  void add(c10::DeviceIndex device, int64_t allocated, int64_t reserved);
-  void add_transfer(size_t row, int64_t bytes);
+  void add(c10::DeviceIndex device, const Sample& sample);
+  void add_transfer(double microseconds, size_t row, int64_t bytes);
 
-  // Microseconds, device, allocated and reserved. A long run keeps only its highs and lows.
-  std::vector<std::tuple<double, int, int64_t, int64_t>> samples();
+  // A long run keeps only its highs and lows.
+  std::vector<Sample> samples(int device);
   // Microseconds, row in the ledger of transfers, and bytes. Only the first 100,000.
   using Event = std::tuple<double, size_t, int64_t>;
   std::vector<Event> events();
@@ -38,11 +38,8 @@ class Timeline {
     size_t stride = 2;   // this many changes become two samples
   };
 
-  double now() const;
-
   std::atomic<bool> on_ = false;
   SpinLock mutex_;  // guards the members below
-  std::chrono::steady_clock::time_point start_;
   std::map<int, Series> series_;
   std::vector<Event> events_;
 };

@@ -1,5 +1,6 @@
 #include "dispatch/machine/transfer_ledger.h"
 
+#include "dispatch/compat/autograd.h"
 #include "dispatch/core/host.h"
 #include "dispatch/machine/caching_allocator.h"
 #include "dispatch/machine/cuda_graph.h"
@@ -39,8 +40,43 @@ void TransferLedger::on_call(const Event& event) {
   for (const meta::Step step : event.steps) {
     if (step.kind() >= meta::Step::Kind::kWait) add_step(event, step);
   }
+  if (event.plan.traits.traffic != meta::Traffic::kNone) add_collective(event);
   if (!event.plan.traits.transfers) return;
   add_copy(event, *event.operands[event.plan.writes ? 1 : 0].tensor, *event.outputs[0]);
+}
+
+void TransferLedger::add_collective(const Event& event) {
+  // The whole buffer is the largest argument, or the result.
+  int64_t whole = 0;
+  c10::Device device = c10::kCPU;
+  const auto size_of = [&](const at::Tensor& tensor) {
+    device = tensor.device();
+    return bytes_of(tensor, tensor.itemsize());
+  };
+  for (const c10::IValue& argument : event.arguments()) {
+    int64_t bytes = 0;
+    for_each_tensor(argument, [&](const at::Tensor& tensor) { bytes += size_of(tensor); });
+    whole = std::max(whole, bytes);
+  }
+  int64_t results = 0;
+  for (const at::Tensor* output : event.outputs) results += size_of(*output);
+  whole = std::max(whole, results);
+
+  const c10::IValue& named = event.argument("group_name");
+  const Group group =
+      host().group_of != nullptr
+          ? host().group_of(named.isNone() ? event.argument("process_group") : named)
+          : Group{event.mode.options.devices};
+  if (!device.is_cuda() || group.size < 2) return;
+  const meta::Traffic traffic = event.plan.traits.traffic;
+  const int64_t sent =
+      traffic == meta::Traffic::kWhole
+          ? whole
+          : (whole - whole / group.size) * (traffic == meta::Traffic::kAllReduce ? 2 : 1);
+  add({Kind::kCollective, event.plan.name, user_location(), device, device, false, sent});
+  if (!profiler_.has_clock()) return;
+  profiler_.clock.on_collective(device, sent, traffic, group,
+                                flag(event, "async_op") && compat::in_backward());
 }
 
 void TransferLedger::add_step(const Event& event, meta::Step step) {
@@ -82,6 +118,8 @@ void TransferLedger::check_may_block(const Transfer& transfer) const {
 
 void TransferLedger::add(Transfer transfer) {
   if (transfer.blocking) check_may_block(transfer);
+  if (profiler_.has_clock() && transfer.kind != Kind::kCollective)
+    profiler_.clock.on_transfer(transfer);
   const auto key = [&] {
     return Key(transfer.op, transfer.location, transfer.kind, transfer.source.index(),
                transfer.destination.index(), transfer.blocking);
@@ -89,7 +127,8 @@ void TransferLedger::add(Transfer transfer) {
   const std::lock_guard lock(mutex_);
   if (rows_.size() >= kMaxRows && !positions_.contains(key())) transfer.location.clear();
   const auto [entry, is_new] = positions_.try_emplace(key(), rows_.size());
-  if (timeline_.is_on()) timeline_.add_transfer(entry->second, transfer.bytes);
+  if (profiler_.timeline.is_on())
+    profiler_.timeline.add_transfer(profiler_.clock.now() * 1e6, entry->second, transfer.bytes);
   if (is_new) return rows_.push_back(std::move(transfer));
   Transfer& row = rows_[entry->second];
   row.bytes = saturating_sum(row.bytes, transfer.bytes);
@@ -117,6 +156,9 @@ std::ostream& fake_tensor::operator<<(std::ostream& stream, const Transfer& tran
   if (!transfer.location.empty()) stream << transfer.location << ": ";
   if (transfer.kind == Transfer::Kind::kSynchronization) {
     stream << transfer.op << " waits for " << transfer.source;
+  } else if (transfer.kind == Transfer::Kind::kCollective) {
+    stream << transfer.op << " exchanges " << dispatch::format_bytes(transfer.bytes)
+           << " with other ranks";
   } else {
     stream << transfer.op << " copies " << dispatch::format_bytes(transfer.bytes) << " from "
            << transfer.source << " to " << transfer.destination;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "dispatch/core/observer.h"
-#include "dispatch/machine/timeline.h"
+#include "dispatch/machine/profiler.h"
 #include "fake_tensor/ledgers.h"
 
 namespace fake_tensor::dispatch {
@@ -18,7 +18,7 @@ class TransferLedger final : public Observer {
   // The levels of torch.cuda.set_sync_debug_mode.
   enum OnBlocking : uint8_t { kAllow, kWarn, kThrow };
 
-  explicit TransferLedger(Timeline& timeline) : timeline_(timeline) {}
+  explicit TransferLedger(Profiler& profiler) : profiler_(profiler) {}
 
   // Enters the copies between devices and the waits that the CUDA kernel would make.
   void on_call(const Event& event) override;
@@ -41,9 +41,10 @@ class TransferLedger final : public Observer {
 
   void add(Transfer transfer);
   void add_copy(const Event& event, const at::Tensor& from, const at::Tensor& to);
+  void add_collective(const Event& event);
   void add_step(const Event& event, meta::Step step);
 
-  Timeline& timeline_;
+  Profiler& profiler_;
   SpinLock mutex_;  // guards the members below
   std::vector<Transfer> rows_;
   absl::flat_hash_map<Key, size_t> positions_;

@@ -1,9 +1,12 @@
 #include "dispatch/values/assumptions.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/scalar_tensor.h>
 
 #include "dispatch/core/host.h"
 #include "dispatch/values/evaluate.h"
+#include "dispatch/values/guesses.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -26,12 +29,21 @@ meta::Result describe_read(const c10::IValue& value) {
   return specs;
 }
 
+bool differ(const c10::Scalar& one, const c10::Scalar& other) {
+  return one.toComplexDouble() != other.toComplexDouble();
+}
+
+at::Tensor real_scalar(const c10::Scalar& value, c10::ScalarType dtype) {
+  const ComputingForReal for_real;
+  return at::scalar_tensor(value, value.type()).to(dtype);
+}
+
 void list(Mode& mode, Assumption made) {
   const std::lock_guard lock(mode.mutex);
   const bool full = mode.assumptions.size() >= kMaxAssumptionRows;
   for (Assumption& row : mode.assumptions) {
     const bool same = row.location == made.location && row.cause == made.cause &&
-                      row.answer.toComplexDouble() == made.answer.toComplexDouble();
+                      !differ(row.answer, made.answer);
     if (row.op == made.op && (same || full)) {
       ++row.count;
       return;
@@ -79,7 +91,9 @@ std::optional<int64_t> RuleData::count_nonzero(const meta::Tensor& tensor) {
   return values.count_nonzero().item<int64_t>();
 }
 
-std::optional<meta::Results> RuleData::real_results() {
+std::optional<meta::Results> RuleData::real_results() { return run_on_cpu(/*on_guesses=*/false); }
+
+std::optional<meta::Results> RuleData::run_on_cpu(bool on_guesses) {
   bool known = true;
   torch::jit::Stack stack = call_.arguments_with([&](const Operand& operand) {
     if (!operand.argument->read) {
@@ -87,6 +101,7 @@ std::optional<meta::Results> RuleData::real_results() {
       return at::Tensor(at::detail::empty_cpu({0}, operand.tensor->scalar_type()));
     }
     at::Tensor values = known ? values_of(*operand.tensor) : at::Tensor();
+    if (on_guesses && !values.defined()) values = guessed_values(*operand.tensor);
     known = values.defined();
     if (!known || !operand.written) return values;
     const ComputingForReal for_real;
@@ -106,9 +121,43 @@ c10::SymInt RuleData::assume_size(const c10::SymInt& upper_bound) {
 
 c10::Scalar RuleData::assume_scalar(const c10::Scalar& zero) {
   if (const auto answer = harmless_answer(call_)) return *answer;
-  FakeStorage* storage = call_.operands.size() == 1 ? call_.operands[0].storage : nullptr;
-  const bool passes = storage != nullptr && storage->contents().unknown.is_validity_check;
-  return assume({call_.plan.name, problem_, false, passes ? c10::Scalar(true) : zero});
+  const at::Tensor& self = *call_.operands[0].tensor;
+  const bool follows = !call_.symbolic && self.numel() <= call_.mode.options.known_value_limit;
+  const c10::Scalar proposed =
+      follows ? std::get<c10::Scalar>(run_on_cpu(/*on_guesses=*/true).value()[0]) : zero;
+  c10::Scalar answer = assume({call_.plan.name, problem_, false, proposed});
+  if (call_.operands.size() == 1 && self.sym_numel() == 1 && differ(answer, proposed)) {
+    settle_guess(self, real_scalar(answer, self.scalar_type()));
+  }
+  return answer;
+}
+
+c10::SymInt RuleData::assume_count(const meta::Tensor& mask) {
+  if (call_.symbolic) return assume_size(mask.sym_numel());
+  const at::Tensor tensor(mask);
+  const int64_t total = mask.numel();
+  const bool is_small = total <= call_.mode.options.known_value_limit;
+  std::optional<int64_t> guessed;
+  if (is_small && has_firm_guess(tensor)) {
+    const at::Tensor values = guessed_values(tensor);
+    const ComputingForReal for_real;
+    guessed = values.count_nonzero().item<int64_t>();
+  }
+  const int64_t count =
+      dispatch::assume_size(call_.plan.name, problem_, total, guessed).expect_int();
+  if (is_mask(tensor) && count != guessed && (is_small || count == total)) {
+    const ComputingForReal for_real;
+    settle_guess(tensor, count == total ? real_scalar(true, c10::kBool)
+                                        : at::arange(total).lt(count).view(mask.sizes()));
+  }
+  return count;
+}
+
+std::optional<c10::SymInt> RuleData::size_by_assumption(int64_t dim) {
+  if (call_.symbolic || !has_firm_guess(*call_.operands[0].tensor)) return std::nullopt;
+  const meta::Results results = run_on_cpu(/*on_guesses=*/true).value();
+  return assume({call_.plan.name, problem_, true, std::get<meta::Spec>(results[0]).sizes[dim]})
+      .toSymInt();
 }
 
 c10::SymInt RuleData::assume_unbounded_size(std::string_view way_out) {
@@ -146,9 +195,24 @@ c10::Scalar assume(const ValueRequest& request) {
   return *answer;
 }
 
+at::Tensor assume_values(const std::string& op, const at::Tensor& tensor) {
+  const Problem problem = read(tensor).problem;
+  at::Tensor values = guessed_values(tensor);
+  const c10::Scalar first = [&] {
+    const ComputingForReal for_real;
+    return values.as_strided({}, {}).item();
+  }();
+  const c10::Scalar answer = assume({op, problem, false, first});
+  if (!differ(answer, first)) return values;
+  values = real_scalar(answer, tensor.scalar_type());
+  settle_guess(tensor, values);
+  const ComputingForReal for_real;
+  return values.expand(tensor.sizes());
+}
+
 c10::SymInt assume_size(const std::string& op, const Problem& problem,
-                        const c10::SymInt& upper_bound) {
-  const c10::SymInt size = assume({op, problem, true, upper_bound}).toSymInt();
+                        const c10::SymInt& upper_bound, std::optional<int64_t> guessed) {
+  const c10::SymInt size = assume({op, problem, true, guessed ? *guessed : upper_bound}).toSymInt();
   TORCH_CHECK_VALUE(size <= upper_bound, op, ": the size ", size,
                     " was assumed, and the most it can be is ", upper_bound);
   return size;

@@ -15,10 +15,13 @@ class RuleData final : public meta::Data {
   std::optional<meta::Results> real_results() override;
   c10::SymInt assume_size(const c10::SymInt& upper_bound) override;
   c10::Scalar assume_scalar(const c10::Scalar& zero) override;
+  c10::SymInt assume_count(const meta::Tensor& mask) override;
+  std::optional<c10::SymInt> size_by_assumption(int64_t dim) override;
   c10::SymInt assume_unbounded_size(std::string_view way_out) override;
 
  private:
   at::Tensor values_of(const meta::Tensor& tensor);
+  std::optional<meta::Results> run_on_cpu(bool on_guesses);
 
   const Call& call_;
   Problem problem_{"it depends on data"};
@@ -39,9 +42,13 @@ struct ValueRequest {
 // Applies the policy of the mode that this thread has entered, and lists the assumption there.
 c10::Scalar assume(const ValueRequest& request);
 
+// The same for all the values of an unknown tensor. They must not be written to.
+at::Tensor assume_values(const std::string& op, const at::Tensor& tensor);
+
 // The size of a result that depends on unknown values.
 c10::SymInt assume_size(const std::string& op, const Problem& problem,
-                        const c10::SymInt& upper_bound);
+                        const c10::SymInt& upper_bound,
+                        std::optional<int64_t> guessed = std::nullopt);
 
 // Asked before the policy, for callers to whom an unknown scalar makes no difference.
 inline std::optional<c10::Scalar> (*harmless_answer)(const Call& call) = nullptr;

@@ -6,7 +6,6 @@
 namespace fake_tensor::dispatch {
 namespace {
 
-using meta::Values;
 using Reason = Unknown::Reason;
 
 constexpr int64_t kMaxTinyDepth = 256;
@@ -64,9 +63,7 @@ void estimate_cost(Recipe& recipe) {
 std::optional<Unknown> why_costly(const Recipe& recipe, const Options& options) {
   for (const Recipe::Source& source : recipe.sources) {
     if (source.contents.recipe == nullptr || !source.contents.recipe->is_costly) continue;
-    Unknown unknown = source.contents.unknown;
-    unknown.is_validity_check = recipe.plan->traits.values == Values::kValidityCheck;
-    return unknown;
+    return source.contents.unknown;
   }
   if (recipe.plan->copies || recipe.own_largest <= options.known_value_limit) return std::nullopt;
   return Unknown{recipe.plan, nullptr, Reason::kTooLarge};

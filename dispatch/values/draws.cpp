@@ -7,15 +7,17 @@
 
 #include "dispatch/compat/redirect.h"
 #include "dispatch/values/evaluate.h"
-#include "dispatch/values/recipe.h"
+#include "dispatch/values/skipped_draws.h"
 
 namespace fake_tensor::dispatch {
 namespace {
 
-// Reading a draw replays those before it. Past these bounds a cheap backlog is worked off, and a
-// costly one is dropped: later draws then come from a new seed.
-constexpr int64_t kMaxPendingDraws = 4096;
-constexpr int64_t kMaxPendingElements = int64_t{1} << 28;
+// Reading a draw skips those before it, or replays the ones that cannot be skipped. A cheap backlog
+// is worked off from time to time. A costly one is kept for weights, and otherwise dropped: later
+// draws then come from a new seed.
+constexpr int64_t kPendingDraws = 4096;
+constexpr int64_t kMaxPendingWeights = 65536;
+constexpr int64_t kMaxReplayedElements = int64_t{1} << 28;
 
 // fork_rng reads the state, and sets it again later. If the real generator was seeded in between,
 // that is undone too.
@@ -86,8 +88,26 @@ Draws current_draws(Mode& mode, bool holds_real_mutex) {
   return set_draws(mode, draws_from(real_generator().clone()));
 }
 
+std::shared_ptr<Recipe> without_backlog(const Draws& draws, bool for_weight) {
+  const std::shared_ptr<Recipe>& draw = draws.last;
+  const int64_t replayed = draw->pending_replayed_elements;
+  if (draw->pending_draws >= kPendingDraws && replayed <= kCheapElements) {
+    if (const auto generator = generator_after(draw)) return start_from(*generator);
+  }
+  if (draw->pending_draws < (for_weight ? kMaxPendingWeights : kPendingDraws) &&
+      (for_weight || replayed < kMaxReplayedElements)) {
+    return draw;
+  }
+  static std::atomic<uint64_t> restarts = 0;
+  return start_from(at::detail::createCPUGenerator(draws.seed + ++restarts));
+}
+
 at::Generator generator_now(Mode& mode, bool holds_real_mutex) {
-  const Draws draws = current_draws(mode, holds_real_mutex);
+  Draws draws = current_draws(mode, holds_real_mutex);
+  if (auto last = without_backlog(draws, /*for_weight=*/false); last != draws.last) {
+    draws.last = std::move(last);
+    set_draws(mode, draws);
+  }
   return generator_after(draws.last).value_or(real_generator()).clone();
 }
 
@@ -158,15 +178,6 @@ const BeforeMode kNoteBeginning(
     },
     BeforeMode::When::kEach);
 
-std::shared_ptr<Recipe> without_backlog(const Draws& draws) {
-  const std::shared_ptr<Recipe>& draw = draws.last;
-  const int64_t elements = draw->pending_drawn_elements;
-  if (draw->pending_draws < kMaxPendingDraws && elements < kMaxPendingElements) return draw;
-  if (elements <= kCheapElements && compute_now(draw)) return draw;
-  static std::atomic<uint64_t> restarts = 0;
-  return start_from(at::detail::createCPUGenerator(draws.seed + ++restarts));
-}
-
 // `randn` has no generator argument, and `randn.generator` is the same with one.
 const Plan* overload_with_generator(const Plan& plan) {
   const std::string& overload = plan.signature.overload;
@@ -189,20 +200,47 @@ bool add_generator_argument(Recipe& recipe) {
   return true;
 }
 
+// As opposed to a seed, a coin, a permutation or noise on other values.
+bool may_be_weight(const Recipe& draw) {
+  const caffe2::TypeMeta dtype =
+      draw.outputs.empty() ? draw.inputs.at(0).geometry.dtype : draw.outputs[0].geometry.dtype;
+  return draw.own_largest > 1 && c10::isFloatingType(dtype.toScalarType()) &&
+         std::ranges::none_of(draw.inputs, &Recipe::Input::read);
+}
+
+// The caller's own generator has to move on now, as it would for real.
+bool draw_from_own(const std::shared_ptr<Recipe>& recipe, const at::Generator& own) {
+  if (!own.device().is_cpu()) {
+    const uint64_t stream = own.get_offset() * 0x9E3779B97F4A7C15U;
+    recipe->generator_before = at::detail::createCPUGenerator(own.current_seed() + stream);
+    return true;
+  }
+  recipe->generator_before = own.clone();
+  if (can_skip(*recipe)) {
+    skip(*recipe, own);
+    return true;
+  }
+  if (!compute_once(recipe)) return false;
+  const ComputingForReal for_real;
+  own.get<Cpu>()->set_state(*recipe->generator_after.value().get<Cpu>()->get_state());
+  return true;
+}
+
 }  // namespace
 
 bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
   if (recipe->plan->generator == Plan::kAbsent && !add_generator_argument(*recipe)) return false;
   c10::IValue& argument = recipe->arguments[recipe->plan->generator];
   const at::Generator given = argument.isGenerator() ? argument.toGenerator() : at::Generator();
-  // The caller's own generator has to move on now, as it would for real.
-  if (given.defined() && given != real_generator()) return compute_now(recipe);
+  if (given.defined() && given != real_generator()) return draw_from_own(recipe, given);
 
   Draws draws = current_draws(mode, /*holds_real_mutex=*/false);
-  recipe->previous_draw = without_backlog(draws);
+  recipe->previous_draw = without_backlog(draws, may_be_weight(*recipe));
   recipe->pending_draws = recipe->previous_draw->pending_draws + 1;
   recipe->pending_drawn_elements =
       recipe->previous_draw->pending_drawn_elements + recipe->own_largest;
+  recipe->pending_replayed_elements = recipe->previous_draw->pending_replayed_elements +
+                                      (can_skip(*recipe) ? 0 : recipe->own_largest);
   draws.last = recipe;
   set_draws(mode, std::move(draws));
   return true;

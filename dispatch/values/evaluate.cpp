@@ -7,9 +7,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "dispatch/core/parts.h"
 #include "dispatch/core/plan.h"
+#include "dispatch/core/progress.h"
 #include "dispatch/core/tensor.h"
 #include "dispatch/values/run_recipe.h"
+#include "dispatch/values/skipped_draws.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -20,6 +23,7 @@ using enum Bytes::Owner;
 // set is by each batch. A save reads each weight once, and must not end up holding all of them.
 constexpr int kTimesBeforeKeeping = 1;
 constexpr int kTimesBeforeKeepingForSaves = 4;
+constexpr int kNeverKept = INT_MAX;
 
 // One walk over a recipe and all that it needs.
 class Evaluation {
@@ -28,9 +32,11 @@ class Evaluation {
 
   std::vector<Bytes> run(const std::shared_ptr<Recipe>& root, bool keep_root) {
     schedule(root);
+    Progress progress("computing values", order_.size());
     for (const std::shared_ptr<Recipe>& recipe : order_) {
       // A user's kernel, or a signal handler inside one, may have asked for it meanwhile.
       if (recipe->results.empty()) compute(*recipe, keep_root && recipe == root);
+      progress.advance();
     }
     return results_of(*root);
   }
@@ -69,9 +75,9 @@ class Evaluation {
         earlier.has_new_user |= !is_needed_often(*recipe);
         stack.push_back(source.contents.recipe);
       }
-      if (recipe->previous_draw != nullptr && !recipe->previous_draw->generator_after) {
-        stack.push_back(recipe->previous_draw);
-      }
+      if (recipe->previous_draw == nullptr) continue;
+      const std::shared_ptr<Recipe>& draw = last_unskipped(recipe->previous_draw);
+      if (!draw->generator_after) stack.push_back(draw);
     }
   }
 
@@ -157,11 +163,11 @@ class Evaluation {
       sources.push_back(take(source.contents, source.written && (must_keep || often)));
     }
     if (recipe.previous_draw != nullptr) {
-      recipe.generator_before = recipe.previous_draw->generator_after;
+      recipe.generator_before = skip_to_end_of(recipe.previous_draw);
       recipe.previous_draw = nullptr;
     }
     std::vector<Bytes> results = run_on_cpu(recipe, std::move(sources));
-    recipe.pending_draws = recipe.pending_drawn_elements = 0;
+    recipe.pending_draws = recipe.pending_drawn_elements = recipe.pending_replayed_elements = 0;
     ++recipe.times_computed;
     if (!recipe.plan->copies) advance_work_clock(recipe.own_largest);
     // To refer to the user's weight again costs nothing.
@@ -191,31 +197,29 @@ std::vector<Bytes> evaluate(const std::shared_ptr<Recipe>& recipe, bool keep,
   return evaluation.run(recipe, keep);
 }
 
+bool succeeds(const std::shared_ptr<Recipe>& recipe, bool keep) {
+  const ComputingForReal for_real;
+  try {
+    evaluate(recipe, keep, keep ? kTimesBeforeKeeping : kNeverKept);
+    return true;
+  } catch (const MissingBytes&) {
+    return false;
+  }
+}
+
 Reading of_symbolic_sizes() {
   return {{}, {"its sizes are symbolic", "Read it outside the traced code."}};
 }
 
-Reading read_as(FakeStorage& storage, const Geometry& geometry, Effort effort) {
-  const Contents contents = storage.contents();
-  const bool needs_bytes = geometry.numel() > 0 && !geometry.bits.has(c10::DispatchKey::ZeroTensor);
-  if (contents.recipe == nullptr && needs_bytes) return {{}, contents.unknown.explain()};
-  if (needs_bytes && contents.recipe->is_costly && effort == Effort::kBounded) {
-    return {{},
-            {contents.unknown.explain().cause,
-             c10::str("A save or ", materialize_name(), " computes it all the same.")}};
+Reading read_parts(const at::Tensor& tensor, Effort effort) {
+  Parts parts = parts_of(tensor);
+  for (at::Tensor& part : parts) {
+    Reading reading = read(part, effort);
+    if (!reading) return reading;
+    part = std::move(reading.tensor);
   }
-  const auto item_size = static_cast<int64_t>(geometry.dtype.itemsize());
-  const bool is_save =
-      effort == Effort::kAny && 2 * geometry.numel() * item_size > geometry.storage_bytes;
-  const int times = is_save ? kTimesBeforeKeepingForSaves : kTimesBeforeKeeping;
   const ComputingForReal for_real;
-  try {
-    const Bytes bytes =
-        needs_bytes ? evaluate(contents.recipe, false, times).at(contents.slot) : Bytes{};
-    return {view_of(bytes, geometry)};
-  } catch (const MissingBytes& missing) {
-    return {{}, missing.problem};
-  }
+  return {with_parts(tensor, parts)};
 }
 
 }  // namespace
@@ -229,7 +233,32 @@ ComputingForReal::ComputingForReal()
     : keys_(c10::default_included_set, c10::default_excluded_set | c10::autograd_dispatch_keyset |
                                            c10::DispatchKeySet(c10::DispatchKey::Python)) {}
 
+Reading read(const Contents& contents, const Geometry& geometry, Effort effort) {
+  const bool needs_bytes = geometry.numel() > 0 && !geometry.bits.has(c10::DispatchKey::ZeroTensor);
+  if (contents.recipe == nullptr && needs_bytes) return {{}, contents.unknown.explain()};
+  if (needs_bytes && contents.recipe->is_costly && effort == Effort::kBounded) {
+    return {{},
+            {contents.unknown.explain().cause,
+             c10::str("A save or ", materialize_name(), " computes it all the same.")}};
+  }
+  const auto item_size = static_cast<int64_t>(geometry.dtype.itemsize());
+  const bool is_save =
+      effort == Effort::kAny && 2 * geometry.numel() * item_size > geometry.storage_bytes;
+  const int times = effort == Effort::kAnyOnce ? kNeverKept
+                    : is_save                  ? kTimesBeforeKeepingForSaves
+                                               : kTimesBeforeKeeping;
+  const ComputingForReal for_real;
+  try {
+    const Bytes bytes =
+        needs_bytes ? evaluate(contents.recipe, false, times).at(contents.slot) : Bytes{};
+    return {view_of(bytes, geometry)};
+  } catch (const MissingBytes& missing) {
+    return {{}, missing.problem};
+  }
+}
+
 Reading read(const at::Tensor& tensor, Effort effort) {
+  if (has_parts(tensor)) return read_parts(tensor, effort);
   if (!is_fake(tensor)) {
     if (tensor.is_meta()) return {{}, {"it is a meta tensor", "Load real weights into it."}};
     const ComputingForReal for_real;
@@ -238,13 +267,13 @@ Reading read(const at::Tensor& tensor, Effort effort) {
   if (tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
     return of_symbolic_sizes();
   }
-  return read_as(*fake_storage(tensor), Geometry(tensor), effort);
+  return read(fake_storage(tensor)->contents(), Geometry(tensor), effort);
 }
 
 Reading read(FakeStorage& storage, Effort effort) {
   const std::optional<int64_t> bytes = storage.sym_nbytes().maybe_as_int();
   if (!bytes) return of_symbolic_sizes();
-  return read_as(storage, Geometry(*bytes, caffe2::TypeMeta::Make<uint8_t>()), effort);
+  return read(storage.contents(), Geometry(*bytes, caffe2::TypeMeta::Make<uint8_t>()), effort);
 }
 
 at::Tensor values_to_save(std::string_view op, const std::string& name, const at::Tensor& tensor) {
@@ -254,6 +283,7 @@ at::Tensor values_to_save(std::string_view op, const std::string& name, const at
 }
 
 bool is_cheap_to_read(const at::Tensor& tensor) {
+  if (has_parts(tensor)) return std::ranges::all_of(parts_of(tensor), is_cheap_to_read);
   if (tensor.numel() > kCheapElements) return false;
   if (!is_fake(tensor)) return tensor.is_cpu();
   const std::shared_ptr<Recipe> recipe = fake_storage(tensor)->contents().recipe;
@@ -284,23 +314,16 @@ void release_mapped_pages(const at::Tensor& fake) {
   }
 }
 
-bool compute_now(const std::shared_ptr<Recipe>& recipe) {
-  const ComputingForReal for_real;
-  try {
-    evaluate(recipe, true);
-    return true;
-  } catch (const MissingBytes&) {
-    return false;
-  }
+bool compute_now(const std::shared_ptr<Recipe>& recipe) { return succeeds(recipe, /*keep=*/true); }
+bool compute_once(const std::shared_ptr<Recipe>& recipe) {
+  return succeeds(recipe, /*keep=*/false);
 }
 
 std::optional<at::Generator> generator_after(const std::shared_ptr<Recipe>& draw) {
-  const auto known = [&] {
-    const std::lock_guard lock(recipes_lock());
-    return draw->generator_after;
-  };
-  if (!known()) compute_now(draw);
-  return known();
+  const std::lock_guard lock(recipes_lock());
+  const std::shared_ptr<Recipe> start = last_unskipped(draw);
+  if (!start->generator_after && !compute_once(start)) return std::nullopt;
+  return skip_to_end_of(draw);
 }
 
 }  // namespace fake_tensor::dispatch

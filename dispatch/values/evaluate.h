@@ -11,6 +11,8 @@
 namespace fake_tensor::dispatch {
 
 class FakeStorage;
+struct Contents;
+struct Geometry;
 
 // While one lives, operators go straight to their real kernels, past every mode and transform.
 class ComputingForReal {
@@ -32,13 +34,15 @@ struct Reading {
 };
 
 // A question about a value stays within the bounds on values, so that it never runs a model. A save
-// or `materialize` also does costly work on weights.
-enum class Effort : bool { kBounded, kAny };
+// also does costly work on weights, and so does `materialize`, which keeps no large result.
+enum class Effort : uint8_t { kBounded, kAny, kAnyOnce };
 
 // The values of a tensor, fake or real, with its own sizes and strides.
 Reading read(const at::Tensor& tensor, Effort effort = Effort::kBounded);
 // All of a storage, as bytes.
 Reading read(FakeStorage& storage, Effort effort);
+
+Reading read(const Contents& contents, const Geometry& geometry, Effort effort = Effort::kBounded);
 
 // The same for a save. Throws an UnknownValueError that names `op` and the tensor.
 at::Tensor values_to_save(std::string_view op, const std::string& name, const at::Tensor& tensor);
@@ -55,6 +59,9 @@ void release_mapped_pages(const at::Tensor& fake);
 
 // Computes and keeps the results of a recipe, which frees all that it depends on.
 bool compute_now(const std::shared_ptr<Recipe>& recipe);
+
+// Computes a recipe without keeping large results.
+bool compute_once(const std::shared_ptr<Recipe>& recipe);
 
 // The state that a random draw leaves.
 std::optional<at::Generator> generator_after(const std::shared_ptr<Recipe>& draw);

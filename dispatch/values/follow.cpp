@@ -3,6 +3,7 @@
 #include "dispatch/values/bounds.h"
 #include "dispatch/values/draws.h"
 #include "dispatch/values/evaluate.h"
+#include "dispatch/values/guesses.h"
 #include "dispatch/values/reclaim.h"
 
 namespace fake_tensor::dispatch {
@@ -14,12 +15,6 @@ using Reason = Unknown::Reason;
 bool is_and_or(const Plan& plan) {
   return plan.traits.values == Values::kAnd || plan.traits.values == Values::kOr;
 }
-
-struct Fresh {
-  const at::Tensor* tensor;
-  uint32_t index;
-};
-using FreshTensors = absl::InlinedVector<Fresh, 3>;
 
 FreshTensors fresh_tensors(const Call& call, const Outputs& outputs) {
   FreshTensors fresh;
@@ -75,13 +70,6 @@ bool is_read(const Call& call, const Operand& operand, const Operand* absorbed) 
          (call.symbolic || operand.tensor->numel() > 0);
 }
 
-int64_t largest_tensor(const Call& call, const FreshTensors& fresh) {
-  int64_t largest = 0;
-  for (const Operand& operand : call.operands) largest = std::max(largest, operand.tensor->numel());
-  for (const Fresh& output : fresh) largest = std::max(largest, output.tensor->numel());
-  return largest;
-}
-
 bool is_symbolic(const Call& call, const FreshTensors& fresh) {
   const auto symbolic_number = [](const c10::IValue& value) {
     return value.isSymInt() || value.isSymFloat() || value.isSymBool();
@@ -115,16 +103,11 @@ std::optional<Unknown> why_unknown(const Call& call, const FreshTensors& fresh,
   for (const Operand& operand : call.operands) {
     if (operand.storage == nullptr || !is_read(call, operand, absorbed)) continue;
     Unknown unknown;
-    if (!operand.storage->is_unknown(unknown)) continue;
-    unknown.is_validity_check = plan.traits.values == Values::kValidityCheck;
-    return unknown;
+    if (operand.storage->is_unknown(unknown)) return unknown;
   }
-  const bool draws = plan.draws_random_numbers(call.arguments);
-  if (draws && !call.device.is_cpu()) return here(Reason::kRandom);
+  const bool may_draw = call.device.is_cpu() || call.mode.options.cuda_draws == CudaDraws::kCpu;
+  if (!may_draw && plan.draws_random_numbers(call.arguments)) return here(Reason::kRandom);
   if (is_symbolic(call, fresh)) return here(Reason::kSymbolic);
-  if (draws && largest_tensor(call, fresh) > call.mode.options.known_value_limit) {
-    return here(Reason::kRandom);
-  }
   return std::nullopt;
 }
 
@@ -141,11 +124,6 @@ void mark_unknown(const Call& call, const FreshTensors& fresh, const Unknown& un
     after.writer = before.recipe != nullptr ? &call.plan : before.unknown.writer;
     operand.storage->set_contents({nullptr, 0, after});
   }
-}
-
-bool covers_storage(const at::Tensor& tensor) {
-  return tensor.is_non_overlapping_and_dense() &&
-         tensor.storage().sym_nbytes().maybe_as_int() == tensor.numel() * tensor.element_size();
 }
 
 // The memory of others that `self` refers to, where a watch would have to hash all of it.
@@ -245,22 +223,8 @@ std::unique_lock<Lock> lock_for_writing(const Call& call) {
   return {};
 }
 
-}  // namespace
-
-bool only_passes_on_unknown(const Call& call) {
+void follow_known_values(const Call& call, const FreshTensors& fresh) {
   const Plan& plan = call.plan;
-  if (plan.is_view || plan.traits.values == Values::kUninitialized) return true;
-  const auto read = [&](const Operand& operand) { return is_read(call, operand, nullptr); };
-  return plan.traits.values != Values::kValidityCheck && !is_and_or(plan) &&
-         std::ranges::all_of(call.operands, read);
-}
-
-void follow_values(const Call& call, const Outputs& outputs) {
-  const Plan& plan = call.plan;
-  if (plan.is_view || plan.traits.changes_metadata) return;
-  const FreshTensors fresh = fresh_tensors(call, outputs);
-  if (fresh.empty() && !plan.writes) return;
-  const auto lock = plan.writes ? lock_for_writing(call) : std::unique_lock<Lock>();
   const Operand* absorbed = absorbed_operand(call);
   if (const auto unknown = why_unknown(call, fresh, absorbed)) {
     return mark_unknown(call, fresh, *unknown);
@@ -280,7 +244,7 @@ void follow_values(const Call& call, const Outputs& outputs) {
   const Unknown too_long{&plan, nullptr, Reason::kTooLong};
   std::optional<Unknown> costly = at_once ? std::nullopt : why_costly(*recipe, call.mode.options);
   const bool draws = plan.draws_random_numbers(call.arguments);
-  if (draws && (costly || !attach_generator(recipe, call.mode))) {
+  if (draws && ((costly && recipe->ran_layer) || !attach_generator(recipe, call.mode))) {
     return mark_unknown(call, fresh, costly.value_or(Unknown{&plan, nullptr, Reason::kRandom}));
   }
   const Chain chain = at_once ? Chain::kToComputeNow : judge_chain(*recipe, call.mode.options);
@@ -296,6 +260,40 @@ void follow_values(const Call& call, const Outputs& outputs) {
     return mark_unknown(call, fresh, too_long);
   }
   reclaim_behind(recipe);
+}
+
+}  // namespace
+
+int64_t largest_tensor(const Call& call, const FreshTensors& fresh) {
+  int64_t largest = 0;
+  for (const Operand& operand : call.operands) largest = std::max(largest, operand.tensor->numel());
+  for (const Fresh& output : fresh) largest = std::max(largest, output.tensor->numel());
+  return largest;
+}
+
+bool covers_storage(const at::Tensor& tensor) {
+  return tensor.is_non_overlapping_and_dense() &&
+         tensor.storage().sym_nbytes().maybe_as_int() == tensor.numel() * tensor.element_size();
+}
+
+bool only_passes_on_unknown(const Call& call, const Outputs& outputs) {
+  const Plan& plan = call.plan;
+  if (plan.is_view || plan.traits.values == Values::kUninitialized) return true;
+  const auto read = [&](const Operand& operand) { return is_read(call, operand, nullptr); };
+  return !is_and_or(plan) && std::ranges::all_of(call.operands, read) &&
+         !may_start_guess(call, fresh_tensors(call, outputs));
+}
+
+void follow_values(const Call& call, const Outputs& outputs) {
+  const Plan& plan = call.plan;
+  if (plan.is_view || plan.traits.changes_metadata) return;
+  const FreshTensors fresh = fresh_tensors(call, outputs);
+  if (fresh.empty() && !plan.writes) return;
+  const auto lock = plan.writes ? lock_for_writing(call) : std::unique_lock<Lock>();
+  const bool guesses = call.mode.assumes || plan.traits.values == Values::kValidityCheck;
+  const auto guess = guesses && !is_symbolic(call, fresh) ? record_guess(call, fresh) : nullptr;
+  follow_known_values(call, fresh);
+  if (guess != nullptr) attach_guess(guess, call, fresh);
 }
 
 }  // namespace fake_tensor::dispatch

@@ -9,11 +9,21 @@ namespace fake_tensor::dispatch {
 // cheap to read. For a call whose shapes were accepted (index_ranges.cpp).
 void check_index_ranges(const Call& call);
 
+// A result with a storage of its own.
+struct Fresh {
+  const at::Tensor* tensor;
+  uint32_t index;  // among all the tensors returned
+};
+using FreshTensors = absl::InlinedVector<Fresh, 3>;
+
+int64_t largest_tensor(const Call& call, const FreshTensors& fresh);
+bool covers_storage(const at::Tensor& tensor);
+
 // Gives each new or written storage a recipe, or the reason why its values are unknown.
 void follow_values(const Call& call, const Outputs& outputs);
 
 // Whether all that `follow_values` does, once an operand is unknown, is to give the first such
 // operand's reason to the new and the written storages.
-bool only_passes_on_unknown(const Call& call);
+bool only_passes_on_unknown(const Call& call, const Outputs& outputs);
 
 }  // namespace fake_tensor::dispatch

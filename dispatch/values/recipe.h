@@ -111,11 +111,19 @@ struct Recipe {
   std::atomic<int64_t> begun = kNever;  // the work clock at the oldest part of that work
   std::atomic<int64_t> pending_draws = 0;
   std::atomic<int64_t> pending_drawn_elements = 0;
+  std::atomic<int64_t> pending_replayed_elements = 0;  // of those draws that cannot be skipped
   std::atomic<int64_t> held_bytes = 0;  // of real tensors, except those that reclaim.cpp knows of
   // Past the bounds on values: too much work for a read, but a save or `materialize` does it.
   std::atomic<bool> is_costly = false;
   // It comes from running a network, forward or backward.
   bool ran_layer = false;
+
+  // It gives assumed values (guesses.h).
+  bool is_guess = false;
+  // All of its result's elements are equal, and only one is stored.
+  bool is_uniform = false;
+  // It rests only on assumed indices and on answers that were given, and so decides sizes.
+  bool is_firm = false;
 };
 
 // Resizable memory on the CPU, uninitialized or with the bytes of `real`.

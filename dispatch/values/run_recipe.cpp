@@ -89,7 +89,7 @@ Bytes store(const at::Tensor& result, const Geometry& geometry) {
   return bytes;
 }
 
-torch::jit::Stack cpu_arguments(Recipe& recipe) {
+torch::jit::Stack cpu_arguments(const Recipe& recipe) {
   const Plan& plan = *recipe.plan;
   torch::jit::Stack stack = recipe.arguments;
   if (plan.device != Plan::kAbsent) stack[plan.device] = c10::Device(c10::kCPU);
@@ -136,19 +136,7 @@ std::optional<std::vector<Bytes>> as_constant(Recipe& recipe, const std::vector<
   const Geometry& whole = plan.writes ? recipe.inputs[0].geometry : recipe.outputs.at(0).geometry;
   if (!whole.bits.empty() || !is_dense_from_start(over(new_real_storage(0), whole), whole))
     return {};
-  torch::jit::Stack stack = cpu_arguments(recipe);
-  if (const auto size = plan.op.schema().argumentIndexWithName("size")) {
-    stack[*size] = std::vector<int64_t>{1};
-  }
-  for (const Recipe::Input& input : recipe.inputs) {
-    stack[input.position] = input.read ? view_of(sources[input.source], input.geometry)
-                                       : uninitialized(Geometry(1, input.geometry.dtype));
-  }
-  if (const auto format = plan.op.schema().argumentIndexWithName("memory_format")) {
-    stack[*format] = c10::IValue();
-  }
-  plan.op.callBoxed(stack);
-  const at::Tensor& one = stack[0].toTensor();
+  const at::Tensor one = run_for_elements(recipe, 1, sources);
   std::vector<Bytes> results(recipe.outputs.size() + sources.size());
   results[0] = {repeated_memory({static_cast<const char*>(one.const_data_ptr()), one.itemsize()},
                                 whole.storage_bytes)};
@@ -186,6 +174,26 @@ at::Tensor view_of(const Bytes& bytes, const Geometry& geometry) {
     throw MissingBytes({"only a part of it was written, and for the rest, " + cause, advice});
   }
   return over(bytes.storage, geometry);
+}
+
+at::Tensor run_for_elements(const Recipe& recipe, int64_t elements,
+                            const std::vector<Bytes>& sources,
+                            const std::optional<at::Generator>& generator) {
+  const Plan& plan = *recipe.plan;
+  torch::jit::Stack stack = cpu_arguments(recipe);
+  if (const auto size = plan.op.schema().argumentIndexWithName("size")) {
+    stack[*size] = std::vector<int64_t>{elements};
+  }
+  for (const Recipe::Input& input : recipe.inputs) {
+    stack[input.position] = input.read ? view_of(sources[input.source], input.geometry)
+                                       : uninitialized(Geometry(elements, input.geometry.dtype));
+  }
+  if (const auto format = plan.op.schema().argumentIndexWithName("memory_format")) {
+    stack[*format] = c10::IValue();
+  }
+  if (generator) stack[plan.generator] = *generator;
+  plan.op.callBoxed(stack);
+  return stack[0].toTensor();
 }
 
 std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
@@ -226,6 +234,13 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
     if (value.isTensor()) returned.push_back(value.toTensor());
     if (!value.isTensorList()) continue;
     for (const c10::IValue& item : value.toListRef()) returned.push_back(item.toTensor());
+  }
+  for (const at::Tensor& result : returned) {
+    // Assumed values are finite, so that 0 / 0 skips no step.
+    if (recipe.is_guess && result.defined() && result.is_floating_point() &&
+        result.itemsize() > 1) {
+      result.nan_to_num_(0, 0, 0);
+    }
   }
   std::vector<Bytes> results;
   for (const Recipe::Output& output : recipe.outputs) {

@@ -18,6 +18,11 @@ at::Tensor view_of(const Bytes& bytes, const Geometry& geometry);
 // A plain copy returns its input's memory.
 std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources);
 
+// Runs a fill or a draw as if its result had so many elements. Gives that result.
+at::Tensor run_for_elements(const Recipe& recipe, int64_t elements,
+                            const std::vector<Bytes>& sources,
+                            const std::optional<at::Generator>& generator = std::nullopt);
+
 // Computes an operator that has no CPU kernel, as a boxed call does, and leaves undefined the
 // results that only CUDA can give. False, with the stack untouched, for any other
 // (cpu_substitutes.cpp).

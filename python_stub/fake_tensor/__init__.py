@@ -13,6 +13,7 @@ from ._mode import Assumption, FakeTensorMode, suspended
 from ._modules import device_of, devices_of, is_fake, materialize, restore
 from ._patches import lifetimes as _lifetimes
 from ._patches.table import TABLE as _TABLE
+from ._profile import PeakMemory, TimeEstimate
 from ._specs import Dim, TensorSpec, check_inputs
 
 _lifetimes.start(_TABLE)
@@ -27,8 +28,10 @@ __all__ = [
     "FakeTensorMode",
     "Gpu",
     "MemoryUsage",
+    "PeakMemory",
     "RealTensorError",
     "TensorSpec",
+    "TimeEstimate",
     "Transfer",
     "UnknownValueError",
     "UnsupportedOperatorError",

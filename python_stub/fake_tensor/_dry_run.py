@@ -14,6 +14,7 @@ from ._mode import within
 from ._patches.higher_order import register_kernels
 from ._patches.untouched import modules_untouched
 from ._specs import TensorSpec
+from ._subclasses import inner_tensors, rebuilt
 
 
 def _map_tensors(replace: Callable[[Any], Any], tree: Any) -> Any:
@@ -58,8 +59,13 @@ def infer_outputs(module: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     _map_tensors(note, (args, kwargs))
     register_kernels()
     run = _C.DryRun(
-        [tensor for root in roots for tensor in (*root.parameters(), *root.buffers())],
-        [leaf for leaf in given if isinstance(leaf, torch.Tensor)],
+        [
+            x
+            for root in roots
+            for own in (*root.parameters(), *root.buffers())
+            for x in inner_tensors(own)
+        ],
+        [x for leaf in given if isinstance(leaf, torch.Tensor) for x in inner_tensors(leaf)],
         [leaf.device for leaf in given if isinstance(leaf, TensorSpec)],
     )
 
@@ -67,13 +73,17 @@ def infer_outputs(module: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         if _is_pytorchs_fake(leaf):
             return TensorSpec.of(leaf).empty()  # type: ignore[arg-type]
         if isinstance(leaf, torch.Tensor):
-            return run.fake_copy(leaf)
+            return rebuilt(leaf, run.fake_copy)
         return run.empty(leaf.shape, leaf.strides, leaf.dtype, leaf.device)
 
     def describe(output: torch.Tensor | TensorSpec) -> TensorSpec:
         if isinstance(output, TensorSpec):
             return output
-        return dataclasses.replace(TensorSpec.of(output), device=run.device_of(output))
+        if output.is_nested and output.layout == torch.jagged:
+            output = output.values()
+        return dataclasses.replace(
+            TensorSpec.of(output), device=run.device_of(inner_tensors(output)[0])
+        )
 
     with within(run, faking=True), modules_untouched(roots):
         args, kwargs = _map_tensors(fake_copy, (args, kwargs))

@@ -18,11 +18,17 @@ class Gpu(NamedTuple):
     """The name of a profile's card also brings its multiprocessors, clocks and cache."""
 
 
-def _bytes_in(size: str) -> int:
+def bytes_in(size: str) -> int:
     count = _C.parse_size(size)
     if count is None:
-        raise TypeError(f'FakeTensorMode: expected a size such as "24GB", but got {size!r}')
+        raise TypeError(f'expected a size such as "24GB", but got {size!r}')
     return count
+
+
+def gpu_index(device: torch.device | str | int, caller: str) -> int:
+    if not isinstance(device, int) and torch.device(device).type != "cuda":
+        raise ValueError(f"{caller}: only GPUs have a ledger, and {device} is none")
+    return device if isinstance(device, int) else torch.device(device).index or 0
 
 
 def native_gpu(gpu: str | Gpu) -> _C.Gpu:
@@ -32,7 +38,7 @@ def native_gpu(gpu: str | Gpu) -> _C.Gpu:
         case Gpu((int(major), int(minor)), int(memory), str(name)):
             return _C.Gpu(major, minor, memory, name)
         case Gpu(memory=str(size)):
-            return native_gpu(gpu._replace(memory=_bytes_in(size)))
+            return native_gpu(gpu._replace(memory=bytes_in(size)))
     raise TypeError(
         'FakeTensorMode: gpu must be a profile such as "H100", or like '
         f"Gpu(capability=(8, 6), memory=24 * 2**30), but is {gpu!r}"
@@ -41,7 +47,7 @@ def native_gpu(gpu: str | Gpu) -> _C.Gpu:
 
 def native_limit(limit: int | str | None) -> int | None:
     if isinstance(limit, str):
-        return _C.GPU_MEMORY if limit == "gpu" else _bytes_in(limit)
+        return _C.GPU_MEMORY if limit == "gpu" else bytes_in(limit)
     if limit is not None and (isinstance(limit, bool) or not isinstance(limit, int)):
         raise TypeError(
             'FakeTensorMode: memory_limit must be a whole number of bytes, a size such as "20GB", '
@@ -53,7 +59,7 @@ def native_limit(limit: int | str | None) -> int | None:
 class Transfer(NamedTuple):
     """The copies between devices, or the waits for one, that an operator made on one line."""
 
-    kind: Literal["host_to_device", "device_to_host", "peer", "synchronization"]
+    kind: Literal["host_to_device", "device_to_host", "peer", "synchronization", "collective"]
     """In a synchronization the host needs a value or a size, as in `item` and `nonzero`."""
     op: str
     """Such as "aten::_to_copy"."""

@@ -11,9 +11,10 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from . import _C
-from ._machine import Gpu, MemoryUsage, Transfer, native_gpu, native_limit
+from ._machine import Gpu, MemoryUsage, Transfer, gpu_index, native_gpu, native_limit
 from ._patches.caches import forget_answers
 from ._patches.cuda_graphs import ending_captures
+from ._profile import PeakMemory, TimeEstimate, peak_from, watch_optimizers
 
 Number = bool | int | float | complex
 
@@ -81,13 +82,16 @@ class FakeTensorMode:
             for all that the CUDA context leaves. Going over raises `torch.OutOfMemoryError`.
         allow_non_fake_inputs: When false, a real tensor is accepted only by a move or a copy.
         unknown_values: What happens when code asks for a value that is unknown. "error" raises.
-            "assume" answers zero or false for a value, and the upper bound for a size. A callable
-            gets that `Assumption` and returns the answer to use, or None to keep it.
+            "assume" takes unknown tensors for zeros, spreads indices evenly, and gives the upper
+            bound for a size. A callable gets that `Assumption` and returns the answer to use, or
+            None to keep it.
         known_value_limit: Computed values are followed while every tensor involved has at most
             this many elements. Moves, casts and copies are followed at any size.
         save_unknown: Lets unknown values be saved, as placeholders that only a mode can load.
         compile_kernels: Compiles each Triton kernel that is launched, Inductor's too, for the GPU.
             One that would not build, or would need too much shared memory, then raises.
+        cuda_draws: With "cpu", random numbers on cuda are valid samples from the CPU's generator.
+        profile: Records what `memory_at_peak` and `estimated_time` give. Operators take longer.
     """
 
     def __init__(
@@ -102,7 +106,13 @@ class FakeTensorMode:
         known_value_limit: int = 2**24,
         save_unknown: bool = False,
         compile_kernels: bool = False,
+        cuda_draws: Literal["unknown", "cpu"] = "unknown",
+        profile: bool = False,
     ) -> None:
+        if cuda_draws not in ("unknown", "cpu"):
+            raise ValueError(
+                f'FakeTensorMode: cuda_draws must be "unknown" or "cpu", but is {cuda_draws!r}'
+            )
         if not callable(unknown_values) and unknown_values not in ("error", "assume"):
             raise ValueError(
                 'FakeTensorMode: unknown_values must be "error", "assume" or a callable, '
@@ -119,7 +129,11 @@ class FakeTensorMode:
             ask=self._callback is not None,
             known_value_limit=known_value_limit,
             save_unknown=save_unknown,
+            draws_on_cpu=cuda_draws == "cpu",
+            profile=profile,
         )
+        if profile:
+            watch_optimizers()
         if compile_kernels:
             _compiling.add(self._mode)
 
@@ -141,11 +155,17 @@ class FakeTensorMode:
 
     def memory(self, device: torch.device | str | int = 0) -> MemoryUsage:
         """The memory of one GPU. With no index, "cuda" stands for the first."""
-        if not isinstance(device, int):
-            if torch.device(device).type != "cuda":
-                raise ValueError(f"memory: only GPUs have a ledger, and {device} is none")
-            device = torch.device(device).index or 0
-        return MemoryUsage(*self._mode.memory(device))
+        return MemoryUsage(*self._mode.memory(gpu_index(device, "memory")))
+
+    def memory_at_peak(self, device: torch.device | str | int = 0) -> PeakMemory:
+        """What held the memory of one GPU at its peak. It needs `profile=True`."""
+        profiler = self._mode.whole_profile("memory_at_peak")
+        return peak_from(profiler.peak(gpu_index(device, "memory_at_peak")))
+
+    def estimated_time(self) -> TimeEstimate:
+        """How long the GPUs would have taken so far. It needs `profile=True`."""
+        seconds, flops, communicated, modules = self._mode.whole_profile("estimated_time").time()
+        return TimeEstimate(seconds, flops, communicated, dict(modules))
 
     @property
     def assumptions(self) -> list[Assumption]:

@@ -11,12 +11,17 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import _C
+from ._subclasses import inner_tensors
 
 _STORES = ("_parameters", "_buffers")
 
 
+def _is_fake(tensor: Tensor) -> bool:
+    return any(map(_C.is_fake, inner_tensors(tensor)))
+
+
 def _is_real(tensor: Tensor | None) -> bool:
-    return tensor is not None and not _C.is_fake(tensor) and not tensor.is_meta
+    return tensor is not None and not _is_fake(tensor) and not tensor.is_meta
 
 
 @dataclasses.dataclass
@@ -38,7 +43,7 @@ def remember(module: nn.Module) -> None:
     """Call before a tensor of the module is replaced, added or removed."""
     if not _C.in_mode():
         if module in _before:
-            if not any(map(_C.is_fake, (*module.parameters(), *module.buffers()))):
+            if not any(map(_is_fake, (*module.parameters(), *module.buffers()))):
                 forget(module)
         return
     attributes = vars(module)

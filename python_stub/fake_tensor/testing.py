@@ -16,9 +16,11 @@ import torch
 from torch import Tensor, nn
 
 from . import _C
-from ._machine import Transfer
+from ._machine import Transfer, bytes_in, gpu_index
+from ._profile import watch_optimizers
+from ._subclasses import inner_tensors
 
-__all__ = ["assert_no_transfers", "assert_on_device"]
+__all__ = ["assert_no_transfers", "assert_on_device", "assert_peak_memory_below"]
 
 _MAX_FAULTS_SHOWN = 10
 _UNREGISTERED = " (Module.to leaves a plain attribute behind: use register_buffer)"
@@ -34,7 +36,9 @@ def _tensors_in(
     seen.add(id(thing))
     prefix = f"{name}." if name else ""
     if isinstance(thing, Tensor):
-        yield name or "the tensor", thing, hint
+        for plain in inner_tensors(thing):
+            if plain.numel() or plain.device == thing.device:
+                yield name or "the tensor", plain, hint
     elif isinstance(thing, nn.Module):
         for key, part in (thing._parameters | thing._buffers | thing._modules).items():
             yield from _tensors_in(part, prefix + key, hint, seen)
@@ -91,3 +95,32 @@ def assert_no_transfers() -> Iterator[None]:
     yield
     if added := [Transfer(*row) for row in machine.transfers(since=before)]:
         raise _failure("expected no transfers, but", [str(transfer) for transfer in added])
+
+
+@contextlib.contextmanager
+def assert_peak_memory_below(
+    limit: int | str, device: torch.device | str | int | None = None
+) -> Iterator[None]:
+    """Fails, and says what held the memory, if a GPU has this much allocated during the block.
+
+    Args:
+        limit: Bytes, or a size such as "20GB". What was allocated before the block counts too.
+        device: The GPU to look at. By default it is each.
+    """
+    __tracebackhide__ = True
+    if not _C.is_faking():
+        raise RuntimeError("assert_peak_memory_below: memory is counted only in a FakeTensorMode")
+    most = bytes_in(limit) if isinstance(limit, str) else int(limit)
+    index = None if device is None else gpu_index(device, "assert_peak_memory_below")
+    machine = _C.current_mode()
+    machine.memory(index or 0)  # refuses a device that it does not have
+    watch_optimizers()
+    window = machine.profiler.open_window()
+    try:
+        yield
+    finally:
+        allocated, *_, breakdown = machine.profiler.close_window(window, index)
+    if allocated >= most:
+        raise AssertionError(
+            f"expected a peak below {_C.format_bytes(most)}, but it is {breakdown}"
+        )

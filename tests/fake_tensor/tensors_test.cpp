@@ -78,5 +78,18 @@ TEST(Materialize, NamesTheParameterAndTheOperatorThatLostIt) {
   EXPECT_TRUE(is_fake(model->parameters()[0]));
 }
 
+TEST(Materialize, ASliceOfALargeDrawOnCudaHasTheBitsOfTheCpu) {
+  torch::manual_seed(3);
+  torch::randn({5000, 4000});
+  const at::Tensor expected = torch::rand({300, 300})[7];
+
+  torch::manual_seed(3);
+  const FakeTensorMode mode({.known_value_limit = 100, .cuda_draws = CudaDraws::kCpu});
+  torch::randn({5000, 4000}, torch::kCUDA);
+  const at::Tensor row = materialize(torch::rand({300, 300}, torch::kCUDA)[7]);
+  EXPECT_TRUE(row.equal(expected));
+  EXPECT_EQ(row.storage().nbytes(), row.nbytes());
+}
+
 }  // namespace
 }  // namespace fake_tensor

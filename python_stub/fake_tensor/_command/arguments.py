@@ -1,12 +1,16 @@
 """The command's options, checked before the script runs."""
 
 import argparse
+import importlib.util
 import os
 import re
 from pathlib import Path
 
-# How our reports and traces begin.
-_OWN_FILE = re.compile(rb'\{"(version": \d+, "script|traceEvents)"|\s*$')
+from . import journal, page
+
+_MOST_RANKS = 64
+# How our reports, traces and pages begin.
+_OWN_FILE = re.compile(rb'\{"(version": \d+, "script|traceEvents)"|\s*$|' + page.START.encode())
 
 
 def _output(text: str) -> Path:
@@ -24,6 +28,18 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"expected a positive whole number, but got {text!r}")
     return int(text)
+
+
+def _ranks(text: str) -> list[int]:
+    ranks: set[int] = set()
+    for part in text.replace(" ", "").strip(",").split(","):
+        match = re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", part)
+        if match is None or int(match[2] or match[1]) < int(match[1]):
+            raise argparse.ArgumentTypeError(f"expected ranks such as 0,3 or 0-3, but got {text!r}")
+        ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    if len(ranks) > _MOST_RANKS:
+        raise argparse.ArgumentTypeError(f"at most {_MOST_RANKS} ranks can run")
+    return sorted(ranks)
 
 
 def _assumption(text: str) -> tuple[str, bool | int | float]:
@@ -46,15 +62,38 @@ def new_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fake-tensor", description=about, allow_abbrev=False)
     add = parser.add_argument
     add("--gpu", default="A100-80GB", help="the GPU profile (default: %(default)s)")
-    add("--devices", type=int, default=8, metavar="N", help="how many (default: %(default)s)")
+    add("--devices", type=int, metavar="N", help="how many a node has (default: 8)")
+    add("--nproc-per-node", "--nproc_per_node", type=_count, metavar="N", help="as for torchrun")
+    add("--nnodes", type=_count, default=1, metavar="N", help="as for torchrun")
+    add(
+        "--ranks", type=_ranks, metavar="0,3", help="those to run (default: the first and the last)"
+    )
+    add("--largest-fit", action="store_true", help="find the largest value for {} in the arguments")
+    keep = "let what the script writes there through"
+    add(
+        "--keep",
+        type=lambda text: journal.real_path(os.path.expanduser(text)).resolve(),
+        action="append",
+        default=[],
+        metavar="PATH",
+        help=keep,
+    )
     add("--enforce-memory", action="store_true", help="raise OutOfMemoryError on a full device")
     add("--max-steps", type=_count, metavar="N", help="end the run after so many optimizer steps")
     assume = "the answer to give where that line reads an unknown value"
-    add("--assume", type=_assumption, action="append", metavar="FILE:LINE=VALUE", help=assume)
+    add(
+        "--assume",
+        type=_assumption,
+        action="append",
+        default=[],
+        metavar="FILE:LINE=VALUE",
+        help=assume,
+    )
     add("--eager", action="store_true", help="skip torch.compile, which is quicker")
     add("--compile-kernels", action="store_true", help="check that Triton kernels build")
     add("--json", type=_output, metavar="FILE", help="write the whole report as JSON")
     add("--trace", type=_output, metavar="FILE", help="write a trace that Perfetto opens")
+    add("--html", type=_output, metavar="FILE", help="write a page with memory over time")
     add("-m", dest="is_module", action="store_true", help="the script is a module's name")
     # As one list, since argparse would drop a "--" between two.
     add("script", nargs=argparse.REMAINDER, help="a Python file, and the arguments for it")
@@ -71,4 +110,17 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
         parser.error(f"there is no file {options.script}")
     if options.script.endswith(".ipynb"):
         parser.error("a notebook is no script. Convert it with `jupyter nbconvert --to script`.")
+    if options.largest_fit and not any("{}" in word for word in options.arguments):
+        parser.error("--largest-fit needs {} among the script's arguments, as in --batch-size {}")
+    if options.html and importlib.util.find_spec("plotly") is None:
+        parser.error("--html needs Plotly: pip install 'fake-tensor[html]'")
+    if options.devices is None:
+        options.devices = options.nproc_per_node or 8
+    if options.nnodes > 1:
+        options.nproc_per_node = options.nproc_per_node or 1
+    size = (options.nproc_per_node or 0) * options.nnodes
+    if size and options.nproc_per_node > options.devices > 0:
+        parser.error(f"--nproc-per-node is more than the {options.devices} devices of a node")
+    if size and options.ranks and options.ranks[-1] >= size:
+        parser.error(f"--ranks: a job of {size} has no rank {options.ranks[-1]}")
     return options

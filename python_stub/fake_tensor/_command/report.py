@@ -1,81 +1,41 @@
-"""The command's report: as text, as JSON and as a Chrome trace."""
+"""What the command reports, as it stands in the JSON. docs/command.md lists the keys."""
 
-import dataclasses
-import linecache
-import os
-import textwrap
-from collections import Counter
+import argparse
+import math
+import signal
 from typing import Any
 
 from .. import _C
-from .._machine import Transfer
 from .._mode import Assumption, FakeTensorMode
+from .._profile import time_error
+from . import substitutes
+from .changes import Changes
 from .steps import steps
 
 _FORMAT_VERSION = 1
-_MAX_ROWS_SHOWN = 10
-_MAX_SOURCE_SHOWN = 60
+_WORST_FIRST = ("does not fit", "unknown", "fits")
 
 
-@dataclasses.dataclass
-class Run:
-    mode: FakeTensorMode
-    script: str
-    skipped: dict[str, str]
-    """For each checkpoint that was left alone, what would have been done to it."""
-    notes: set[str]
-    status: int = 0
-
-
-def _short(text: str) -> str:
-    """Takes a line that starts with a path."""
-    _, is_installed, inside = text.partition(f"{os.sep}site-packages{os.sep}")
-    return f"...{os.sep}{inside}" if is_installed else text.removeprefix(os.getcwd() + os.sep)
-
-
-def _with_source(line: str, location: str) -> str:
-    file, _, number = location.rpartition(":")
-    source = linecache.getline(file, int(number)).strip() if location else ""
-    return f"{line}  # {textwrap.shorten(source, _MAX_SOURCE_SHOWN)}" if source else line
-
-
-def _section(title: str, lines: list[str], limit: int = _MAX_ROWS_SHOWN) -> list[str]:
-    if len(lines) > limit:
-        lines[limit:] = [f"and {len(lines) - limit} more, which --json lists"]
-    return [f"{title}:", *(f"  {line}" for line in lines)] if lines else [f"{title}: none"]
-
-
-def _memory_line(device: dict[str, Any]) -> str:
-    keys = ("peak_allocated", "peak_reserved", "capacity", "context")
-    allocated, reserved, capacity, context = (_C.format_bytes(device[key]) for key in keys)
-    verdict = "fits" if device["fits"] else "DOES NOT FIT"
+def without_view(problem: str) -> str:
     return (
-        f"{device['device']}: {allocated} allocated, {reserved} reserved, of {capacity}: {verdict}"
-        f" with {context} for the CUDA context"
+        f"the kernel gave no copy-on-write view ({problem}), so changes to existing files are "
+        "refused, and native code and other programs are not guarded"
     )
 
 
-def _assumption_lines(assumptions: list[Assumption]) -> list[str]:
-    """Those that differ only in their cause share a line."""
-    counts: Counter[tuple[str, str]] = Counter()
-    for made in assumptions:
-        what = "a size of " if made.is_size else ""
-        line = f"{_short(made.location)}: {made.op} gave {what}{made.answer}"
-        counts[line, made.location] += made.times
-    return [
-        _with_source(f"{line} ({times} calls)" if times > 1 else line, location)
-        for (line, location), times in counts.most_common()
-    ]
+def _listed(rows: dict[str, Any], key: str, unit: str) -> list[dict[str, Any]]:
+    return [{key: name, unit: amount} for name, amount in rows.items()]
 
 
-def _devices(run: Run) -> list[dict[str, Any]]:
+def _devices(mode: FakeTensorMode) -> list[dict[str, Any]]:
     """Those that the script used."""
-    capacity, context = run.mode.gpu.memory, run.mode._mode.gpu.context
+    capacity, context = mode.gpu.memory, mode._mode.gpu.context
     devices = []
-    for index in range(run.mode.devices):
-        memory = run.mode.memory(index)
-        refusals = run.mode._mode.allocator(index).stats()["num_ooms"]
+    for index in range(mode.devices):
+        memory = mode.memory(index)
+        refusals = mode._mode.allocator(index).stats()["num_ooms"]
         if memory.peak_reserved or refusals:
+            peak = mode.memory_at_peak(index)
             devices.append(
                 {
                     "device": f"cuda:{index}",
@@ -84,101 +44,125 @@ def _devices(run: Run) -> list[dict[str, Any]]:
                     "capacity": capacity,
                     "context": context,
                     "fits": memory.peak_reserved + context <= capacity and not refusals,
+                    "at_peak": peak.categories,
+                    "peak_op": peak.op,
+                    "peak_location": peak.location,
+                    "modules": _listed(peak.modules, "module", "bytes"),
+                    "lines": _listed(peak.lines, "location", "bytes"),
                 }
             )
     return devices
 
 
-def _verdict(run: Run) -> tuple[str, str]:
+def _verdict(mode: FakeTensorMode, devices: list[dict[str, Any]], status: int) -> tuple[str, str]:
     """It comes with its reason. A run that stopped short proves an overflow, but no fit."""
-    devices = _devices(run)
+    assumed = ", with sizes that depend on data as assumed" * any(
+        made.is_size for made in mode.assumptions
+    )
     if full := [device["device"] for device in devices if not device["fits"]]:
-        reason = f"{', '.join(full)} would run out of memory"
-        if any(made.is_size for made in run.mode.assumptions):
-            reason += ", with sizes that depend on data as assumed"
-        return "does not fit", reason
-    if run.status != 0:
-        return "unknown", f"the script ended with status {run.status}"
+        return "does not fit", f"{', '.join(full)} would run out of memory{assumed}"
+    if status != 0:
+        return "unknown", f"the script ended with status {status}"
     if steps.has_optimizer and steps.taken == 0:
         return "unknown", "the script built an optimizer and never stepped"
     if not devices:
         return "fits", "the script used no GPU memory"
     spare = min(each["capacity"] - each["context"] - each["peak_reserved"] for each in devices)
     after = f", over the first {steps.taken} steps" if steps.taken == steps.limit else ""
-    return "fits", f"{_C.format_bytes(spare)} to spare{after}"
+    return "fits", f"{_C.format_bytes(spare)} to spare{after}{assumed}"
 
 
-def as_text(run: Run) -> str:
-    mode = run.mode
-    transfers = sorted(mode.transfers, key=lambda row: (-row.bytes, -row.times))
-    copies = [row for row in transfers if row.kind != "synchronization"]
-    waits = [row for row in transfers if row.kind == "synchronization"]
-    waits.sort(key=lambda row: -row.times)
-    ending = f"exit status {run.status}" + (", so the figures may be partial" if run.status else "")
-    lines = [
-        f"\nfake-tensor: {run.script} on {mode.devices} x {mode.gpu.name}, {ending}",
-        "Verdict: {} ({})".format(*_verdict(run)),
-        *_section("Peak memory", [_memory_line(row) for row in _devices(run)], mode.devices),
-        *_section("Transfers", [_with_source(_short(str(row)), row.location) for row in copies]),
-        *_section(
-            "Synchronizations", [_with_source(_short(str(row)), row.location) for row in waits]
-        ),
-        *_section("Assumptions", _assumption_lines(mode.assumptions)),
-        *_section(
-            "Skipped checkpoint writes",
-            [f"{_short(path)} ({action})" for path, action in run.skipped.items()],
-        ),
-        *(f"Note: {note}." for note in sorted(run.notes)),
-    ]
-    return "\n".join(lines)
-
-
-def _transfer_fields(transfer: Transfer) -> dict[str, Any]:
-    devices = {"source": str(transfer.source), "destination": str(transfer.destination)}
-    return transfer._asdict() | devices
-
-
-def _assumption_fields(made: Assumption) -> dict[str, Any]:
-    # JSON has no complex numbers.
-    answer = str(made.answer) if isinstance(made.answer, complex) else made.answer
-    return made._asdict() | {"answer": answer}
-
-
-def as_json(run: Run) -> dict[str, Any]:
-    verdict, reason = _verdict(run)
+def _time(mode: FakeTensorMode) -> dict[str, Any]:
+    whole = mode.estimated_time()
     return {
-        "version": _FORMAT_VERSION,
-        "script": run.script,
-        "exit_status": run.status,
-        "verdict": verdict,
-        "reason": reason,
-        "gpu": run.mode.gpu._asdict(),
-        "devices": run.mode.devices,
-        "memory": _devices(run),
-        "transfers": [_transfer_fields(row) for row in run.mode.transfers],
-        "assumptions": [_assumption_fields(row) for row in run.mode.assumptions],
-        "skipped_writes": [{"path": path, "action": deed} for path, deed in run.skipped.items()],
-        "notes": sorted(run.notes),
+        "seconds": whole.seconds,
+        "flops": whole.flops,
+        "bytes_communicated": whole.bytes_communicated,
+        "steps": steps.taken,
+        "per_step": steps.last_step(),
+        "modules": _listed(whole.modules, "module", "seconds"),
+        "error": time_error(mode.gpu.name),
     }
 
 
-def as_trace(run: Run) -> dict[str, Any]:
-    """Each GPU is a process with two counters, and each transfer an instant on its GPU."""
-    machine = run.mode._mode
-    events: list[dict[str, Any]] = []
+def _assumption_fields(made: Assumption) -> dict[str, Any]:
+    is_json = not isinstance(made.answer, complex) and math.isfinite(made.answer)
+    return made._asdict() | {"answer": made.answer if is_json else str(made.answer)}
 
-    def add(phase: str, name: str, index: int, time: float, details: dict[str, Any]) -> None:
-        place = {"pid": index + 1, "tid": index + 1}  # zero is the kernel's
-        events.append({"ph": phase, "name": name, "ts": time, **place, "args": details})
 
-    for time, index, allocated, reserved in machine.memory_samples():
-        add("C", "memory", index, time, {"allocated": allocated, "reserved": reserved})
-    moments = machine.transfer_events()
-    rows = run.mode.transfers
-    for time, position, size in moments:
-        row = rows[position]._replace(bytes=size, times=1)
-        gpu = row.source if row.source.type == "cuda" else row.destination
-        add("i", row.kind, gpu.index, time, _transfer_fields(row))
-    for index in sorted({event["pid"] - 1 for event in events}):
-        add("M", "process_name", index, 0, {"name": f"cuda:{index}"})
-    return {"traceEvents": sorted(events, key=lambda event: event["ts"]), "displayTimeUnit": "ms"}
+def _holding(devices: list[dict[str, Any]]) -> list[str]:
+    """The known GPUs with room for the peak, the smallest first."""
+    needed = max((device["peak_reserved"] for device in devices), default=0)
+    rooms = {name: _C.Gpu(name).memory - _C.Gpu(name).context for name in _C.gpu_profiles()}
+    return sorted((name for name in rooms if rooms[name] >= needed), key=rooms.__getitem__)
+
+
+def measure(mode: FakeTensorMode, options: argparse.Namespace, status: int) -> dict[str, Any]:
+    """The report of one process."""
+    devices = _devices(mode)
+    verdict, reason = _verdict(mode, devices, status)
+    profiler = mode._mode.profiler
+    transfers = [
+        row._asdict() | {"source": str(row.source), "destination": str(row.destination)}
+        for row in mode.transfers
+    ]
+    return {
+        "version": _FORMAT_VERSION,
+        "script": options.script,
+        "exit_status": status,
+        "verdict": verdict,
+        "reason": reason,
+        "gpu": mode.gpu._asdict(),
+        "devices": mode.devices,
+        "memory": devices,
+        "fits_on": _holding(devices) if status == 0 and verdict != "unknown" else [],
+        "time": _time(mode),
+        "transfers": transfers,
+        "assumptions": [_assumption_fields(row) for row in mode.assumptions],
+        "notes": sorted(substitutes.notes),
+        "timeline": {
+            "memory": {x["device"]: profiler.memory_samples(int(x["device"][5:])) for x in devices},
+            "transfers": profiler.transfer_events(),
+        },
+    }
+
+
+def of_crash(options: argparse.Namespace, status: int) -> dict[str, Any]:
+    mode = FakeTensorMode(gpu=options.gpu, devices=options.devices, profile=True)
+    cause = signal.strsignal(status - 128) if 128 < status < 128 + signal.NSIG else None
+    reason = (
+        f"native code ended the process ({cause or f'status {status}'}), and its figures are lost"
+    )
+    return measure(mode, options, status) | {"verdict": "unknown", "reason": reason, "fits_on": []}
+
+
+def _peak(report: dict[str, Any]) -> int:
+    return max((device["peak_reserved"] for device in report["memory"]), default=0)
+
+
+def of_job(
+    reports: list[dict[str, Any]], options: argparse.Namespace, files: Changes
+) -> dict[str, Any]:
+    """That of the worst rank, with a line on each."""
+    worst = min(reports, key=lambda each: (_WORST_FIRST.index(each["verdict"]), -_peak(each)))
+    places = [row["location"] for each in reports for row in each["assumptions"]]
+    notes = worst["notes"] + [
+        f"--assume had no use, since nothing was assumed at {place[1:]}"
+        for place, _ in options.assume
+        if not any(location.endswith(place) for location in places)
+    ]
+    ranks = [
+        {key: each[key] for key in ("rank", "verdict", "reason", "exit_status")}
+        | {"peak_reserved": _peak(each)}
+        for each in reports
+        if each["rank"] is not None
+    ]
+    return worst | {
+        "exit_status": next((each["exit_status"] for each in reports if each["exit_status"]), 0),
+        "ranks": ranks,
+        "skipped_writes": [
+            {"path": str(path), "action": why} for path, why in files.dropped.items()
+        ],
+        "kept_writes": [str(path) for path in files.kept],
+        "notes": notes,
+    }

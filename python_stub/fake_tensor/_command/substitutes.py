@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from .._patches.functions import Function
+from . import peers
 
 notes: set[str] = set()
 """For the report: how the run differed from a real one."""
-
-
+ranks: list[int] = []
+"""Those that this process has been."""
 before_exit: list[Function] = []
 
 
@@ -30,10 +31,11 @@ def skip_compilation() -> None:
 
 
 def spawn_only_the_first(original: Function, fn: Function, **options: Any) -> Any:
-    """A new process would have neither the machine nor the protection of checkpoints."""
+    """A new process would have no virtual machine."""
     if not options["join"] or options["nprocs"] < 1:
         return original(fn, **options)
     notes.add(f"of {options['nprocs']} spawned processes, only the first ran")
+    peers.is_launched = False
     try:
         fn(0, *options["args"])
     except SystemExit as stop:  # it would have ended only that process
@@ -50,7 +52,11 @@ def init_process_group(original: Function, *args: Any, **kwargs: Any) -> None:
     rank, size = given.get("rank", -1), given.get("world_size", -1)
     rank = rank if rank >= 0 else int(os.environ.get("RANK", 0))
     size = size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))
-    notes.add(f"the script ran as rank {rank} of {size}, and collectives exchanged no data")
+    ranks.append(rank)
+    if size > 1:
+        notes.add(
+            f"the script ran as rank {rank} of {size}, and collectives took the ranks to be alike"
+        )
     original("fake", rank=rank, world_size=size, store=FakeStore())
 
 

@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 
 from .. import _C
 from .._patches.functions import Function
-from .records import whole_or_not_at_all
+from .records import RecordWriter, whole_or_not_at_all
 
 
 def write_shards(original: Function, self: Any, planner: Any, *args: Any) -> Any:
@@ -37,6 +37,6 @@ def write_shards(original: Function, self: Any, planner: Any, *args: Any) -> Any
 def save_pretrained(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     """It replaces the configuration and deletes the old shards before it reads any weight."""
     for name, tensor in (kwargs.get("state_dict") or self.state_dict()).items():
-        if _C.is_fake(tensor):
+        if _C.is_fake(tensor) and not RecordWriter.leaves_out and not _C.has_values(tensor):
             _C.values_to_save("save_pretrained", name, tensor)
     return original(self, *args, **kwargs)

@@ -57,8 +57,13 @@ def set_from_file(original: Function, self: UntypedStorage, *args: Any) -> Any:
     return self
 
 
+def _placeholder(size: int) -> UntypedStorage:
+    """It is on the CPU, as is all that a `map_location` gets."""
+    return _C.mirror(UntypedStorage(size, device="meta"), torch.device("cpu"))
+
+
 class _ReaderWithPlaceholders:
-    """Wraps PyTorch's reader and its mapping of the file, giving meta storages for placeholders."""
+    """Wraps PyTorch's reader and its mapping of the file, giving fake storages for placeholders."""
 
     def __init__(self, reader: Any, mapped: UntypedStorage | None, missing: dict[str, int]) -> None:
         self._reader = reader
@@ -70,7 +75,7 @@ class _ReaderWithPlaceholders:
 
     def get_storage_from_record(self, record: str, size: int, *args: Any) -> torch.Tensor:
         if record in self._missing:
-            return torch.empty(size, dtype=torch.uint8, device="meta")
+            return _C.as_bytes(_placeholder(size))
         return self._reader.get_storage_from_record(record, size, *args)
 
     def get_record_offset(self, record: str) -> int:
@@ -78,7 +83,7 @@ class _ReaderWithPlaceholders:
 
     def __getitem__(self, span: slice) -> UntypedStorage:
         if self._mapped is None or span.start < 0:
-            return UntypedStorage(span.stop - span.start, device="meta")
+            return _placeholder(span.stop - span.start)
         return self._mapped[span]
 
 

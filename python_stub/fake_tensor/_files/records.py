@@ -4,12 +4,17 @@ import contextlib
 import os
 import shutil
 import sys
+import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from .. import _C
+
+LEFT_OUT = "fake_tensor_unknown"
+"""The key in the metadata of a safetensors file with placeholders."""
 
 
 @contextlib.contextmanager
@@ -29,8 +34,11 @@ def whole_or_not_at_all(target: Any) -> Iterator[str]:
 class RecordWriter:
     """Writes fake storages to one of PyTorch's zip files, converting one at a time."""
 
-    largest_written = sys.maxsize
+    NO_LIMIT = sys.maxsize
+    largest_written = NO_LIMIT
     """The bytes above which even a known storage becomes a placeholder. The command lowers it."""
+    leaves_out = False
+    """Whether safetensors' files get placeholders too, as they do under the command."""
 
     def __init__(self, zip_file: Any) -> None:
         self._zip_file = zip_file
@@ -54,3 +62,14 @@ def placeholders_in(zip_file: Any, op: str) -> dict[str, int]:
     if not zip_file.has_record(_C.Placeholders.RECORD):
         return {}
     return _C.Placeholders.parse(zip_file.get_record(_C.Placeholders.RECORD), op)
+
+
+def has_placeholders(path: Path) -> bool:
+    if path.is_symlink():
+        return False
+    if zipfile.is_zipfile(path):
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return any(name.endswith(_C.Placeholders.RECORD) for name in archive.namelist())
+    with path.open("rb") as file:
+        start = file.read(2**16)
+    return start[8:9] == b"{" and f'"{LEFT_OUT}"'.encode() in start

@@ -115,16 +115,6 @@ def save_legacy_whole(original: Function, obj: object, f: Any, *args: Any, **kwa
         original(obj, draft, *args, **kwargs)
 
 
-def with_real_values(original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(tensors, dict) and any(map(_C.is_fake, tensors.values())):
-        tensors = {
-            name: _C.values_to_save("safetensors", name, tensor) if _C.is_fake(tensor) else tensor
-            for name, tensor in tensors.items()
-        }
-    with for_real():
-        return original(tensors, *args, **kwargs)
-
-
 def deduplicate_initializers(original: Function, graph: Any, weights: Any, *args: Any) -> Any:
     """The older ONNX exporter compares the addresses of its weights, just before it writes them."""
     weights = {name: _C.materialize(x) if _C.is_fake(x) else x for name, x in weights.items()}

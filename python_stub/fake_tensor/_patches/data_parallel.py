@@ -48,8 +48,11 @@ def verify(original: Function, group: Any, tensors: Any, *args: Any) -> None:
         original(group, tensors, *args)
 
 
-def _keep_gradients(_state: None, bucket: Any) -> torch.futures.Future[Tensor]:
+def _keep_gradients(group: Any, bucket: Any) -> torch.futures.Future[Tensor]:
     """The futures of a "fake" group lack the tensors that DDP expects of them."""
+    torch.distributed.all_reduce(
+        bucket.buffer(), torch.distributed.ReduceOp.AVG, group, async_op=True
+    )
     future: torch.futures.Future[Tensor] = torch.futures.Future()
     future.set_result(bucket.buffer())
     return future
@@ -68,7 +71,7 @@ def init_ddp(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     def add_hook(ddp: Any, _inputs: Any) -> None:
         once.remove()
         if not ddp._comm_hooks:
-            torch.distributed._register_comm_hook(ddp.reducer, None, _keep_gradients)
+            torch.distributed._register_comm_hook(ddp.reducer, ddp.process_group, _keep_gradients)
 
     once = self.register_forward_pre_hook(add_hook)
 

@@ -7,8 +7,8 @@ from torch import nn
 from torch.backends import cudnn
 
 from .. import _C
-from .._mode import for_real
-from .._modules import materialize, named_tensors
+from .._mode import for_real, resumed_for
+from .._modules import is_fake, materialize, named_tensors
 from .._originals import remember
 from .functions import Function
 
@@ -20,7 +20,7 @@ def change(original: Function, self: nn.Module, /, *args: Any, **kwargs: Any) ->
 
 def _materialize_outside_mode(module: nn.Module) -> None:
     """Outside a mode the CPU is real. All values are computed first, so a failure moves none."""
-    if not _C.is_faking() and any(_C.is_fake(tensor) for _, tensor in named_tensors(module)):
+    if not _C.is_faking() and any(is_fake(tensor) for _, tensor in named_tensors(module)):
         materialize(module)
 
 
@@ -64,3 +64,9 @@ def invert_permutation(original: Function, permutation: torch.Tensor | None) -> 
     if permutation is not None and _C.is_fake(permutation):
         return permutation.argsort()
     return original(permutation)
+
+
+def run_rnn(original: Function, self: nn.Module, input: Any, **kwargs: Any) -> Any:
+    """Without a state it makes one on the input's device, from nothing."""
+    with resumed_for(input.data if isinstance(input, nn.utils.rnn.PackedSequence) else input):
+        return original(self, input, **kwargs)

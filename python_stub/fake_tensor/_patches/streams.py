@@ -87,13 +87,14 @@ class Event(torch.cuda.Event, torch.Event):
         self._event.record(stream)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
-        pass
+        self._event.wait(stream)
 
     def query(self) -> bool:
         return True
 
     def synchronize(self) -> None:
         _C.check_not_capturing("Event.synchronize waits for the device")
+        self._event.synchronize()
 
     def elapsed_time(self, end_event: Any) -> float:
         return self._event.elapsed_time(end_event._event)
@@ -123,3 +124,12 @@ def default_stream(index: int) -> tuple[int, int, int]:
 
 def set_stream(stream_id: int, device_index: int, device_type: int) -> None:
     _C.set_stream(stream_id, device_index)
+
+
+def start_profile(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+    """Without CUPTI, the profiler takes a GPU's time from an event around each operator."""
+    original(self, *args, **kwargs)
+    if _C.is_faking() and getattr(self, "use_device", None) == "cuda":
+        activity = torch.profiler.ProfilerActivity
+        self.kineto_activities = self.kineto_activities - {activity.CUDA} | {activity.CPU}
+        self.profiler_kind = torch.autograd.ProfilerState.KINETO_GPU_FALLBACK

@@ -4,14 +4,12 @@ A handler gets the original function and then the call's arguments. For real ten
 it must only call the original. A target with no path is a module, and its handler runs once on it.
 """
 
-import sys
-
 import torch
 
 from .. import _C
-from .._command import checkpoints, substitutes
+from .._command import checkpoints, peers, substitutes
 from .._command.steps import steps
-from .._files import aot_inductor, archive, folders, loading, programs, saving
+from .._files import aot_inductor, archive, folders, loading, programs, safetensors_files, saving
 from . import (
     attention,
     cuda,
@@ -41,6 +39,7 @@ from .unemulated import HANDLES, NVML, RAW_MEMORY, TIMING, refuse
 IMPORT, FIRST_MODE, DRY_RUN, COMMAND = Lifetime
 _PT2 = "torch.export.pt2_archive._package"
 _DCP = "torch.distributed.checkpoint.state_dict_saver"
+_C10D = "torch.distributed.distributed_c10d"
 _KERNELS = "torch._inductor.runtime.triton_heuristics"
 _DISTRIBUTED = torch.distributed.is_available()
 
@@ -113,8 +112,9 @@ TABLE = [
         "transformers.modeling_utils:PreTrainedModel.save_pretrained": folders.save_pretrained,
     }),
     Group(FIRST_MODE, "safetensors reads raw memory.", {
-        "safetensors.torch:{save,save_file}": saving.with_real_values,
-        "safetensors.torch:_flatten_as_ptr?": saving.with_real_values,
+        "safetensors.torch:save_file": safetensors_files.save_file,
+        "safetensors.torch:save": safetensors_files.with_real_values,
+        "safetensors.torch:_flatten_as_ptr?": safetensors_files.with_real_values,
     }, "safetensors.torch:save_model"),
     Group(FIRST_MODE, "The older ONNX exporter gets real weights.", {
         "torch._C:_jit_pass_onnx_deduplicate_initializers?": saving.deduplicate_initializers,
@@ -141,6 +141,8 @@ TABLE = [
     }),
     Group(FIRST_MODE, "These layers need addresses, uninitialized memory or nested tensors.", {
         "torch.nn:RNNBase.flatten_parameters": modules.flatten_parameters,
+        "torch.nn:{RNN.forward,GRU.forward,LSTM.forward,RNNCell.forward,GRUCell.forward,"
+        "LSTMCell.forward}": modules.run_rnn,
         "torch.nn.utils.rnn:invert_permutation": modules.invert_permutation,
         "torch.nn:TransformerEncoder.forward": attention.encode,
     }),
@@ -184,8 +186,7 @@ TABLE = [
         "torch._C:_cuda_hasPrimaryContext": answer(lambda index: index == _C.current_device()),
         "torch._C:_cuda_canDeviceAccessPeer": answer(lambda device, peer: device != peer),
         "torch._C:_cuda_{sleep,ipc_collect}": constant(None),
-        "torch._C:_cuda_synchronize":
-            answer(lambda: _C.check_not_capturing("synchronize waits for the device")),
+        "torch._C:_cuda_synchronize": answer(_C.synchronize),
         "torch._C:_cuda_set_sync_debug_mode": answer(cuda.set_sync_debug_mode),
         "torch._C:_cuda_get_sync_debug_mode": answer(lambda: _C.current_mode().sync_debug_mode),
         "torch._C:_cuda_getCurrentStream": answer(streams.current_stream),
@@ -224,6 +225,9 @@ TABLE = [
         "torch._C:_cuda_getMemoryMetadata": answer(lambda: _C.current_mode().memory_metadata),
         "torch._C:_cuda_memoryMetadataSupported": constant(True),
     }, adds=True),
+    Group(FIRST_MODE, "In a mode, the profiler's times on a GPU come from the estimate.", {
+        "torch.autograd.profiler:profile.__init__": streams.start_profile,
+    }),
     Group(FIRST_MODE, "`torch.cuda.default_generators` becomes a tuple that follows the mode.", {
         "torch.cuda:": cuda.cover_default_generators,
         "torch._C:_cuda_init?": cuda.start_real_cuda,
@@ -326,32 +330,21 @@ TABLE = [
     Group(DRY_RUN, "Modules are protected as they are called. A global hook would come too late.", {
         "torch.nn:Module._call_impl": untouched.call_module,
     }),
-    Group(COMMAND, "A script's writes to checkpoints go to scratch files.", {
-        "builtins:open": checkpoints.open_file,
-        "io:open": checkpoints.open_file,
+    Group(COMMAND, "The view of the files cannot rename a real folder, so it is copied.", {
         "os:{rename,replace}": checkpoints.rename,
-        "os:{remove,unlink}": checkpoints.remove,
-        "os:listdir": checkpoints.list_folder,
-        "os:scandir": checkpoints.scan,
-        "os:{stat,lstat,chmod,utime,listxattr}": checkpoints.reading("path"),
-        "shutil:rmtree": checkpoints.remove_tree,
     }, by_name=True),
-    Group(COMMAND, "Python 3.13's `Path.glob` took two of those when it was imported.", {
-        "glob:": checkpoints.update_glob,
-    }, needed=sys.version_info[:2] == (3, 13)),
-    Group(COMMAND, "The same, for writers and readers that open files in native code.", {
+    Group(COMMAND, "The report names what was saved, and files with placeholders load again.", {
         "torch:save": checkpoints.torch_save,
-        "torch.export:save": checkpoints.export_save,
-        "torch:{load,export.load}": checkpoints.reading("f"),
-        "safetensors:safe_open": checkpoints.reading("filename"),
-        "safetensors.torch:save_file": checkpoints.save_file,
-        "safetensors.torch:load_file": checkpoints.load_file,
-    }),
-    Group(COMMAND, "These writes are skipped.", {
+        "torch.export:save": checkpoints.noting("saved", "f", "torch.export.save"),
         "torch.jit:{save,RecursiveScriptModule.save}?": checkpoints.jit_save,
-        "transformers.modeling_utils:PreTrainedModel.save_pretrained": checkpoints.save_pretrained,
-        f"{_DCP}:save": checkpoints.distributed_save,
-        f"{_DCP}:async_save": checkpoints.distributed_async_save,
+        "safetensors.torch:save_file": checkpoints.noting("saved", "filename", "save_file"),
+        "safetensors:safe_open": safetensors_files.safe_open,
+        f"{_DCP}:{{save,async_save}}": checkpoints.without_other_ranks,
+    }),
+    Group(COMMAND, "Downloads are kept.", {
+        "urllib.request:urlretrieve": checkpoints.noting("downloaded", "filename"),
+        "torch.hub:download_url_to_file": checkpoints.noting("downloaded", "dst"),
+        "torchvision.datasets.utils:download_url": checkpoints.noting("downloaded", "root"),
     }),
     Group(COMMAND, "The verdict knows of an optimizer that never stepped, and any exit gets one.", {
         "torch.optim:Optimizer.__init__": steps.on_optimizer,
@@ -359,9 +352,18 @@ TABLE = [
     }),
     Group(COMMAND, "A new process would be outside the mode.", {
         "torch.multiprocessing:start_processes": substitutes.spawn_only_the_first,
+        "subprocess:Popen.__init__": peers.start_child,
     }),
     Group(COMMAND, 'The script is one rank of the `"fake"` process group.', {
         "torch.distributed:init_process_group": substitutes.init_process_group,
-        "torch.distributed.distributed_c10d:_new_group_with_tag": substitutes.new_group,
+        f"{_C10D}:_new_group_with_tag": substitutes.new_group,
+        "torch.distributed._backends.fake:FakeProcessGroup._uniform_ranks?": lambda *_: True,
+    }, needed=_DISTRIBUTED),
+    Group(COMMAND, "Objects and barriers reach the other ranks that run.", {
+        f"{_C10D}:broadcast_object_list": peers.by_keyword(peers.broadcast_objects),
+        f"{_C10D}:scatter_object_list": peers.by_keyword(peers.scatter_objects),
+        f"{_C10D}:send_object_list": peers.by_keyword(peers.send_objects),
+        f"{_C10D}:recv_object_list": peers.by_keyword(peers.receive_objects),
+        f"{_C10D}:barrier": peers.by_keyword(peers.barrier),
     }, needed=_DISTRIBUTED),
 ]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from .. import _C
 from .._errors import UnknownValueError
 from .._mode import for_real, resumed_for
+from .._subclasses import is_wrapper
 from .functions import Function
 
 
@@ -17,9 +18,7 @@ def _values(tensor: Tensor, op: str) -> tuple[Tensor, bool]:
     _C.note_download(tensor, op)
     if (known := _C.read(tensor)) is not None:
         return known, True
-    answer = _C.assume_values(op, tensor)
-    with for_real():
-        return torch.tensor(answer, device="cpu").to(tensor.dtype).expand(tensor.shape), False
+    return _C.assume_values(op, tensor), False
 
 
 def tolist(original: Function, self: Tensor) -> Any:
@@ -66,18 +65,22 @@ def dlpack(original: Function, self: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 
 def to_string(original: Function, self: Tensor, **kwargs: Any) -> str:
-    if not _C.is_fake(self):
+    if is_wrapper(self) or not _C.is_fake(self):
         with for_real():
             return original(self, **kwargs)
     _C.note_download(self, "repr")
     values = _C.read(self)
     with for_real(), torch.utils._python_dispatch._disable_current_modes():
+        if values is not None and (self.layout != torch.strided or self.is_quantized):
+            return f"{original(values)[:-1]}, device='{self.device}', fake=True)"
         shown = "..." if values is None else torch._tensor_str._tensor_str(values, len("tensor("))
     facts = [
         f"size={tuple(self.shape)}",
         f"dtype={self.dtype}",
         f"device='{self.device}'",
     ]
+    if self.layout != torch.strided:
+        facts += [f"nnz={self._nnz()}", f"layout={self.layout}"]
     if self.grad_fn is not None:
         facts.append(f"grad_fn=<{type(self.grad_fn).__name__}>")
     elif self.requires_grad:
@@ -119,6 +122,10 @@ def deepcopy(original: Function, self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not _copies_as_fake(self):
         return original(self, memo)
     with resumed_for(self):
+        if self.layout != torch.strided or self.is_quantized:
+            return memo.setdefault(
+                id(self), self.detach().clone().requires_grad_(self.requires_grad)
+            )
         # PyTorch looks here before it copies a storage byte by byte.
         storages = memo.setdefault("torch", {})
         storages.setdefault(self.untyped_storage()._cdata, _C.clone_storage(self))

@@ -1,0 +1,59 @@
+// Says what takes a machine's memory and its time. It records nothing until it is started.
+#pragma once
+
+#include "dispatch/machine/clock.h"
+#include "dispatch/machine/memory_holders.h"
+#include "dispatch/machine/timeline.h"
+
+namespace fake_tensor::dispatch {
+
+class Machine;
+
+class Profiler final : public Observer {
+ public:
+  // The window of the whole profile.
+  static constexpr int kWholeRun = 0;
+
+  explicit Profiler(Machine& machine);
+
+  // Timing events need only the clock, which costs less than the rest.
+  void start_clock();
+  void start();
+  bool has_clock() const { return has_clock_.load(std::memory_order_relaxed); }
+  bool is_on() const { return is_on_.load(std::memory_order_relaxed); }
+
+  void before_ledgers(const Event& event) override;
+  void on_call(const Event& event) override;
+  // From an allocator. `change` is negative for a block that is freed, and zero with no block.
+  void on_block(c10::DeviceIndex device, const void* block, int64_t change, int64_t allocated,
+                int64_t reserved);
+
+  // For what only the host knows, such as an optimizer's state.
+  void classify(const at::Tensor& tensor, PeakMemory::Category category);
+
+  // Starts the profile, if need be.
+  int open_window();
+  // Gives the highest of the devices' peaks, or that of one.
+  PeakMemory close_window(int window, std::optional<int> device = std::nullopt);
+  PeakMemory peak(int device);
+
+  Clock clock;
+  Timeline timeline;
+
+ private:
+  MemoryHolders::Holder* holder_of(FakeStorage* storage);
+  void open(int window);
+  void classify_call(const Event& event, Site site, uint64_t births_before);
+  const char* module_in_backward(const char* running);
+
+  Machine& machine_;
+  std::atomic<bool> has_clock_ = false;
+  std::atomic<bool> is_on_ = false;
+  std::atomic<int> windows_ = kWholeRun;
+  SpinLock lock_;  // guards the members below
+  std::vector<MemoryHolders> devices_;
+  // The modules that made the latest autograd nodes, by the nodes' sequence numbers.
+  std::vector<std::pair<uint64_t, const char*>> node_modules_;
+};
+
+}  // namespace fake_tensor::dispatch

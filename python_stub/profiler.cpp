@@ -1,0 +1,74 @@
+// What takes a mode's memory and its time.
+#include <ATen/core/functional.h>
+#include <pybind11/stl.h>
+
+#include "dispatch/machine/machine.h"
+#include "python_stub/bindings.h"
+
+namespace fake_tensor::python {
+namespace {
+
+namespace py = pybind11;
+using dispatch::Profiler;
+
+// The fields of Python's PeakMemory, and its text.
+auto peak_fields(const PeakMemory& peak) {
+  return std::tuple(peak.allocated, peak.categories, peak.modules, peak.lines, peak.op,
+                    peak.location, c10::str(peak));
+}
+
+auto time_fields(Profiler& profiler) {
+  const TimeEstimate time = profiler.clock.estimate();
+  return std::tuple(time.seconds, time.flops, time.bytes_communicated, time.modules);
+}
+
+auto memory_samples(Profiler& profiler, int device) {
+  return c10::fmap(profiler.timeline.samples(device), [](const auto& sample) {
+    return std::tuple(sample.microseconds, sample.allocated, sample.reserved, sample.categories);
+  });
+}
+
+// Those since the last call: their class, and their seconds at the GPU's rates.
+auto take_kernels(Profiler& profiler) {
+  const auto kernels = std::exchange(profiler.clock.kernels, std::vector<dispatch::KernelTime>());
+  return c10::fmap(kernels.value_or(std::vector<dispatch::KernelTime>()), [](const auto& time) {
+    return std::tuple(static_cast<int>(time.kernel), time.computing, time.accessing);
+  });
+}
+
+}  // namespace
+
+void bind_profiler(py::module_& module) {
+  py::class_<Profiler>(module, "Profiler")
+      .def_property_readonly("is_on", &Profiler::is_on)
+      .def("now", [](Profiler& self) { return self.clock.now(); })
+      .def("time", &time_fields)
+      .def("peak", [](Profiler& self, int device) { return peak_fields(self.peak(device)); })
+      .def("open_window", &Profiler::open_window)
+      .def("close_window",
+           [](Profiler& self, int window, std::optional<int> device) {
+             return peak_fields(self.close_window(window, device));
+           })
+      .def("classify",
+           [](Profiler& self, const std::vector<at::Tensor>& tensors, uint8_t category) {
+             for (const at::Tensor& tensor : tensors)
+               self.classify(tensor, PeakMemory::Category{category});
+           })
+      .def("start_timeline", [](Profiler& self) { self.timeline.start(); })
+      .def("memory_samples", &memory_samples)
+      .def("transfer_events", [](Profiler& self) { return self.timeline.events(); })
+      .def("take_kernels", &take_kernels);
+
+  py::class_<dispatch::Mode, std::shared_ptr<dispatch::Mode>>(module.attr("Mode"))
+      .def_property_readonly(
+          "profiler", [](dispatch::Mode& mode) -> Profiler& { return machine_of(mode).profile; })
+      .def(
+          "whole_profile",
+          [](dispatch::Mode& mode, std::string_view caller) -> Profiler& {
+            return machine_of(mode).whole_profile(caller);
+          },
+          py::return_value_policy::reference_internal);
+  module.attr("CATEGORIES") = PeakMemory::kCategoryNames;
+}
+
+}  // namespace fake_tensor::python
