@@ -4,7 +4,8 @@
 #   make test         the C++ and Python tests
 #   make bench        the benchmarks; ONLY="import threads" picks some
 #   make conformance  every operator sample against the real CPU and PyTorch's CUDA host code
-#   make ecosystem    the tests with large packages of others: ExecuTorch, ONNX and torchao
+#   make ecosystem    the tests with large packages of others, such as ExecuTorch and DeepSpeed
+#   make wheels       a checked wheel for each supported release of torch
 #   make sanitize     the C++ tests under AddressSanitizer and UBSan
 #   make lint         clang-format, ruff, mypy and clang-tidy
 #
@@ -39,9 +40,10 @@ export CMAKE_CXX_COMPILER_LAUNCHER = ccache
 export CCACHE_SLOPPINESS = include_file_ctime,include_file_mtime,pch_defines,time_macros
 export CCACHE_BASEDIR ?= $(CURDIR)
 
+PYTEST = $(VENV_PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 
-.PHONY: demo test bench conformance ecosystem sanitize lint package system-packages
+.PHONY: demo test bench conformance ecosystem wheels sanitize lint package system-packages
 .DELETE_ON_ERROR:
 # The steps share one environment and one build tree, and each is parallel inside.
 .NOTPARALLEL:
@@ -56,9 +58,9 @@ demo: $(VISION) package
 test: $(VENV)/.has-test $(VISION) package
 	cmake --build $(BUILD)
 	$(CTEST) $(BUILD)
-	$(VENV_PYTHON) -m pytest
+	$(PYTEST)
 
-bench: $(VENV)/.has-test package
+bench: $(VENV)/.has-test $(VISION) package
 	@tools/install_packages.sh valgrind
 	cmake --build $(BUILD) --target benchmarks
 	$(VENV_PYTHON) -m benchmarks $(ONLY)
@@ -68,10 +70,14 @@ conformance: $(VENV)/.has-test $(VISION) package
 	$(VENV_PYTHON) -m tests.conformance --peers
 	$(VENV_PYTHON) -m tests.cuda
 
-ecosystem: $(VENV)/.has-ecosystem package
+ecosystem: $(VENV)/.has-ecosystem $(VISION) package
+	@tools/install_packages.sh chromium
 	$(VENV_PYTHON) -m pip install --no-deps executorch torchao
 	cmake --build $(BUILD) --target write_archives
-	$(VENV_PYTHON) -m pytest tests/ecosystem
+	$(PYTEST) tests/ecosystem
+
+wheels: system-packages
+	tools/build_wheels.sh $(PYTHON) 2.14 2.15 2.16
 
 # The check of virtual calls needs type information that libtorch does not export.
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from benchmarks import growth, llama, memory, native, operators, start_up
+from benchmarks import growth, llama, memory, native, operators, start_up, steps
 from benchmarks.report import Figure, summary
 
 BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
@@ -12,6 +12,8 @@ BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
     "new_shapes": operators.new_shapes,
     "cpp": native.operators,
     "llama_8b": llama.llama_8b,
+    "steps": steps.training_steps,
+    "building": llama.building_70b,
     "llama_405b": native.llama_405b,
     "real_tensors": native.real_tensors,
     "threads": native.threads,

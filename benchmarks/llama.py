@@ -43,6 +43,34 @@ def llama_8b() -> list[Figure]:
     return [figure for name, row in rows.items() for figure in _ratios(f"Llama-3 8B, {name}", row)]
 
 
+def building_70b() -> list[Figure]:
+    sides = (Side.OURS, Side.META)
+    turns = [[in_new_process(_seconds_to_build, side) for side in sides] for _ in range(TURNS)]
+    ours, meta = map(min, zip(*turns, strict=True))
+    print(f"Building Llama-3 70B: {ours:.2f} s, and {meta:.2f} s on the meta device\n", flush=True)
+    return [
+        at_most(1, "Building Llama-3 70B, with its draws kept", "time / meta time", ours / meta)
+    ]
+
+
+def _seconds_to_build(side: Side) -> float:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_attention_heads": 64}
+    config = LlamaConfig(num_hidden_layers=80, **LLAMA_8B | sizes)
+    device = "meta" if side is Side.META else "cpu"
+    times = []
+    with side.entered(), torch.device(device):
+        for _ in range(REPEATS):
+            start = time.perf_counter()
+            model = LlamaForCausalLM(config)
+            if side is Side.META:
+                model.initialize_weights()  # on this device, transformers leaves that for later
+            times.append(time.perf_counter() - start)
+    side.check(model.lm_head.weight, (config.vocab_size, config.hidden_size), device)
+    return min(times)
+
+
 def _ratios(work: str, times: dict[Side, float]) -> list[Figure]:
     peer = min(PEERS, key=times.__getitem__)
     return [

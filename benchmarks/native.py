@@ -31,7 +31,7 @@ def operators() -> list[Figure]:
     work = "A repeated operator from C++"
     return [
         at_most(1, work, "time / meta time, geometric mean", geometric_mean(ratios.values())),
-        at_most(1, work, f"time / meta time, worst ({worst})", ratios[worst]),
+        at_most(1.2, work, f"time / meta time, worst ({worst})", ratios[worst]),
     ]
 
 

@@ -37,7 +37,8 @@ def configure(build, *options):
 
 @installed
 def test_requires_exactly_the_torch_it_was_built_against():
-    assert importlib.metadata.requires("fake-tensor") == [f"torch=={RELEASE}"]
+    required = [each for each in importlib.metadata.requires("fake-tensor") if "extra" not in each]
+    assert required == [f"torch=={RELEASE}"]
 
 
 @installed

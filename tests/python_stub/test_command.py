@@ -3,12 +3,12 @@
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 from fake_tensor._command.main import main
+from tests.python_stub.command import run
 
 TRAINING = """\
 import os, sys, threading, torch, torch.distributed as dist
@@ -31,52 +31,6 @@ if dist.is_available():
 os.chdir("..")
 sys.exit(3)
 """
-
-SAVING = """\
-import io, os, pathlib, shutil, safetensors.torch, torch
-state = {"weight": torch.randn(4, device="cuda"), "step": torch.tensor(7)}
-torch.save(state, "plain.pt")
-assert os.path.exists("plain.pt") and torch.load("plain.pt")["step"].item() == 7
-with open("opened", "wb") as file:
-    torch.save(state, file)
-with pathlib.Path("pathlib.bin").open("wb") as file:
-    file.write(b"new")
-torch.save(state, "draft")
-os.replace("draft", "renamed.pt")
-assert not os.path.exists("draft") and torch.load("renamed.pt")["weight"].is_cuda
-shutil.copy("plain.pt", "copied.pth.tar")
-os.rename("rotated.pt", "older.pt")
-os.remove("removed.ckpt")
-shutil.rmtree("folder")
-safetensors.torch.save_file(state, "model.safetensors")
-assert safetensors.torch.load_file("model.safetensors", "cuda")["weight"].shape == (4,)
-torch.save(state, "new.pt")
-pathlib.Path("log.txt").write_text("done")
-os.mkdir("unfinished")
-torch.save(state, "unfinished/b.pt")
-os.rename("unfinished", "finished")
-assert os.listdir("finished") == ["b.pt"] == [p.name for p in pathlib.Path("finished").glob("*")]
-assert torch.load("finished/b.pt")["step"].item() == 7
-shutil.rmtree("finished")
-assert not os.path.exists("finished/b.pt")
-pathlib.Path("folder/config.json").write_text("{}")
-torch.save(state, io.BytesIO())
-torch.save(state, "no/such/folder.pt")
-"""
-
-CHECKPOINTS = (
-    "plain.pt opened pathlib.bin renamed.pt copied.pth.tar rotated.pt removed.ckpt folder/a.pt "
-    "model.safetensors folder/config.json"
-).split()
-
-
-def run(folder, source, *options, arguments=()):
-    (folder / "script.py").write_text(source)
-    command = [sys.executable, "-m", "fake_tensor", "--json", "report.json", *options, "script.py"]
-    done = subprocess.run([*command, *arguments], cwd=folder, capture_output=True, text=True)
-    assert (folder / "report.json").exists(), done.stderr
-    report = json.loads((folder / "report.json").read_text())
-    return SimpleNamespace(**vars(done), report=report, folder=folder)
 
 
 @pytest.fixture(scope="module")
@@ -119,24 +73,6 @@ def test_the_trace_has_the_peak_and_each_transfer(training):
     assert instants == ["host_to_device"] * 2 + ["synchronization"] * 3
 
 
-def test_no_checkpoint_is_harmed_and_a_traceback_starts_in_the_script(tmp_path):
-    pytest.importorskip("safetensors")
-    (tmp_path / "folder").mkdir()
-    for name in CHECKPOINTS:
-        (tmp_path / name).write_text("precious")
-    done = run(tmp_path, SAVING)
-
-    first_frame = done.stderr.split("Traceback (most recent call last):\n")[1].partition("\n")[0]
-    assert first_frame.endswith('script.py", line 29, in <module>'), done.stderr
-    assert done.returncode == 1 and "FileNotFoundError" in done.stderr
-    files = {str(p.relative_to(tmp_path)): p for p in tmp_path.rglob("*") if p.is_file()}
-    assert set(files) == {*CHECKPOINTS, "script.py", "report.json", "log.txt"}
-    assert {files[name].read_text() for name in CHECKPOINTS} == {"precious"}
-    listed = {row["path"].rpartition("/")[2] for row in done.report["skipped_writes"]}
-    assert {"plain.pt", "opened", "renamed.pt", "new.pt", "folder", "removed.ckpt"} <= listed
-    assert not any(name.startswith(".saving") for name in listed)
-
-
 def test_memory_is_enforced_on_request(tmp_path):
     source = "import torch; torch.empty(2**40, device='cuda')"
     done = run(tmp_path, source, "--enforce-memory")
@@ -154,6 +90,9 @@ def test_memory_is_enforced_on_request(tmp_path):
         (["--json", __file__, __file__], "is no report to replace"),
         (["--max-steps", "0", __file__], "positive whole number"),
         (["--assume", "train.py=1", __file__], "FILE:LINE=VALUE"),
+        (["--largest-fit", __file__], "needs {} among"),
+        (["--nproc-per-node", "2", "--ranks", "2", __file__], "has no rank 2"),
+        (["--ranks", "a", __file__], "such as 0,3"),
         (["--gpu", "H100"], "required: script"),
     ],
 )
@@ -205,6 +144,7 @@ def test_an_assumption_is_overridden_and_no_step_gives_no_verdict(tmp_path):
     [
         ("1 / 0", "unknown"),
         ("import os; os._exit(5)", "unknown"),
+        ("import os; os.abort()", "unknown"),
         ("import os, torch; torch.empty(2**40, device='cuda'); os._exit(0)", "does not fit"),
     ],
 )
@@ -222,3 +162,52 @@ def test_a_module_runs_and_a_librarys_wait_is_blamed_on_its_caller(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == "['--gpu', 'mine']\n"
     assert "job/__main__.py:2: aten::_local_scalar_dense waits" in done.stderr
+
+
+GROWS = """\
+import sys, torch
+n = int(sys.argv[1])
+torch.empty(2**30, dtype=torch.uint8, device="cuda").new_empty(n * n * 1000 + n * 10**6)
+open("log.txt", "w").write("a trial")
+"""
+
+
+def test_the_largest_fit_is_found_in_a_few_runs(tmp_path):
+    report = run(tmp_path, GROWS, "--gpu", "T4", "--largest-fit", arguments=["{}"]).report
+    room = report["gpu"]["memory"] - report["memory"][0]["context"] - 2**30
+    truth = max(n for n in range(10**4) if n * n * 1000 + n * 10**6 <= room - 2**21)
+    assert truth / 1.02 <= report["largest_fit"] <= truth + 1 and len(report["tried"]) <= 10
+    assert "T4" in report["fits_on"] and not (tmp_path / "log.txt").exists()
+
+
+RANKS = """\
+import os, torch, torch.distributed as dist
+from torch.distributed import _functional_collectives as collectives
+dist.init_process_group("nccl")
+rank, size = dist.get_rank(), dist.get_world_size()
+assert int(os.environ["LOCAL_RANK"]) == rank % 2 and os.environ["MASTER_PORT"]
+torch.cuda.set_device(rank % 2)
+count, names, everybody = torch.ones(1, device="cuda"), [f"run of {rank}"], [None] * size
+dist.all_reduce(count)
+assert count.item() == size == collectives.all_reduce(count / size, "sum", dist.group.WORLD).item()
+dist.broadcast_object_list(names)
+dist.all_gather_object(everybody, "here")
+assert names == ["run of 0"] and everybody == ["here"] * size
+if rank == 0:
+    torch.save(count, "count.pt")
+dist.barrier()
+assert torch.load("count.pt").item() == size
+if rank == 2:
+    dist.send_object_list([2**40], 3)
+if rank == 3:
+    dist.recv_object_list(names, 2)
+    torch.empty(names[0], device="cuda")
+"""
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="its fake group reduces nothing")
+def test_the_ranks_that_differ_run_and_the_worst_decides(tmp_path):
+    done = run(tmp_path, RANKS, "--nproc-per-node", "2", "--nnodes", "2")
+    verdicts = {each["rank"]: each["verdict"] for each in done.report["ranks"]}
+    assert verdicts == {0: "fits", 2: "fits", 3: "does not fit"}, done.stderr
+    assert (done.returncode, done.report["verdict"], done.report["rank"]) == (0, "does not fit", 3)

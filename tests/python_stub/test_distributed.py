@@ -113,3 +113,16 @@ def test_fsdp2_keeps_only_its_shard(mode):
     # The weights, their gradients and the optimizer's two moments.
     assert len(optimizer.state) == 16
     assert mode.memory().allocated == pytest.approx(4 * whole / RANKS, rel=0.02)
+
+
+def test_collectives_join_the_ledger_with_what_a_ring_sends():
+    from torch.distributed import _functional_collectives as collectives
+
+    with FakeTensorMode(profile=True) as mode:
+        part = torch.ones(2**20, dtype=torch.uint8, device="cuda")
+        dist.all_reduce(part)
+        collectives.all_gather_tensor(part, 0, dist.group.WORLD).wait()
+        dist.send(part, 1)
+    sent = [row.bytes / 2**20 for row in mode.transfers if row.kind == "collective"]
+    assert sent == [2 * (RANKS - 1) / RANKS, RANKS - 1, 1]
+    assert mode.estimated_time().bytes_communicated == sum(sent) * 2**20

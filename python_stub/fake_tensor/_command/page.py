@@ -117,5 +117,6 @@ def as_page(report: dict[str, Any], timeline: dict[str, Any]) -> str:
     tables.append(
         _table("Waits", [(f"{_line(x['location'])} ({x['op']})", f"{x['times']} ×") for x in waits])
     )
-    head = f'<meta charset="utf-8"><title>{escape(report["script"])}</title><link rel="icon" href="data:,">'
-    return f'{START}{head}<style>{_STYLE}</style>{"".join(parts)}<div class="tables">{"".join(tables)}</div>'
+    head = f'<meta charset="utf-8"><title>{escape(report["script"])}</title>'
+    head += f'<link rel="icon" href="data:,"><style>{_STYLE}</style>'
+    return f'{START}{head}{"".join(parts)}<div class="tables">{"".join(tables)}</div>'

@@ -150,9 +150,8 @@ def as_text(report: Report) -> str:
         lines.append(
             f"Largest fit: {report['largest_fit'] or 'none'}, from {len(report['tried'])} runs"
         )
-    lines.append(
-        f"fake-tensor: {report['script']} on {report['devices']} x {report['gpu']['name']}, {ending}"
-    )
+    machine = f"{report['devices']} x {report['gpu']['name']}"
+    lines.append(f"fake-tensor: {report['script']} on {machine}, {ending}")
     if len(report["ranks"]) > 1:
         ranks = (
             f"{x['rank']} {x['verdict']} ({_C.format_bytes(x['peak_reserved'])})"

@@ -1,4 +1,4 @@
-"""The run as a Chrome trace: each GPU is a process, with counters and an instant for each transfer."""
+"""The run as a Chrome trace: each GPU is a process, with counters and instants."""
 
 from typing import Any
 

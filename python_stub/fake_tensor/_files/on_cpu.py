@@ -122,5 +122,7 @@ def load_on_cpu(path: str | os.PathLike[str] | IO[bytes]) -> ExportedProgram:
         examples = [
             ("an example input", leaf) for leaf in pytree.tree_leaves(program.example_inputs)
         ]
-        _C.materialize_all([*weights_of(program), *(one for one in examples if _C.is_fake(one[1]))])
+        _C.materialize_all(
+            [*weights_of(program), *(one for one in examples if _C.is_fake(one[1]))], None
+        )
         return move_to_device_pass(program, "cpu")

@@ -1,0 +1,1 @@
+"""Checks the estimates of time against published measurements, and fits their constants."""

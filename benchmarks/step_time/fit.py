@@ -1,0 +1,82 @@
+"""Fits the slowdowns of dispatch/machine/durations.cpp, and a factor on each GPU's rates."""
+
+import zlib
+from collections import Counter
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from benchmarks.step_time.workloads import Result
+from fake_tensor import FakeTensorMode
+
+FOLDS = 5
+LAUNCH_SECONDS = 2e-6
+TENSOR_CORE_CLASSES = 7
+# For each class of meta_kernels/cost.h, the slowdown in computing that the fit is drawn towards.
+EXPECTED = [1, 1.5, 1.1, 1.4, 2, 1.5, 2.5, 3, 6, 100, 150, 50, 50, 50, 100]
+CLASSES = len(EXPECTED)
+
+
+class Model:
+    """Its parameters are logarithms: two slowdowns for each class, then three for each GPU."""
+
+    def __init__(self, results: list[Result]) -> None:
+        self.results = [result for result in results if result.kernels]
+        names = [FakeTensorMode(gpu=result.gpu).gpu.name for result in self.results]
+        self.gpus = sorted(set(names))
+        table = np.array(
+            [
+                (row, *kernel, times, self.gpus.index(names[row]), result.source == "NeuSight")
+                for row, result in enumerate(self.results)
+                for kernel, times in result.kernels.items()
+            ]
+        )
+        row, kind, self._computing, self._accessing, self._times, gpu, in_float = table.T
+        self._row = row.astype(int)
+        rates = 2 * CLASSES + 3 * gpu
+        self._spare = 2 * CLASSES + 3 * len(self.gpus)  # a parameter that stays zero
+        product_rate = np.where(kind < TENSOR_CORE_CLASSES, rates + in_float, self._spare)
+        self._places = np.array([kind, product_rate, CLASSES + kind, rates + 2], dtype=int)
+        self.measured = np.array([result.measured for result in self.results])
+        self._start = np.log(EXPECTED + [1.05] * CLASSES + [1] * (3 * len(self.gpus) + 1))
+        sizes = Counter((result.source, result.family) for result in self.results)
+        self._weights = np.array([sizes[x.source, x.family] ** -0.25 for x in self.results])
+        self._weights /= self._weights.mean()
+
+    def _predict(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The seconds of each row, and the slopes of their logarithms."""
+        logs = parameters[self._places]
+        one = (self._computing * np.exp(logs[0] + logs[1])) ** 4
+        other = (self._accessing * np.exp(logs[2] + logs[3])) ** 4
+        both = (one + other) ** 0.25
+        seconds = np.bincount(self._row, (both + LAUNCH_SECONDS) * self._times)
+        slopes = np.zeros(len(seconds) * len(parameters))
+        for places, part in zip(self._places, (one, one, other, other), strict=True):
+            share = part / (one + other + 1e-60) * both * self._times
+            slopes += np.bincount(self._row * len(parameters) + places, share, len(slopes))
+        return seconds, slopes.reshape(len(seconds), -1) / seconds[:, None]
+
+    def fit(self, chosen: np.ndarray) -> np.ndarray:
+        pull = np.full(len(self._start), 0.15)
+        pull[[0, CLASSES + 9, self._spare]] = 100  # the rates are those of products and of addition
+        lowest = np.full(len(self._start), -np.inf)
+        lowest[1 : 2 * CLASSES] = np.log(0.8)
+        self._start[CLASSES + 9] = 0
+
+        def errors(parameters: np.ndarray) -> np.ndarray:
+            ratios = np.log(self._predict(parameters)[0] / self.measured)
+            return np.r_[(self._weights * ratios)[chosen], pull * (parameters - self._start)]
+
+        def slopes(parameters: np.ndarray) -> np.ndarray:
+            own = self._weights[:, None] * self._predict(parameters)[1]
+            return np.r_[own[chosen], np.diag(pull)]
+
+        options = {"loss": "soft_l1", "f_scale": 0.05, "max_nfev": 25}
+        return least_squares(errors, self._start, slopes, (lowest, np.inf), **options).x
+
+    def held_out(self) -> list[Result]:
+        """Each row as estimated by a fit that saw no row of its family."""
+        folds = np.array([zlib.crc32(result.family.encode()) % FOLDS for result in self.results])
+        seconds = np.array([self._predict(self.fit(folds != fold))[0] for fold in range(FOLDS)])
+        own = seconds[folds, np.arange(len(folds))]
+        return [x._replace(estimated=time) for x, time in zip(self.results, own, strict=True)]

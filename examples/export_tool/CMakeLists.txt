@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.22)
+project(ExportTool CXX)
+find_package(FakeTensor REQUIRED)
+add_executable(export_tool export_tool.cpp)
+target_link_libraries(export_tool PRIVATE FakeTensor::fake_tensor)
