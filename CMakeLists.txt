@@ -44,16 +44,20 @@ function(fake_tensor_sources target level)
 endfunction()
 
 add_library(fake_tensor SHARED)
-fake_tensor_sources(fake_tensor -O2 meta_kernels meta_kernels/cuda dispatch/compat dispatch/core
-                    dispatch/values dispatch/machine dispatch/engine)
+fake_tensor_sources(fake_tensor -O3 dispatch/core dispatch/machine dispatch/engine)
+fake_tensor_sources(fake_tensor -O2 meta_kernels meta_kernels/cuda dispatch/compat dispatch/values)
 fake_tensor_sources(fake_tensor -O1 dispatch/trace dispatch/trace/capture dispatch/trace/symbolic
                     fake_tensor fake_tensor/export)
+set_target_properties(fake_tensor_meta_kernels_cuda fake_tensor_dispatch_trace
+                      fake_tensor_dispatch_trace_capture PROPERTIES CXX_VISIBILITY_PRESET hidden)
 # It specializes libtorch's templates, which must come before any use of them.
 set_source_files_properties(dispatch/compat/symbols.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(FakeTensor::fake_tensor ALIAS fake_tensor)
 target_include_directories(fake_tensor PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
 target_link_libraries(fake_tensor PUBLIC FakeTensor::libtorch PRIVATE fake_tensor_dependencies)
-target_link_options(fake_tensor PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions)
+target_link_options(fake_tensor PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions
+                    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+set_target_properties(fake_tensor PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmake/exports.map")
 
 include(cmake/FakeTensorTesting.cmake)
 include(cmake/Install.cmake)

@@ -68,6 +68,7 @@ bench: $(VENV)/.has-test $(VISION) package
 conformance: $(VENV)/.has-test $(VISION) package
 	cmake --build $(BUILD) --target tests/conformance/all
 	$(VENV_PYTHON) -m tests.conformance --peers
+	$(VENV_PYTHON) -m tests.conformance.sparse
 	$(VENV_PYTHON) -m tests.cuda
 
 ecosystem: $(VENV)/.has-ecosystem $(VISION) package

@@ -95,8 +95,6 @@ Results embedding_bag(const Call& call) {
 }
 
 Results embedding_bag_backward(const Call& call) {
-  TORCH_CHECK_NOT_IMPLEMENTED(!call.flag("sparse"), call.name(),
-                              ": fake tensors cannot be sparse. Pass sparse=False.");
   check_rank(call, "grad", 2);
   const bool races = call.on_cuda() && call.integer("mode") == kMax;
   if (races) alert_nondeterministic(call);
@@ -131,8 +129,11 @@ const Rules kEmbeddingRules = {
      embedding_bag,
      {.indices = {.argument = "indices", .into = Indices::Into::kRows, .index_error = false}},
      embedding_bag_scratch},
-    {"_embedding_bag_backward _embedding_bag_dense_backward", embedding_bag_backward,
+    {"_embedding_bag_backward",
+     embedding_bag_backward,
+     {.sparse_on_request = true},
      cuda::embedding_bag_backward},
+    {"_embedding_bag_dense_backward", embedding_bag_backward, cuda::embedding_bag_backward},
     {"_embedding_bag_per_sample_weights_backward", per_sample_weights_backward},
 };
 

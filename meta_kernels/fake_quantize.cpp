@@ -66,7 +66,7 @@ Results learnable_backward(const Call& call) {
 }
 
 // On its first call, the real kernel gives empty statistics one element for each channel. A rule
-// cannot resize an argument, and going on without would leave them wrong.
+// cannot resize an argument, so that is done for the public operator (engine/composites.cpp).
 Results observe_and_quantize(const Call& call) {
   const Tensor& self = call.self();
   const int64_t axis = call.integer("ch_axis");

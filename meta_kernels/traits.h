@@ -105,8 +105,9 @@ struct Traits {
   bool stores_gradients = false;   // AccumulateGrad calls it
   // PyTorch's own formulas call it in place on a temporary, unless they see a subclass or a mode.
   bool spares_temporary = false;
-  bool uncacheable = false;   // its answer depends on global flags, or on identity
-  bool runs_on_meta = false;  // its composite kernel cannot take a fake tensor
+  bool sparse_on_request = false;  // its argument `sparse` makes the result so
+  bool uncacheable = false;        // its answer depends on global flags, or on identity
+  bool runs_on_meta = false;       // its composite kernel cannot take a fake tensor
   Special special = Special::kNone;
 };
 

@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "dispatch/core/observer.h"
 #include "dispatch/core/originals.h"
 #include "dispatch/core/parts.h"
 #include "dispatch/machine/virtual_device.h"
@@ -88,6 +89,13 @@ void before_swap(const at::Tensor& one, const at::Tensor& other) {
   dispatch::disown(other);
 }
 
+// Values that came from another rank. The collective is in the ledger, and this copy is not.
+void receive(const at::Tensor& fake, const at::Tensor& values) {
+  const auto copy = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+  const dispatch::Caller hidden(dispatch::plan_for(copy), dispatch::Caller::Calls::kOnlyFindShapes);
+  fake.copy_(values);
+}
+
 void refer_to(const at::Tensor& fake, c10::Storage real) {
   dispatch::fake_storage(fake)->set_contents(dispatch::contents_of_exposed(std::move(real)));
 }
@@ -120,6 +128,7 @@ void bind_tensors(py::module_& module) {
   module.def("clone_storage", &clone_storage);
   module.def("host_memory", &host_memory, WithoutGil());
   module.def("values_to_save", &dispatch::values_to_save, WithoutGil());
+  module.def("receive", &receive);
   module.def("refer_to", &refer_to);
   module.def("before_swap", &before_swap);
   module.def("as_bytes", &as_bytes);

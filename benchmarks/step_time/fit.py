@@ -41,6 +41,8 @@ class Model:
         self._start = np.log(EXPECTED + [1.05] * CLASSES + [1] * (3 * len(self.gpus) + 1))
         sizes = Counter((result.source, result.family) for result in self.results)
         self._weights = np.array([sizes[x.source, x.family] ** -0.25 for x in self.results])
+        # The RTX 3090's rows are from torch 1.12 and 2.4, and serve mostly as a check.
+        self._weights *= [0.2 if x.gpu == "3090" else 1 for x in self.results]
         self._weights /= self._weights.mean()
 
     def _predict(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +61,7 @@ class Model:
     def fit(self, chosen: np.ndarray) -> np.ndarray:
         pull = np.full(len(self._start), 0.15)
         pull[[0, CLASSES + 9, self._spare]] = 100  # the rates are those of products and of addition
+        pull[2 * CLASSES + 2 :: 3] = 3  # the rates of memory are close to the data sheets'
         lowest = np.full(len(self._start), -np.inf)
         lowest[1 : 2 * CLASSES] = np.log(0.8)
         self._start[CLASSES + 9] = 0

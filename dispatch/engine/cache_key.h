@@ -10,7 +10,7 @@
 namespace fake_tensor::dispatch {
 
 // Lengthens `words`, and returns the new part for the caller to fill.
-inline int64_t* extend(c10::SmallVectorImpl<int64_t>& words, size_t count) {
+[[gnu::always_inline]] inline int64_t* extend(c10::SmallVectorImpl<int64_t>& words, size_t count) {
   const size_t size = words.size();
   words.reserve(size + count);
   words.set_size(size + count);
@@ -32,6 +32,12 @@ class CacheKey {
   void add(double number) { add(kDouble, std::bit_cast<int64_t>(number)); }
   void add(const c10::SymInt& size) {
     size.is_heap_allocated() ? add(c10::IValue(size)) : add(size.as_int_unchecked());
+  }
+  void add(const c10::Scalar& number) {
+    if (number.isIntegral(/*includeBool=*/false) && !number.isSymbolic() &&
+        number.type() == c10::kLong)
+      return add(*static_cast<const int64_t*>(number.data_ptr()));
+    add(c10::IValue(number));
   }
   void add(c10::Device device);
   void add(std::string_view text);

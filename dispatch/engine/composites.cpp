@@ -66,6 +66,24 @@ void draw_sobol(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* 
     *result = result->toTensor().clone();
 }
 
+// On its first call, the kernel gives an observer's empty statistics an element for each channel.
+void observe(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const Plan& plan = plan_for(op);
+  const auto argument = [&](std::string_view name) -> const c10::IValue& {
+    return plan.argument(torch::jit::last(*stack, plan.argument_count), name);
+  };
+  const Tensor lowest = argument("running_min").toTensor();
+  if (is_fake(lowest) && lowest.sym_numel() == 0 && argument("per_row_fake_quant").toBool()) {
+    const int64_t channels = argument("self").toTensor().size(argument("ch_axis").toInt());
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    lowest.resize_(channels).fill_(kInfinity);
+    argument("running_max").toTensor().resize_(channels).fill_(-kInfinity);
+    argument("scale").toTensor().resize_(channels).fill_(1);
+    argument("zero_point").toTensor().resize_(channels).zero_();
+  }
+  plan.function->callBoxed(op, keys, stack);
+}
+
 // On the CPU, libtorch reads the labels only to check their range.
 Tensor one_hot(const Tensor& labels, int64_t classes) {
   const bool checks = labels.is_cpu() && labels.scalar_type() == at::kLong && classes > 0;
@@ -191,6 +209,7 @@ void install_composites() {
   compat::new_library("aten", Key::Tracer)
       .impl("convolution", CppFunction::makeFromBoxedFunction<&trace_convolution>());
   wrap("_sobol_engine_draw", CppFunction::makeFromBoxedFunction<&draw_sobol>());
+  wrap("fused_moving_avg_obs_fake_quant", CppFunction::makeFromBoxedFunction<&observe>());
   wrap("one_hot", CppFunction(TORCH_FN(one_hot)));
   if (!compat::kFakeCountsAsSubclass) wrap("max_pool1d", CppFunction(TORCH_FN(max_pool1d)));
   wrap("ctc_loss.Tensor", CppFunction(TORCH_FN(ctc_loss)));

@@ -41,7 +41,7 @@ class FastPath {
   void add(const c10::OptionalArrayRef<Item>& list) {
     list.has_value() ? add(*list) : key_.add(std::nullopt);
   }
-  void add(const c10::Scalar& number) { key_.add(c10::IValue(number)); }
+  void add(const c10::Scalar& number) { key_.add(number); }
   template <typename Value>
   void add(const Value& value) {
     if constexpr (std::is_enum_v<Value>) {

@@ -27,7 +27,8 @@ c10::Layout layout_asked(const Call& call) {
 Key cpu_key(const Call& call) {
   c10::DispatchKeySet keys(c10::computeDispatchKey(
       call.argument("dtype").isInt() ? call.argument("dtype").toScalarType() : c10::kFloat,
-      layout_asked(call), c10::Device(c10::kCPU)));
+      call.plan.device != Plan::kAbsent ? layout_asked(call) : c10::kStrided,
+      c10::Device(c10::kCPU)));
   for (const Operand& operand : call.operands) keys = keys | operand.tensor->key_set();
   if (keys.has(Key::SparseCsr)) return Key::SparseCsrCPU;
   if (keys.has(Key::Sparse)) return Key::SparseCPU;
@@ -179,7 +180,8 @@ bool goes_before_real_kernel(const PartRule& rule, const Call& call) {
 }  // namespace
 
 bool needs_parts(const Call& call) {
-  return call.has_parts || call.plan.on_parts || layout_asked(call) != c10::kStrided;
+  return call.has_parts || call.plan.on_parts || layout_asked(call) != c10::kStrided ||
+         (call.plan.traits.sparse_on_request && call.argument("sparse").toBool());
 }
 
 void refuse_parts(const Call& call, std::string_view cause) {

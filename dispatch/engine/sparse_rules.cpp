@@ -1,5 +1,6 @@
 // Sparse operators, in terms of dense ones on their indices and values.
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_embedding_bag_sparse_backward.h>
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 #include <ATen/ops/_unique2.h>
 #include <ATen/ops/cat.h>
@@ -111,6 +112,24 @@ Tensor sparse_mask(const Call& call) {
   return with_parts(mask, parts);
 }
 
+Tensor embedding_bag_gradient(const Call& call) {
+  const auto tensor = [&](std::string_view name) { return call.argument(name).toTensor(); };
+  const Tensor indices = tensor("indices");
+  const Tensor offsets = tensor("offsets").to(indices.scalar_type());
+  Tensor bags = tensor("offset2bag");
+  // The CPU's forward pass may not have said which bag each index is in.
+  if (bags.numel() == 0) {
+    const Tensor starts = indices.new_zeros({indices.numel() + 1})
+                              .index_add_(0, offsets, offsets.new_ones(offsets.sizes()));
+    bags = starts.cumsum(0, indices.scalar_type()).narrow(0, 0, indices.numel()) - 1;
+  }
+  return at::_embedding_bag_sparse_backward(
+      tensor("grad"), indices, offsets, bags, tensor("bag_size"),
+      call.argument("num_weights").toInt(), call.argument("scale_grad_by_freq").toBool(),
+      call.argument("mode").toInt(), call.argument("per_sample_weights").toOptional<Tensor>(),
+      call.argument("padding_idx").toInt());
+}
+
 // The dense operator gives the shape. Each sparse operand becomes one unknown number, expanded.
 Tensor dense_product(const Call& call) {
   const auto sparse = [](const Operand& operand) { return has_parts(*operand.tensor); };
@@ -152,6 +171,7 @@ constexpr PartRule kSparseRules[] = {
      nullptr, kUnlessCheap},
     {"_to_copy", move_parts},
     {"_coalesce", coalesce},
+    {"_embedding_bag_backward", embedding_bag_gradient},
     {"add", add},
     {"mul", scale},
     {"sparse_mask", sparse_mask, kUnlessCheap},

@@ -86,7 +86,8 @@ inline bool CachingAllocator::is_worth_splitting(const Block& block, int64_t siz
 [[gnu::always_inline]] inline void CachingAllocator::count(const Block& block, int64_t size,
                                                            int64_t requested, int sign) {
   const SizeClass pool = size_class(block.pool);
-  const auto change = [&](MemoryStats::Metric metric, int64_t amount) {
+  const auto change = [&](MemoryStats::Metric metric, int64_t amount)
+      __attribute__((always_inline)) {
     Tally& tally = stats_.tallies[metric];
     sign > 0 ? tally.increase(pool, amount) : tally.decrease(pool, amount);
   };

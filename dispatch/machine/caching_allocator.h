@@ -213,7 +213,8 @@ inline Block* CachingAllocator::merge_with_neighbours(Block* block, Fragments& c
   return block;
 }
 
-inline void CachingAllocator::note(std::string_view action, const Block& block, int64_t size) {
+[[gnu::always_inline]] inline void CachingAllocator::note(std::string_view action,
+                                                          const Block& block, int64_t size) {
   if (history_.is_on()) noted_.push_back({action, block.address, size, stream_of(block.pool)});
 }
 

@@ -118,7 +118,9 @@ class VirtualGuard final : public compat::DeviceGuard {
     current_profiler().clock.block_host(time_of(event));
   }
   double elapsedTime(void* start, void* end, DeviceIndex /*index*/) const override {
-    return 1000 * (time_of(end) - time_of(start));
+    // Two real events are never at one time, and scripts divide by this.
+    const double elapsed = 1000 * (time_of(end) - time_of(start));
+    return elapsed == 0 ? 0.001 : elapsed;
   }
 };
 

@@ -16,21 +16,21 @@ struct Slowdown {
 };
 
 constexpr std::array<Slowdown, meta::kKernelClasses> kSlowdowns{{
-    {1, 1},      // kMatmul
-    {1.8, 1},    // kUnalignedMatmul
-    {1.1, 1},    // kChannelsLastConvolution
-    {1.4, 2.8},  // kConvolution
-    {2.1, 3},    // kGroupedConvolution
-    {1.6, 1},    // kFlashAttention
-    {2.6, 1.1},  // kEfficientAttention
-    {2, 1},      // kChannelsLastDepthwise
-    {7, 1.1},    // kDepthwise
-    {100, 1},    // kElementwise
-    {200, 1.2},  // kTranspose
-    {40, 1},     // kReduction
-    {54, 1},     // kRowNorm
-    {50, 1.5},   // kSoftmax
-    {90, 1},     // kPooling
+    {1, 1.28},     // kMatmul
+    {1.88, 1.2},   // kUnalignedMatmul
+    {1.17, 1.14},  // kChannelsLastConvolution
+    {1.62, 1.53},  // kConvolution
+    {2.89, 1.12},  // kGroupedConvolution
+    {1.38, 1.03},  // kFlashAttention
+    {2.82, 1.07},  // kEfficientAttention
+    {2.75, 0.99},  // kChannelsLastDepthwise
+    {7.87, 1.36},  // kDepthwise
+    {137, 1},      // kElementwise
+    {156, 1.24},   // kTranspose
+    {47, 1.03},    // kReduction
+    {53, 0.96},    // kRowNorm
+    {50, 1.14},    // kSoftmax
+    {93, 1.05},    // kPooling
 }};
 
 constexpr double kLaunchSeconds = 2e-6;
@@ -145,14 +145,19 @@ double copy_time(int64_t bytes, bool between_gpus, const Rates& rates) {
                     (1e9 * (between_gpus ? rates.link_gigabytes : kHostGigabytes));
 }
 
+// Middling sizes reach only a part of the rate, which the square root stands for.
 double collective_time(int64_t bytes, meta::Traffic traffic, Group group, const Rates& rates) {
-  if (group.nodes > 1) {
-    const double gigabytes =
-        rates.network_gigabytes * std::sqrt(static_cast<double>(group.size) / group.nodes);
-    return 6e-5 + static_cast<double>(bytes) / (1e9 * std::min(gigabytes, rates.link_gigabytes));
+  const auto over = [&](double gigabytes, double latency, double ramp) {
+    const double seconds = static_cast<double>(bytes) / (1e9 * gigabytes);
+    return latency + std::sqrt(ramp * seconds) + seconds;
+  };
+  if (group.nodes == 1) {
+    return traffic == meta::Traffic::kWhole ? over(rates.link_gigabytes, 8e-6, 1.5e-6)
+                                            : over(0.82 * rates.link_gigabytes, 25e-6, 1e-5);
   }
-  if (traffic == meta::Traffic::kWhole) return copy_time(bytes, /*between_gpus=*/true, rates);
-  return 3e-5 + static_cast<double>(bytes) / (0.8e9 * rates.link_gigabytes);
+  const double per_node = static_cast<double>(group.size) / group.nodes;
+  return over(std::min(rates.network_gigabytes * std::pow(per_node, 0.38), rates.link_gigabytes),
+              9e-6, 145e-6);
 }
 
 }  // namespace fake_tensor::dispatch

@@ -54,7 +54,6 @@ KNOWN = [
         "output 3 sizes",
         "The size of oneDNN's private workspace is an estimate.",
     ),
-    Known("to_sparse", ".*", "UnsupportedOperatorError", "Sparse tensors are not supported."),
     Known(
         r"linalg\.lstsq.*",
         "cuda",

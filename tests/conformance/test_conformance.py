@@ -18,3 +18,8 @@ def test_one_sample_of_every_entry_agrees_with_and_without_python():
     suites = ["float32", "bfloat16", "out", "errors", "cuda"]
     done = run("tests.conformance", "--samples", 1, "--replay", "--suites", *suites)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_sparse_samples_agree_or_raise_a_typed_error():
+    done = run("tests.conformance.sparse", 2)
+    assert done.returncode == 0, done.stdout + done.stderr

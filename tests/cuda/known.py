@@ -15,7 +15,6 @@ KNOWN = [
         r"^(peak|waits|results.*\[0\]|refusal: .*(we accepts|UnknownValueError|Index put))",
         "The host code acts on values from the GPU, for which the null driver gives zeros.",
     ),
-    Known("to_sparse", ".*", "UnsupportedOperatorError", "Sparse tensors are not supported."),
     Known(
         r"nn\.LinearCrossEntropyLoss|nn\.functional\.linear_cross_entropy\.chunked",
         ".*",

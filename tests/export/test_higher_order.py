@@ -181,11 +181,12 @@ def test_flex_attention_with_a_learned_bias_and_a_mask(attention):
 
 
 def test_triton_kernels_are_skipped_and_what_they_were_given_is_unknown():
-    triton = pytest.importorskip("triton")
+    global tl  # Triton looks for it there
+    triton, tl = pytest.importorskip("triton"), pytest.importorskip("triton.language")
 
     @triton.jit
     def kernel(source, target):
-        pass
+        tl.store(target, tl.load(source))
 
     def launch(x: torch.Tensor) -> torch.Tensor:
         result = x.new_zeros(x.shape[0])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.jit._script import script as compile_script
 
 import fake_tensor
 import fake_tensor.testing
@@ -34,7 +35,7 @@ def test_the_guide_to_an_export_tool(tmp_path):
         assert text == (ROOT / "examples/export_tool" / name).read_text()
         (tmp_path / name).write_text(text)
     model, images = torch.nn.Conv2d(3, 4, 3), torch.randn(7, 3, 32, 32)
-    torch.jit.script(model).save(tmp_path / "model.pt")
+    compile_script(model).save(tmp_path / "model.pt")
     commands = blocks("guide-cpp-export.md", "sh")[0].replace("python", sys.executable)
     subprocess.run(["sh", "-ec", commands], cwd=tmp_path, check=True)
     program = fake_tensor.load_on_cpu(tmp_path / "model.pt2")

@@ -48,7 +48,7 @@ def test_output_and_status_are_the_scripts(training):
 
 @pytest.mark.skipif(not torch.distributed.is_available(), reason="it has no ranks")
 def test_the_report_says_what_stood_in_for_other_ranks(training):
-    for note in ("of 2 spawned processes, only the first ran", "rank 0 of 2", "rank 0 of 1"):
+    for note in ("of 2 spawned processes, only the first ran", "rank 0 of 2"):
         assert note in training.stderr
 
 
@@ -69,8 +69,9 @@ def test_the_trace_has_the_peak_and_each_transfer(training):
     events = json.loads((training.folder / "trace.json").read_text())["traceEvents"]
     peak = max(e["args"]["allocated"] for e in events if e["ph"] == "C" and e["pid"] == 1)
     assert peak == training.report["memory"][0]["peak_allocated"]
+    has_ranks = torch.distributed.is_available()
     instants = [event["name"] for event in events if event["ph"] == "i"]
-    assert instants == ["host_to_device"] * 2 + ["synchronization"] * 3
+    assert instants == ["host_to_device"] * 2 + ["synchronization"] * 3 + ["collective"] * has_ranks
 
 
 def test_memory_is_enforced_on_request(tmp_path):
@@ -176,7 +177,7 @@ def test_the_largest_fit_is_found_in_a_few_runs(tmp_path):
     report = run(tmp_path, GROWS, "--gpu", "T4", "--largest-fit", arguments=["{}"]).report
     room = report["gpu"]["memory"] - report["memory"][0]["context"] - 2**30
     truth = max(n for n in range(10**4) if n * n * 1000 + n * 10**6 <= room - 2**21)
-    assert truth / 1.02 <= report["largest_fit"] <= truth + 1 and len(report["tried"]) <= 10
+    assert truth / 1.02 <= report["largest_fit"] <= truth + 1 and len(report["tried"]) <= 8
     assert "T4" in report["fits_on"] and not (tmp_path / "log.txt").exists()
 
 

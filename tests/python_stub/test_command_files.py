@@ -40,10 +40,11 @@ torch.save(torch.ones(600, 600).cuda(), "export/known.pt")
 torch.save(state, "export/unknown.pt")
 """
 HARM = """\
-import shutil, subprocess, safetensors.torch
+import shutil, subprocess
+from safetensors.torch import load_file, save_file
 steps = '''
 torch.save(state, "old.pt"); assert torch.load("old.pt")["step"].item() == 7
-safetensors.torch.save_file(state, "linked.bin"); assert safetensors.torch.load_file("linked.bin")["weight"].shape == (600, 600)
+save_file(state, "linked.bin"); assert load_file("linked.bin")["weight"].shape == (600, 600)
 os.remove("removed.ckpt"); os.symlink("old.pt", "removed.ckpt")
 pathlib.Path("ck/config.json").write_text("{}")
 os.rename("ck", "ck.old"); assert sorted(os.listdir("ck.old")) == ["a.pt", "config.json"]

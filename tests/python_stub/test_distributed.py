@@ -121,7 +121,7 @@ def test_collectives_join_the_ledger_with_what_a_ring_sends():
     with FakeTensorMode(profile=True) as mode:
         part = torch.ones(2**20, dtype=torch.uint8, device="cuda")
         dist.all_reduce(part)
-        collectives.all_gather_tensor(part, 0, dist.group.WORLD).wait()
+        collectives.all_gather_tensor(part, 0, dist.group.WORLD)
         dist.send(part, 1)
     sent = [row.bytes / 2**20 for row in mode.transfers if row.kind == "collective"]
     assert sent == [2 * (RANKS - 1) / RANKS, RANKS - 1, 1]

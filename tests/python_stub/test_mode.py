@@ -240,9 +240,10 @@ def test_inference_mode_and_autocast():
         assert (y.is_inference(), y.dtype, y.device) == (True, torch.bfloat16, CUDA)
 
 
-def test_sparse_tensors_are_refused_by_name():
-    with FakeTensorMode(), pytest.raises(fake_tensor.UnsupportedOperatorError, match="_to_sparse"):
-        torch.ones(2, device="cuda").to_sparse()
+def test_strided_nested_tensors_are_refused_by_name():
+    nested = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])
+    with FakeTensorMode(), pytest.raises(fake_tensor.UnsupportedOperatorError, match="nested"):
+        nested.relu()
 
 
 def test_backward_after_the_mode_survives_pytorchs_own_patch_of_the_engine():

@@ -38,7 +38,7 @@ def test_the_categories_are_memtrackers():
     def run(tracked):
         with FakeTensorMode(profile=True) as mode, torch.device("cuda"):
             model = nn.Sequential(
-                *(nn.Sequential(nn.Linear(512, 512), nn.Tanh()) for _ in range(8))
+                *(nn.Sequential(nn.Linear(512, 512, bias=False), nn.Tanh()) for _ in range(8))
             )
             optimizer, x = torch.optim.Adam(model.parameters()), torch.randn(2**17, 512)
             model(x[:1]).sum().backward()

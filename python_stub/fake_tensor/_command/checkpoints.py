@@ -70,3 +70,10 @@ def without_other_ranks(original: Function, /, *args: Any, **kwargs: Any) -> Any
     """Each rank saves its own shards of a distributed checkpoint, with an index of its own."""
     has_ranks = torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1
     return original(*args, **(kwargs | {"use_collectives": False} if has_ranks else kwargs))
+
+
+def plan_alone(
+    _original: Function, _self: Any, _step: str, map_fun: Function, reduce_fun: Function
+) -> Any:
+    """The coordinator would send every rank the plan for its own shards."""
+    return reduce_fun([map_fun()])[0]

@@ -21,15 +21,26 @@ def _share_needed(report: dict[str, Any]) -> float:
 
 
 def _where_full(shares: dict[int, float], low: int, high: float) -> float:
-    """By a line through the two values that came closest to filling the GPU."""
-    if len(shares) > 1:
-        one, other = sorted(shares, key=lambda value: (abs(shares[value] - 1), -value))[:2]
-        slope = (shares[other] - shares[one]) / (other - one)
-        if (
-            slope > 0
-            and low / _TOLERANCE <= (value := one + (1 - shares[one]) / slope) <= high * _TOLERANCE
-        ):
-            return value
+    """By a power law, through the two values that came closest to filling the GPU.
+
+    It describes what they add to the first value's share, and so suits the square of a length too.
+    """
+    first = min(shares, default=0)
+    added = {
+        value: share - shares[first] for value, share in shares.items() if share > shares[first]
+    }
+    closest = sorted(added, key=lambda value: abs(math.log(shares[value])))[:2]
+    if closest and shares[first] < 1:
+        one, other = closest[0], closest[-1]
+        power = (
+            1.0
+            if one == other
+            else math.log(added[other] / added[one], (other - first) / (one - first))
+        )
+        if power > 0.1:
+            value = first + (one - first) * ((1 - shares[first]) / added[one]) ** (1 / power)
+            if low / _TOLERANCE <= value <= high * _TOLERANCE:
+                return value
     return math.sqrt(low * high)
 
 

@@ -20,10 +20,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .. import _C
+from .._mode import for_real
 from .._patches.functions import Function
 from . import journal
 
 _CLAIM = "FAKE_TENSOR_CLAIM"
+_MOST_ELEMENTS_SENT = 4096
 
 chosen: list[int] | None = None
 """From --ranks."""
@@ -182,6 +185,24 @@ def broadcast_objects(_original: Function, object_list: list[Any], **options: An
             _send(name, object_list)
         else:
             object_list[:] = _receive(name, sender) or object_list
+
+
+def broadcast(original: Function, tensor: torch.Tensor, **options: Any) -> Any:
+    """Small integers, such as sizes and seeds, come from a sender that runs anyway."""
+    work = original(tensor, **options)
+    members = _members(options.get("group"))
+    is_small = 0 < tensor.numel() <= _MOST_ELEMENTS_SENT and not tensor.is_floating_point()
+    if members and is_small and _C.is_fake(tensor):
+        sender = _rank_named(options, "src")
+        name = _next_name("tensor", members, sender)
+        if sender == dist.get_rank():
+            _send(name, [_C.read(tensor)])
+        elif _wait_for(name, sender):
+            with for_real():
+                [values] = torch.load(journal.folder / name)
+            if values is not None:
+                _C.receive(tensor, values)
+    return work
 
 
 def scatter_objects(

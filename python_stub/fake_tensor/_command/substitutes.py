@@ -64,3 +64,11 @@ def new_group(original: Function, *args: Any, **kwargs: Any) -> Any:
     bound = inspect.signature(original).bind(*args, **kwargs)
     bound.arguments.update(backend=None, backend_options=None)
     return original(*bound.args, **bound.kwargs)
+
+
+def start_pipeline(original: Function, /, *args: Any, **kwargs: Any) -> None:
+    """It refuses to infer shapes on a "fake" group, whose objects would not travel."""
+    from unittest import mock
+
+    with mock.patch("torch.distributed.get_backend", return_value="nccl"):
+        original(*args, **kwargs)

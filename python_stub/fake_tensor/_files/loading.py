@@ -57,6 +57,27 @@ def set_from_file(original: Function, self: UntypedStorage, *args: Any) -> Any:
     return self
 
 
+def rebuild_quantized(
+    original: Function,
+    storage: Any,
+    offset: int,
+    size: Any,
+    stride: Any,
+    quantizer: Any,
+    *args: Any,
+) -> torch.Tensor:
+    """PyTorch would make the tensor on its storage's device, which says meta."""
+    if not is_fake_storage(storage._untyped_storage):
+        return original(storage, offset, size, stride, quantizer, *args)
+    dtype = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}[
+        storage.dtype
+    ]
+    integers = _C.as_bytes(storage._untyped_storage).view(dtype).as_strided(size, stride, offset)
+    if quantizer[0] == torch.per_tensor_affine:
+        return torch._make_per_tensor_quantized_tensor(integers, *quantizer[1:])
+    return torch._make_per_channel_quantized_tensor(integers, *quantizer[1:])
+
+
 def _placeholder(size: int) -> UntypedStorage:
     """It is on the CPU, as is all that a `map_location` gets."""
     return _C.mirror(UntypedStorage(size, device="meta"), torch.device("cpu"))

@@ -85,8 +85,8 @@ def _associative_scan(dense: _Function, body: _Function, xs: Any, extra: Any) ->
 
 
 def _launch_triton(_dense: _Function, *, kwargs: dict[str, Any], **_: Any) -> None:
-    """A kernel may write to any tensor. Those of a `triton_op` are declared by the operator."""
-    for x in () if _C.in_user_kernel() else kwargs.values():
+    """A kernel may write to any tensor."""
+    for x in kwargs.values():
         if isinstance(x, Tensor):
             memory = _C.as_bytes(x.detach().untyped_storage())
             memory.copy_(torch.empty_like(memory))

@@ -97,6 +97,7 @@ TABLE = [
         "torch:UntypedStorage.cuda": loading.storage_cuda,
         "torch:UntypedStorage.to": loading.storage_to,
         "torch:UntypedStorage._set_from_file": loading.set_from_file,
+        "torch._utils:_rebuild_qtensor?": loading.rebuild_quantized,
     }),
     Group(FIRST_MODE, "A checkpoint gets true values, or is not written.", {
         "torch.serialization:save": saving.save_legacy_whole,
@@ -340,6 +341,7 @@ TABLE = [
         "safetensors.torch:save_file": checkpoints.noting("saved", "filename", "save_file"),
         "safetensors:safe_open": safetensors_files.safe_open,
         f"{_DCP}:{{save,async_save}}": checkpoints.without_other_ranks,
+        "torch.distributed.checkpoint.utils:_DistWrapper.reduce_scatter": checkpoints.plan_alone,
     }),
     Group(COMMAND, "Downloads are kept.", {
         "urllib.request:urlretrieve": checkpoints.noting("downloaded", "filename"),
@@ -359,11 +361,14 @@ TABLE = [
         f"{_C10D}:_new_group_with_tag": substitutes.new_group,
         "torch.distributed._backends.fake:FakeProcessGroup._uniform_ranks?": lambda *_: True,
     }, needed=_DISTRIBUTED),
-    Group(COMMAND, "Objects and barriers reach the other ranks that run.", {
+    Group(COMMAND, "Objects, sizes and barriers reach the other ranks that run.", {
         f"{_C10D}:broadcast_object_list": peers.by_keyword(peers.broadcast_objects),
         f"{_C10D}:scatter_object_list": peers.by_keyword(peers.scatter_objects),
         f"{_C10D}:send_object_list": peers.by_keyword(peers.send_objects),
         f"{_C10D}:recv_object_list": peers.by_keyword(peers.receive_objects),
         f"{_C10D}:barrier": peers.by_keyword(peers.barrier),
+        f"{_C10D}:broadcast": peers.by_keyword(peers.broadcast),
+        "torch.distributed.pipelining.schedules:"
+        "_PipelineSchedule._initialize_pipeline_distributed_state?": substitutes.start_pipeline,
     }, needed=_DISTRIBUTED),
 ]

@@ -1,6 +1,10 @@
 import torch
-from torch_geometric.nn import GCN
-from torch_geometric.utils import to_torch_csr_tensor
+
+# torch_geometric calls it while it is imported, and torch 2.16 no longer has it.
+torch.jit.script = lambda thing: thing
+
+from torch_geometric.nn import GCN  # noqa: E402
+from torch_geometric.utils import to_torch_csr_tensor  # noqa: E402
 
 nodes = 2708
 adjacency = to_torch_csr_tensor(torch.randint(nodes, (2, 10556)), size=nodes).cuda()
