@@ -118,6 +118,10 @@ void bind_tensors(py::module_& module) {
       },
       py::arg(), py::arg("device") = py::none(), WithoutGil());
   module.def("read", &read, WithoutGil());
+  module.def("is_large_draw", [](const c10::Storage& fake) {
+    const dispatch::Plan* origin = FakeStorage::of(fake)->contents().unknown.origin;
+    return origin != nullptr && origin->random;
+  });
   module.def("has_values", [](const at::Tensor& fake) {
     return dispatch::fake_storage_in(fake)->contents().recipe != nullptr;
   });

@@ -11,8 +11,22 @@ from ._subclasses import inner_tensors
 
 # The median errors that docs/time.md derives, by the GPU's name.
 _MEASURED_ERRORS = {
-    "NVIDIA GeForce RTX 4090": "5% on vision models",
-}
+    "NVIDIA A100-SXM4-80GB": "3% on transformer layers",
+    "NVIDIA H100 80GB HBM3": "7% on transformer layers",
+    "NVIDIA GeForce RTX 3090": "27% on vision models",
+    "NVIDIA GeForce RTX 4090": "6% on vision models",
+    "NVIDIA GeForce RTX 5090": "5% on vision models",
+    "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition": "7% on vision models",
+} | dict.fromkeys(
+    (
+        "NVIDIA A100-PCIE-40GB",
+        "NVIDIA A100 80GB PCIe",
+        "NVIDIA L4",
+        "Tesla T4",
+        "Tesla V100-PCIE-32GB",
+    ),
+    "7% on language models in float32, and unmeasured in half precision",
+)
 
 
 class PeakMemory(NamedTuple):

@@ -14,7 +14,7 @@ model = torch.nn.Sequential()
 model.add_module({TRICK!r}, torch.nn.Linear(8192, 8192, device="cuda"))
 optimizer = torch.optim.AdamW(model.parameters())
 for _ in range(2):
-    loss = model(torch.randn(2**16, 8192, device="cuda")).sum()
+    loss = model(torch.randn(2**17, 8192, device="cuda")).sum()
     loss.item()  # <b>bold</b>
     loss.backward()
     optimizer.step()

@@ -70,7 +70,7 @@ def install(keep: list[Path]) -> None:
 
 def new_files() -> Iterator[tuple[Path, Path]]:
     """As the view gives its changes."""
-    found = set()
+    found: set[Path] = set()
     for path in journal.notes("created"):
         inside = [path, *path.rglob("*")] if path.is_dir() and not path.is_symlink() else [path]
         changes.new_folders.update(

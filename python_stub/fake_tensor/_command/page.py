@@ -23,7 +23,7 @@ td + td { text-align: right; white-space: nowrap; padding-left: 1em }
 def _thinned(samples: list[Any]) -> list[Any]:
     """The lowest and the highest of each stretch."""
     stride = len(samples) * 2 // _MOST_POINTS + 1
-    kept = set()
+    kept: set[int] = set()
     for start in range(0, len(samples), stride):
         stretch = range(start, min(start + stride, len(samples)))
         kept.update(pick(stretch, key=lambda index: samples[index][1]) for pick in (min, max))
@@ -39,11 +39,19 @@ def _chart(device: dict[str, Any], samples: list[Any], is_first: bool) -> str:
     figure = go.Figure()
     for index, name in enumerate(_C.CATEGORIES):
         sizes = [sample[3][index] / scale for sample in samples]
-        style = {"stackgroup": "memory", "line_width": 0, "fillcolor": _COLORS[index]}
+        style = {
+            "stackgroup": "memory",
+            "line": {"width": 0, "shape": "hv"},
+            "fillcolor": _COLORS[index],
+        }
         figure.add_scatter(x=times, y=sizes, name=name, mode="lines", **style)
     reserved = [sample[2] / scale for sample in samples]
     figure.add_scatter(
-        x=times, y=reserved, name="reserved", mode="lines", line={"color": "#333", "width": 1}
+        x=times,
+        y=reserved,
+        name="reserved",
+        mode="lines",
+        line={"color": "#333", "width": 1, "shape": "hv"},
     )
     peak = max(samples, key=lambda sample: sample[1], default=(0, 0))
     figure.add_annotation(
@@ -56,6 +64,8 @@ def _chart(device: dict[str, Any], samples: list[Any], is_first: bool) -> str:
     figure.add_hline(
         device["capacity"] / scale,
         line_dash="dash",
+        line_width=1.5,
+        opacity=1,
         line_color="#aa3377",
         annotation_text=capacity,
         annotation_position="top left",

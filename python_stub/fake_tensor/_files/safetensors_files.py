@@ -3,6 +3,7 @@
 Under the command, a large or unknown tensor is left out, and the file's metadata describes it.
 """
 
+import ctypes
 import json
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,7 @@ def save_file(original: Function, tensors: Any, filename: Any, **options: Any) -
             for name in (name for name in fakes if name not in left_out and fakes[name].numel()):
                 file.seek(8 + len(header) + places[name]["data_offsets"][0])
                 values = _values(name, fakes[name]).detach().resolve_conj().resolve_neg()
-                file.write(values.reshape(-1).view(torch.uint8).numpy())
+                file.write((ctypes.c_char * values.nbytes).from_address(values.data_ptr()))
                 del values
                 _C.release_mapped_pages(fakes[name])
 

@@ -36,7 +36,8 @@ def storage_data_ptr(original: Function, self: UntypedStorage) -> int:
     device = _C.storage_device(self)
     if device is None:
         return original(self)
-    if device.type == "cpu" and self.nbytes() > 0:
+    # To tell the ties of a large new model must not compute and keep all of its weights.
+    if device.type == "cpu" and self.nbytes() > 0 and not _C.is_large_draw(self):
         with contextlib.suppress(UnknownValueError):
             return _C.host_memory(self).data_ptr()
     return _made_up_address(self)
