@@ -6,7 +6,8 @@ namespace fake_tensor::meta {
 namespace {
 
 double whole_tiles(int64_t size, int64_t tile) {
-  return static_cast<double>((size + tile - 1) / tile * tile);
+  const int64_t tiles = (size + tile - 1) / tile;
+  return static_cast<double>(tiles * tile);
 }
 
 double elements_in(const Tensor& tensor) { return static_cast<double>(tensor.numel()); }

@@ -248,7 +248,8 @@ std::shared_ptr<Recipe> record_guess(const Call& call, const FreshTensors& fresh
     const bool is_known = call.device.is_cpu() || call.mode.options.cuda_draws == CudaDraws::kCpu;
     return is_small && !is_known ? spread_draws(call, *fresh[0].tensor) : nullptr;
   }
-  if (values == Values::kValidityCheck && standing_of(call.operands[0]) != Standing::kKnown) {
+  // Also for a condition that seems known, since reading it may reach bytes that were not written.
+  if (values == Values::kValidityCheck) {
     return firm_guess(repeated_memory("\1", 1), /*is_uniform=*/false);
   }
   if (gives_positions(call, fresh)) {

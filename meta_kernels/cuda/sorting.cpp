@@ -71,9 +71,12 @@ Temporary check_probabilities(const Call& call, Scratch& scratch, const Geometry
   comparisons.reset();
   Temporary sums = scratch.bytes(rows * weights.item_size());
   sum(call, scratch, weights, {-1});
-  Temporary zero = scratch.bytes(rows);
-  kept += weights.dim() == 1 ? std::move(zero) : any(call, scratch, {rows});
-  zero.reset();
+  if (weights.dim() == 1) {
+    kept += scratch.bytes(rows);
+  } else {
+    const Temporary zero = scratch.bytes(rows);
+    kept += any(call, scratch, {rows});
+  }
   sums.reset();
   scratch.bytes(1);
   return kept;

@@ -83,3 +83,9 @@ def test_beam_search_runs_to_its_length(mode, batch):
         )
         prompts = torch.ones(batch, 4, dtype=torch.long)
     assert model.generate(prompts, num_beams=4, max_new_tokens=6).shape == (batch, 10)
+
+
+def test_a_check_of_pytorch_passes_on_a_tensor_that_is_known_only_in_part(mode):
+    x = torch.randn(8, device="cuda")
+    x[0] = 1
+    torch._check_tensor_all((x * x).sqrt() >= 0)
