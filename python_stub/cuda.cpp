@@ -68,6 +68,9 @@ void bind_cuda(py::module_& module) {
   module.def("reinterpret", &reinterpret);
   module.def("free_memory_of", &free_memory_of);
   module.def("cudnn_version", [] { return at::detail::getCUDAHooks().versionCuDNN(); });
+  module.def("check_for_driver", [] {
+    if (!dispatch::has_working_gpu()) at::detail::getCUDAHooks().init();
+  });
   module.def("resolve_device", [](int64_t index) { return cuda_device(index).index(); });
   module.def("current_device", [] { return guard().getDevice().index(); });
   module.def("exchange_device",

@@ -150,14 +150,15 @@ def _collective(row: Row) -> None:
 
 
 def vidur_collectives(folder: Path) -> Iterator[Result]:
-    """Its machines with a switch between all the GPUs of a node, as the profiles have."""
+    """Its machines with a switch between all the GPUs of a node, as the profiles have.
+
+    The constants were fitted to every other row, so these are the rows in between.
+    """
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    rows = (
-        row for row in _rows(folder / "vidur_collectives.csv") if row["machine"].endswith("dgx")
-    )
+    rows = [x for x in _rows(folder / "vidur_collectives.csv") if x["machine"].endswith("dgx")]
     for (workers, per_node), own in itertools.groupby(
-        rows, lambda x: (x["workers"], x["per_node"])
+        rows[1::2], lambda x: (x["workers"], x["per_node"])
     ):
         os.environ["LOCAL_WORLD_SIZE"] = per_node
         dist.init_process_group("fake", rank=0, world_size=int(workers), store=FakeStore())

@@ -147,17 +147,16 @@ double copy_time(int64_t bytes, bool between_gpus, const Rates& rates) {
 
 // Middling sizes reach only a part of the rate, which the square root stands for.
 double collective_time(int64_t bytes, meta::Traffic traffic, Group group, const Rates& rates) {
-  const auto over = [&](double gigabytes, double latency, double ramp) {
-    const double seconds = static_cast<double>(bytes) / (1e9 * gigabytes);
-    return latency + std::sqrt(ramp * seconds) + seconds;
-  };
-  if (group.nodes == 1) {
-    return traffic == meta::Traffic::kWhole ? over(rates.link_gigabytes, 8e-6, 1.5e-6)
-                                            : over(0.82 * rates.link_gigabytes, 25e-6, 1e-5);
-  }
+  const bool is_ring = traffic != meta::Traffic::kWhole;
+  const bool between_nodes = group.nodes > 1;
   const double per_node = static_cast<double>(group.size) / group.nodes;
-  return over(std::min(rates.network_gigabytes * std::pow(per_node, 0.38), rates.link_gigabytes),
-              9e-6, 145e-6);
+  const double network = rates.network_gigabytes * std::sqrt(per_node);
+  const double gigabytes =
+      between_nodes ? std::min(network, rates.link_gigabytes) : rates.link_gigabytes;
+  const double seconds = static_cast<double>(bytes) / (1e9 * gigabytes * (is_ring ? 0.84 : 1));
+  const double latency = (is_ring ? 30e-6 : 7e-6) + (between_nodes ? 12e-6 : 0);
+  const double ramp = is_ring && between_nodes ? 76e-6 : 1.4e-6;
+  return latency + std::sqrt(ramp * seconds) + seconds;
 }
 
 }  // namespace fake_tensor::dispatch

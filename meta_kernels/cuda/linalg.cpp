@@ -270,7 +270,9 @@ void qr(const Call& call, Scratch& scratch) {
   if (has_q) reflectors(call, scratch);
 }
 
-void reflectors(const Call& /*call*/, Scratch& scratch) { scratch.bytes(4); }
+void reflectors(const Call& /*call*/, Scratch& scratch) {
+  if (scratch.output().numel() > 0) scratch.bytes(4);
+}
 
 void solve(const Call& call, Scratch& scratch) {
   const Batch a(call.self());

@@ -127,7 +127,7 @@ TEST_F(ExportTest, AModuleThatCannotKeepASizeDynamicNamesIt) {
 
 TEST_F(ExportTest, ASpatialSizeThatTheUserReadsIsStillRefused) {
   const auto after_a_read = [&](const std::function<Tensor(const Tensor&, int64_t)>& use) {
-    return [=, this] {
+    return [=] {
       exported([&](const Tensor& x) {
         const Tensor line = x.t().unsqueeze(0);
         return use(line, line.size(2));
@@ -147,7 +147,7 @@ TEST_F(ExportTest, ASpatialSizeThatTheUserReadsIsStillRefused) {
 
 TEST_F(ExportTest, AnErrorAdvisesTheRangeThatWorks) {
   const auto branching = [&](const std::function<bool(const c10::SymInt&)>& test) {
-    return [=, this] { exported([&](const Tensor& x) { return test(x.sym_size(0)) ? x : -x; }); };
+    return [=] { exported([&](const Tensor& x) { return test(x.sym_size(0)) ? x : -x; }); };
   };
   EXPECT_THAT(branching([](const c10::SymInt& batch) { return batch <= 6; }),
               ThrowsMessage<c10::ValueError>(HasSubstr("Declare batch in [1, 6]")));

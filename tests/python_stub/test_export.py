@@ -141,7 +141,7 @@ def test_unknown_weights_are_named_and_the_old_file_stays(tmp_path):
         model = nn.Sequential(nn.LayerNorm(2), nn.Linear(2, 2, device="cuda")).cuda()
         program = torch.export.export(model, (torch.ones(1, 2, device="cuda"),))
     with pytest.raises(
-        UnknownValueError, match=r"unknown:\n  1\.weight: .*\n  1\.bias: .*\nMake it before"
+        UnknownValueError, match=r"unknown:\n  1\.weight: .*\n  1\.bias: .*\nMake it on the CPU"
     ):
         torch.export.save(program, path)
     assert path.read_bytes() == b"precious" and list(tmp_path.iterdir()) == [path]

@@ -117,7 +117,7 @@ cuda.empty_cache() cuda.reset_peak_memory_stats() cuda.default_generators cuda.d
 accelerator.is_available() accelerator.current_accelerator() accelerator.current_device_index()
 accelerator.current_stream() accelerator.set_device_index(0) accelerator.synchronize()
 get_device_module().__name__ Generator("cuda").device.type Stream("cuda") ones(1).cuda()
-ones(1).pin_memory()'''.split()
+ones(1).pin_memory() tensor([1.0],pin_memory=True) cuda.init()'''.split()
 def answer(call):
     try:
         return repr(eval("torch." + call))

@@ -69,6 +69,7 @@ def cover_default_generators(cuda: Any) -> None:
 
 
 def start_real_cuda(original: Function) -> None:
+    _C.check_for_driver()  # libtorch checks only once, and a mode may have answered that time
     original()
     cover_default_generators(torch.cuda)
 
