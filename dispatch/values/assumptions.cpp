@@ -116,7 +116,7 @@ std::optional<meta::Results> RuleData::run_on_cpu(bool on_guesses) {
 }
 
 c10::SymInt RuleData::assume_size(const c10::SymInt& upper_bound) {
-  return dispatch::assume_size(call_.plan.name, problem_, upper_bound);
+  return dispatch::assume_size(call_.plan.name, problem(), upper_bound);
 }
 
 c10::Scalar RuleData::assume_scalar(const c10::Scalar& zero) {
@@ -125,7 +125,7 @@ c10::Scalar RuleData::assume_scalar(const c10::Scalar& zero) {
   const bool follows = !call_.symbolic && self.numel() <= call_.mode.options.known_value_limit;
   const c10::Scalar proposed =
       follows ? std::get<c10::Scalar>(run_on_cpu(/*on_guesses=*/true).value()[0]) : zero;
-  c10::Scalar answer = assume({call_.plan.name, problem_, false, proposed});
+  c10::Scalar answer = assume({call_.plan.name, problem(), false, proposed});
   if (call_.operands.size() == 1 && self.sym_numel() == 1 && differ(answer, proposed)) {
     settle_guess(self, real_scalar(answer, self.scalar_type()));
   }
@@ -144,7 +144,7 @@ c10::SymInt RuleData::assume_count(const meta::Tensor& mask) {
     guessed = values.count_nonzero().item<int64_t>();
   }
   const int64_t count =
-      dispatch::assume_size(call_.plan.name, problem_, total, guessed).expect_int();
+      dispatch::assume_size(call_.plan.name, problem(), total, guessed).expect_int();
   if (is_mask(tensor) && count != guessed && (is_small || count == total)) {
     const ComputingForReal for_real;
     settle_guess(tensor, count == total ? real_scalar(true, c10::kBool)
@@ -156,12 +156,12 @@ c10::SymInt RuleData::assume_count(const meta::Tensor& mask) {
 std::optional<c10::SymInt> RuleData::size_by_assumption(int64_t dim) {
   if (call_.symbolic || !has_firm_guess(*call_.operands[0].tensor)) return std::nullopt;
   const meta::Results results = run_on_cpu(/*on_guesses=*/true).value();
-  return assume({call_.plan.name, problem_, true, std::get<meta::Spec>(results[0]).sizes[dim]})
+  return assume({call_.plan.name, problem(), true, std::get<meta::Spec>(results[0]).sizes[dim]})
       .toSymInt();
 }
 
 c10::SymInt RuleData::assume_unbounded_size(std::string_view way_out) {
-  return assume({call_.plan.name, {problem_.cause, c10::str(way_out, ".")}, true, std::nullopt})
+  return assume({call_.plan.name, {problem().cause, c10::str(way_out, ".")}, true, std::nullopt})
       .toSymInt();
 }
 

@@ -22,9 +22,10 @@ class RuleData final : public meta::Data {
  private:
   at::Tensor values_of(const meta::Tensor& tensor);
   std::optional<meta::Results> run_on_cpu(bool on_guesses);
+  Problem problem() const { return problem_.value_or(Problem{"it depends on data"}); }
 
   const Call& call_;
-  Problem problem_{"it depends on data"};
+  std::optional<Problem> problem_;  // of the last read that failed
 };
 
 // How often this thread has read or assumed a value. A call that did is not cached.
