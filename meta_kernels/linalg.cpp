@@ -295,7 +295,7 @@ const Rules kLinalgRules = {
     {"cholesky_solve _cholesky_solve_helper", cholesky_solve, cuda::cholesky_solve},
     {"linalg_solve_triangular", solve_triangular, cuda::solve_triangular},
     {"geqrf", geqrf, cuda::geqrf},
-    {"linalg_householder_product", householder_product, cuda::reflectors},
+    {"linalg_householder_product", householder_product, cuda::householder_product},
     {"ormqr", ormqr, cuda::reflectors},
     {"linalg_lstsq", lstsq, cuda::lstsq},
 };

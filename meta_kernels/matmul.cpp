@@ -180,6 +180,11 @@ void product_scratch(const Call& call, Scratch& scratch) {
   });
 }
 
+// torch's Python package gives real outer products to a Triton kernel, which needs no memory.
+void bmm_scratch(const Call& call, Scratch& scratch) {
+  if (call.self().size(2) != 1 || call.self().is_complex()) product_scratch(call, scratch);
+}
+
 void vector_scratch(const Call& call, Scratch& scratch) {
   const Factors factors(call, call.has("beta") ? 1 : 0);
   Temporary copies;
@@ -193,7 +198,7 @@ void vector_scratch(const Call& call, Scratch& scratch) {
 
 const RulesOf<Work::kMatmul> kMatmulRules = {
     {"mm", alone<matrix_product>, product_scratch},
-    {"bmm", alone<batched_product>, product_scratch},
+    {"bmm", alone<batched_product>, bmm_scratch},
     {"mv", alone<vector_product>, vector_scratch},
     {"addmm", added_to_self<matrix_product>, product_scratch},
     {"_addmm_activation", addmm_activation, product_scratch},

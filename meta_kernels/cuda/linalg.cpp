@@ -173,7 +173,8 @@ void eigh(const Call& call, Scratch& scratch) {
 void geqrf(const Call& call, Scratch& scratch) {
   const Batch a(call.self());
   const bool is_batched = a.rows <= 256 && a.count >= std::max<int64_t>(2, a.rows / 16);
-  is_batched&& a.bytes() > 0 ? batched_call(scratch, a.count, 2) : reflectors(call, scratch);
+  if (!is_batched) return reflectors(call, scratch);
+  batched_call(scratch, a.bytes() > 0 ? a.count : 0, 2);
 }
 
 void inverse(const Call& call, Scratch& scratch) {
@@ -267,11 +268,13 @@ void qr(const Call& call, Scratch& scratch) {
   Temporary kept = scratch.bytes(a.bytes(a.rank()));
   if (!(has_q && holds_input(0)) && !holds_input(1)) kept += scratch.bytes(a.bytes());
   geqrf(call, scratch);
-  if (has_q) reflectors(call, scratch);
+  if (has_q) householder_product(call, scratch);
 }
 
-void reflectors(const Call& /*call*/, Scratch& scratch) {
-  if (scratch.output().numel() > 0) scratch.bytes(4);
+void reflectors(const Call& /*call*/, Scratch& scratch) { scratch.bytes(4); }
+
+void householder_product(const Call& call, Scratch& scratch) {
+  if (scratch.output().numel() > 0) reflectors(call, scratch);
 }
 
 void solve(const Call& call, Scratch& scratch) {
@@ -295,7 +298,8 @@ void solve_triangular(const Call& call, Scratch& scratch) {
   const bool is_usable =
       Batch(triangle).count == b.count && (triangle.is_contiguous() || transposed.is_contiguous());
   const Temporary copy = scratch.bytes(is_usable ? 0 : b.bytes(order * order));
-  solve_triangle(scratch, b.bytes() > 0 ? b.count : 0, std::min<int64_t>(order, b.bytes()));
+  if (b.bytes() == 0) return batched_call(scratch, order > 0 ? b.count : 0, 1);
+  solve_triangle(scratch, b.count, order);
 }
 
 void svd(const Call& call, Scratch& scratch) {

@@ -26,6 +26,7 @@ void qr(const Call& call, Scratch& scratch);
 // For the routines on Householder reflectors, which have only a status.
 void geqrf(const Call& call, Scratch& scratch);
 void reflectors(const Call& call, Scratch& scratch);
+void householder_product(const Call& call, Scratch& scratch);
 void solve(const Call& call, Scratch& scratch);
 void solve_triangular(const Call& call, Scratch& scratch);
 void svd(const Call& call, Scratch& scratch);

@@ -66,12 +66,6 @@ KNOWN = [
         "^(waits|peak)",
         "In looking for the overload, torch.ops prints the tensors.",
     ),
-    Known(
-        r"bmm\.triton_optimized",
-        ".*",
-        "^peak",
-        "In Python, an outer product goes to a Triton kernel, which needs no cuBLAS workspace.",
-    ),
     Known("addbmm", "in_place", "^refusal: CUDA accepts", "The real addbmm_ grows `self`."),
     Known("mean", "out", r"^refusal.*float32\[\].*int32", "CUDA copies a single element."),
     Known(
