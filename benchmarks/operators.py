@@ -37,7 +37,7 @@ def new_shapes() -> list[Figure]:
     times = _compare("New shapes", new_shapes=True)
     work = "New shapes on every call"
     return [
-        *_ratios(work, times, speed_up=15, of_real=2),
+        *_ratios(work, times, speed_up=20, of_real=2),
         at_most(0, work, "calls into Python", in_new_process(_count_python_calls)),
     ]
 

@@ -78,7 +78,7 @@ void force_keys(void (*original)(c10::impl::LocalDispatchKeySet),
                 c10::impl::LocalDispatchKeySet keys) {
   constexpr c10::DispatchKey kFake = c10::DispatchKey::Fake;
   const bool was_faking = keys.included_.has(kFake) && keys.excluded_.has(kResumeKey);
-  if (has_entered_a_mode && was_faking != (current_mode() != nullptr)) {
+  if (was_faking != (current_mode() != nullptr) && has_entered_a_mode) {
     const bool needs_key = !was_faking || compat::in_pytorchs_fake_mode();
     keys.included_ = needs_key ? keys.included_.add(kFake) : keys.included_.remove(kFake);
     keys.excluded_ =

@@ -2,9 +2,12 @@
 // pickle_save and pickle_load. All of them go through its pickler and its unpickler.
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/serialization/export.h>
+#include <torch/csrc/jit/serialization/flatbuffer_serializer.h>
 #include <torch/csrc/jit/serialization/pickler.h>
 
+#include "dispatch/compat/kernels.h"
 #include "dispatch/compat/redirect.h"
+#include "dispatch/core/host.h"
 #include "dispatch/core/tensor.h"
 #include "dispatch/values/evaluate.h"
 #include "fake_tensor/export/whole_file.h"
@@ -17,6 +20,8 @@ using dispatch::is_fake;
 using torch::jit::ExtraFilesMap;
 using torch::jit::Module;
 using torch::jit::WriteableTensorData;
+using Buffer = torch::jit::DetachedBuffer::UniqueDetachedBuffer;
+using Mobile = torch::jit::mobile::Module;
 
 // libtorch would copy the storage to the CPU, which in a mode gives another fake one.
 WriteableTensorData bytes_to_write(WriteableTensorData (*original)(const at::Tensor&, bool),
@@ -53,6 +58,22 @@ void save_module(void (*original)(const Module&, const std::string&, const Extra
   file.commit();
 }
 
+// Flatbuffers are written through read-only pointers, which have no hook before torch 2.16.
+Buffer refuse_fakes(Buffer (*original)(const Mobile&, const ExtraFilesMap&, const ExtraFilesMap&,
+                                       const std::vector<c10::IValue>&),
+                    const Mobile& module, const ExtraFilesMap& extra_files,
+                    const ExtraFilesMap& sources, const std::vector<c10::IValue>& constants) {
+  const auto refuse = [](const at::Tensor& /*fake*/) {
+    dispatch::raise(
+        dispatch::Failure::kUnsupportedOperator,
+        "Saving fake tensors in a flatbuffer needs torch 2.16. Use another format, or restore the "
+        "module first.");
+  };
+  for_each_fake(module._ivalue(), refuse);
+  for (const c10::IValue& constant : constants) for_each_fake(constant, refuse);
+  return original(module, extra_files, sources, constants);
+}
+
 // The unpickler gives each tensor the device of its storage, and ours say meta.
 c10::IValue unpickle(c10::IValue (*original)(void*), void* unpickler) {
   c10::IValue loaded = original(unpickler);
@@ -65,6 +86,9 @@ const dispatch::BeforeMode kInstallPickler([] {
   compat::redirect<&bytes_to_write>(&torch::jit::getWriteableTensorData);
   compat::redirect<&save_module>(&torch::jit::ExportModule);
   compat::redirect<&unpickle>(compat::kUnpickle);
+  if (compat::kTorchMinor < 16) {
+    compat::redirect<&refuse_fakes>(&torch::jit::save_mobile_module_to_bytes);
+  }
 });
 
 }  // namespace

@@ -9,6 +9,7 @@ namespace py = pybind11;
 // Handlers and definitions are never released, since C functions last as long as the process.
 struct Intercepted : PyMethodDef {
   PyObject* handler;
+  std::string doc{};
 };
 
 PyObject* call_function(PyObject* function, PyObject* const* args, size_t count, PyObject* names) {
@@ -19,9 +20,17 @@ PyObject* call_function(PyObject* function, PyObject* const* args, size_t count,
 // A function's hash comes from `ml_meth`, so that stays, or Dynamo's tables would lose it. With no
 // calling convention in its flags, the interpreter calls `vectorcall` instead.
 void intercept_function(PyCFunctionObject& function, PyObject* handler) {
-  function.m_ml = new Intercepted{*function.m_ml, handler};
-  function.m_ml->ml_flags = 0;
+  const py::handle self(reinterpret_cast<PyObject*>(&function));
+  const py::object signature = self.attr("__text_signature__");
+  auto* definition = new Intercepted{*function.m_ml, handler};
+  function.m_ml = definition;
+  definition->ml_flags = 0;
   function.vectorcall = &call_function;
+  if (signature.equal(self.attr("__text_signature__"))) return;
+  // Python 3.13 had it from the flags. It also reads one from the start of the docstring.
+  definition->doc = c10::str(definition->ml_name, signature.cast<std::string>(), "\n--\n\n",
+                             definition->ml_doc != nullptr ? definition->ml_doc : "");
+  definition->ml_doc = definition->doc.c_str();
 }
 
 std::vector<Intercepted> methods;

@@ -112,6 +112,7 @@ def test_fsdp2_keeps_only_its_shard(mode):
     assert model[0].weight.grad.to_local().shape == (512 // RANKS, 512)
     # The weights, their gradients and the optimizer's two moments.
     assert len(optimizer.state) == 16
+    torch._C._cuda_clearCublasWorkspaces()
     assert mode.memory().allocated == pytest.approx(4 * whole / RANKS, rel=0.02)
 
 

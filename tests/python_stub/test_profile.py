@@ -53,8 +53,8 @@ def test_the_categories_are_memtrackers():
     assert sum(ours.categories.values()) == ours.allocated
     pairs = {"parameters": "PARAM", "gradients": "GRAD", "optimizer": "OPT", "other": "OTH"}
     for name, key in (pairs | {"activations": "ACT", "temporaries": "TEMP"}).items():
-        # Only we count cuBLAS's workspace.
-        slack = 10 * MIB if name == "temporaries" else 2048
+        # Only we count cuBLAS's workspaces.
+        slack = 20 * MIB if name == "temporaries" else 2048
         assert ours.categories[name] == pytest.approx(theirs[key], abs=slack), name
 
 

@@ -12,7 +12,13 @@ import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
 
-from fake_tensor import FakeTensorMode, UnknownValueError, load_on_cpu, materialize
+from fake_tensor import (
+    FakeTensorMode,
+    UnknownValueError,
+    UnsupportedOperatorError,
+    load_on_cpu,
+    materialize,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 WEIGHT = torch.arange(6.0).view(2, 3)
@@ -95,6 +101,11 @@ def files_in(folder):
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_known_weights_come_back_and_unknown_ones_leave_the_old_file(name, device, tmp_path):
     save, load = FORMATS[name]
+    if name == "flatbuffer" and torch.__version__ < "2.16":
+        with FakeTensorMode(), pytest.raises(UnsupportedOperatorError, match="needs torch"):
+            save(known_model(device), tmp_path / "model.pt2")
+        assert not files_in(tmp_path)
+        return
     with FakeTensorMode():
         save(known_model(device), tmp_path / "model.pt2")
     assert torch.equal(load(tmp_path / "model.pt2")["weight"], WEIGHT)

@@ -19,7 +19,7 @@ _COMPANIONS = re.compile(
 )
 _POINTERS = re.compile(r"(latest|last|best)([-_](checkpoint|ckpt)\w*)?(\.txt)?")
 _NUMBERED = re.compile(r".*(checkpoint|ckpt|step|epoch|iter)\D?\d+.*", re.IGNORECASE)
-_COMPILED = re.compile(r"__pycache__|torchinductor_.*|\.triton")
+_SCRATCH = re.compile(r"__pycache__|torchinductor_.*|\.triton|__KMP_REGISTERED_LIB_.*")
 
 
 def _is_text(path: Path) -> bool:
@@ -31,9 +31,9 @@ def _is_text(path: Path) -> bool:
     return "\0" not in text and text.count("\ufffd") * 20 <= len(text)
 
 
-def is_compiled(path: Path) -> bool:
-    """Whether it lies in a compiler's cache, which is not worth a mention."""
-    return any(map(_COMPILED.fullmatch, path.parts))
+def is_scratch(path: Path) -> bool:
+    """Whether it is a compiler's cache or OpenMP's mark, which are not worth a mention."""
+    return any(map(_SCRATCH.fullmatch, path.parts))
 
 
 def _has_weights(names: Iterable[str]) -> bool:
@@ -124,7 +124,7 @@ class Changes:
 
     def settle(self, changes: Iterable[tuple[Path, Path | None]]) -> None:
         for path, content in changes:
-            if is_compiled(path):
+            if is_scratch(path):
                 continue
             try:
                 self._settle(path, content)

@@ -35,7 +35,7 @@ def _is_ours(path: Path) -> bool:
 
 def _check(event: str, path: Path, keep: list[Path], source: Path | None) -> None:
     is_special = path.exists() and not (path.is_file() or path.is_dir())
-    is_cache = changes.is_compiled(path) or path.is_relative_to("/proc")
+    is_cache = changes.is_scratch(path) or path.is_relative_to("/proc")
     if is_special or is_cache or path.is_relative_to(journal.folder) or _is_ours(path):
         return
     if not os.path.lexists(path):

@@ -129,7 +129,7 @@ def _virtual_class(cls: type, virtual: type) -> type:
 
     refused = {
         name: refusal(f"{cls.__name__}.{name}", HANDLES)
-        for name in vars(native)
+        for name in dir(cls)
         if not name.startswith("__")
     }
     members = {k: v for k, v in vars(virtual).items() if k not in ("__dict__", "__weakref__")}

@@ -238,7 +238,8 @@ TABLE = [
         "getStream,setStream,getMemoryInfo}": cuda.start_cuda_first,
     }),
     Group(FIRST_MODE, "A build without CUDA would refuse NVTX's marks.", {
-        "torch.cuda.nvtx:_nvtx.{rangePushA,rangePop,rangeStartA,rangeEnd,markA}": constant(0),
+        "torch.cuda.nvtx:_nvtx.{rangePushA,rangePop,markA}": constant(0),
+        "torch.cuda.nvtx:{range_start,range_end}": constant(0),
     }, needed=not torch.backends.cuda.is_built()),
     Group(FIRST_MODE, "In a mode, CUDA graphs are captured on the virtual machine.", {
         "torch.cuda:CUDAGraph.__new__": cuda_graphs.new_graph,
