@@ -104,6 +104,7 @@ std::optional<Unknown> why_unknown(const Call& call, const FreshTensors& fresh,
     if (operand.storage == nullptr || !is_read(call, operand, absorbed)) continue;
     Unknown unknown;
     if (operand.storage->is_unknown(unknown)) return unknown;
+    if (const auto rest = unwritten_part(call, operand)) return rest;
   }
   const bool may_draw = call.device.is_cpu() || call.mode.options.cuda_draws == CudaDraws::kCpu;
   if (!may_draw && plan.draws_random_numbers(call.arguments)) return here(Reason::kRandom);
@@ -185,6 +186,9 @@ absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Opera
     // What is neither read nor partly kept must not hold the old value's chain alive.
     if (contents.recipe == nullptr && (read || (operand.written && !covers_storage(tensor)))) {
       contents = contents_to_read(call, operand);
+    }
+    if (operand.written && !covers_storage(tensor)) {
+      recipe.rest_unknown = contents.recipe ? contents.recipe->rest_unknown : contents.unknown;
     }
     recipe.inputs.push_back({Geometry(tensor), source, operand.index, argument.position,
                              argument.is_list, read, operand.written});
@@ -274,6 +278,15 @@ int64_t largest_tensor(const Call& call, const FreshTensors& fresh) {
 bool covers_storage(const at::Tensor& tensor) {
   return tensor.is_non_overlapping_and_dense() &&
          tensor.storage().sym_nbytes().maybe_as_int() == tensor.numel() * tensor.element_size();
+}
+
+std::optional<Unknown> unwritten_part(const Call& call, const Operand& operand) {
+  if (!call.mode.assumes || call.symbolic) return std::nullopt;
+  const std::shared_ptr<Recipe> recipe = operand.storage->contents().recipe;
+  const bool is_unwritten = recipe != nullptr && recipe->rest_unknown &&
+                            recipe->result_bytes <= kCheapElements &&
+                            is_cheap_to_read(*operand.tensor) && !read(*operand.tensor);
+  return is_unwritten ? recipe->rest_unknown : std::nullopt;
 }
 
 bool only_passes_on_unknown(const Call& call, const Outputs& outputs) {

@@ -19,6 +19,10 @@ using FreshTensors = absl::InlinedVector<Fresh, 3>;
 int64_t largest_tensor(const Call& call, const FreshTensors& fresh);
 bool covers_storage(const at::Tensor& tensor);
 
+// Why the operand is unknown, if it covers more than was written of a small, unknown storage. That
+// takes a read to find out, so only a mode that assumes does it: its guesses need to know at once.
+std::optional<Unknown> unwritten_part(const Call& call, const Operand& operand);
+
 // Gives each new or written storage a recipe, or the reason why its values are unknown.
 void follow_values(const Call& call, const Outputs& outputs);
 

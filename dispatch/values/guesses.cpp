@@ -20,7 +20,7 @@ constexpr int64_t kBookkeepingElements = 4096;
 // What is known of an operand that a call needs.
 enum class Standing : uint8_t { kKnown, kGuessed, kBlank };
 
-Standing standing_of(const Operand& operand) {
+Standing standing_of(const Call& call, const Operand& operand) {
   if (operand.storage == nullptr || operand.tensor->numel() == 0) return Standing::kKnown;
   const bool is_kept = operand.written && !covers_storage(*operand.tensor);
   if (operand.storage->has_guess() && (operand.argument->read || is_kept)) {
@@ -28,7 +28,8 @@ Standing standing_of(const Operand& operand) {
   }
   if (!operand.argument->read) return Standing::kKnown;
   const std::shared_ptr<Recipe> recipe = operand.storage->contents().recipe;
-  return recipe != nullptr && !recipe->is_costly ? Standing::kKnown : Standing::kBlank;
+  const bool is_known = recipe != nullptr && !recipe->is_costly && !unwritten_part(call, operand);
+  return is_known ? Standing::kKnown : Standing::kBlank;
 }
 
 bool is_real_valued(const at::Tensor& tensor) {
@@ -109,7 +110,7 @@ bool is_worth_following(const Call& call, const FreshTensors& fresh) {
   bool has_weight = false;
   int64_t largest_blank = 0;
   for (const Operand& operand : call.operands) {
-    const Standing standing = standing_of(operand);
+    const Standing standing = standing_of(call, operand);
     const at::Tensor& tensor = *operand.tensor;
     any_guessed |= standing == Standing::kGuessed;
     has_weight |= tensor.requires_grad() && tensor.is_leaf() && tensor.numel() > 1;
@@ -150,7 +151,9 @@ Contents source_for(const Call& call, const Operand& operand) {
   if (operand.storage == nullptr) return contents_of(*operand.tensor, &call.plan);
   const Contents contents = operand.storage->contents();
   if (contents.guess != nullptr) return {contents.guess, contents.guess_slot};
-  if (contents.recipe == nullptr || contents.recipe->is_costly) return one_zero();
+  if (contents.recipe == nullptr || contents.recipe->is_costly || unwritten_part(call, operand)) {
+    return one_zero();
+  }
   return contents_for_reader(contents, &call.plan);
 }
 
@@ -227,6 +230,16 @@ void set_guess(FakeStorage& storage, const std::shared_ptr<Recipe>& guess, size_
   storage.set_contents(std::move(contents));
 }
 
+// Undefined if there is no guess, or if it rests on bytes that were never written.
+at::Tensor computed_guess(const at::Tensor& tensor) {
+  const Contents contents = is_fake(tensor) ? fake_storage(tensor)->contents() : Contents();
+  if (contents.guess == nullptr) return {};
+  const Geometry geometry(tensor);
+  return read({contents.guess, contents.guess_slot},
+              contents.guess->is_uniform ? repeating_one(geometry) : geometry)
+      .tensor;
+}
+
 }  // namespace
 
 bool may_start_guess(const Call& call, const FreshTensors& fresh) {
@@ -255,7 +268,7 @@ std::shared_ptr<Recipe> record_guess(const Call& call, const FreshTensors& fresh
   if (gives_positions(call, fresh)) {
     const bool draws_unknown = call.plan.random && call.device.is_cuda() &&
                                call.mode.options.cuda_draws == CudaDraws::kUnknown;
-    const Standing standing = standing_of(call.operands[0]);
+    const Standing standing = standing_of(call, call.operands[0]);
     if (standing == Standing::kBlank || draws_unknown ||
         (standing == Standing::kGuessed &&
          (call.plan.random || call.operands[0].tensor->numel() > kBookkeepingElements))) {
@@ -278,19 +291,14 @@ void attach_guess(const std::shared_ptr<Recipe>& guess, const Call& call,
 }
 
 at::Tensor guessed_values(const at::Tensor& tensor) {
-  const Contents contents = is_fake(tensor) ? fake_storage(tensor)->contents() : Contents();
-  const Geometry geometry(tensor);
-  if (contents.guess != nullptr) {
-    const Reading reading = read({contents.guess, contents.guess_slot},
-                                 contents.guess->is_uniform ? repeating_one(geometry) : geometry);
-    if (reading) return reading.tensor;
-  }
-  return read(one_zero(), repeating_one(geometry)).tensor;
+  const at::Tensor values = computed_guess(tensor);
+  return values.defined() ? values : read(one_zero(), repeating_one(Geometry(tensor))).tensor;
 }
 
 bool has_firm_guess(const at::Tensor& tensor) {
   const auto guess = is_fake(tensor) ? fake_storage(tensor)->contents().guess : nullptr;
-  return guess != nullptr && (guess->is_firm || guess->times_computed > 0);
+  return guess != nullptr && (guess->is_firm || guess->times_computed > 0) &&
+         computed_guess(tensor).defined();
 }
 
 void settle_guess(const at::Tensor& tensor, const at::Tensor& values) {

@@ -117,6 +117,8 @@ struct Recipe {
   std::atomic<bool> is_costly = false;
   // It comes from running a network, forward or backward.
   bool ran_layer = false;
+  // It, or an earlier write, filled only a part of a storage that was unknown for this reason.
+  std::optional<Unknown> rest_unknown;
 
   // It gives assumed values (guesses.h).
   bool is_guess = false;

@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.python_stub.command import run
 
-TRICK = "<img src=x onerror=document.title=1></script>"
+TRICK = "<img src=x onerror=document['title']=1></script>"
 SCRIPT = f"""\
 import torch
 model = torch.nn.Sequential()

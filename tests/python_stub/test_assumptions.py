@@ -89,3 +89,12 @@ def test_a_check_of_pytorch_passes_on_a_tensor_that_is_known_only_in_part(mode):
     x = torch.randn(8, device="cuda")
     x[0] = 1
     torch._check_tensor_all((x * x).sqrt() >= 0)
+
+
+def test_answers_follow_from_a_tensor_that_is_known_only_in_part(mode):
+    x = torch.randn(8, device="cuda")
+    x[0] = 1
+    assert (x[0] * 3).item() == 3 and not mode.assumptions
+    assert x.exp().sum().clamp_min(1).long().item() >= 1
+    inside = x * 2 < 5
+    assert len(x[inside]) + len(x[~inside]) == 8
