@@ -1,8 +1,12 @@
 """The fake modes under test."""
 
+import logging
+
 from torch._subclasses import fake_tensor as pytorch
 
 from tests.conformance.outcome import observe
+
+logging.getLogger(pytorch.__name__).disabled = True  # it logs each call that it rejects
 
 
 class Mode:

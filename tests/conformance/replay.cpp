@@ -119,6 +119,7 @@ class Notes {
   }
 
   Json describe(const std::string& name, const at::Tensor& tensor) {
+    if (tensor.layout() != at::kStrided) return {{"type", "not dense"}};
     return {{"type", fake_tensor::is_fake(tensor) ? "tensor" : "real tensor"},
             {"sizes", tensor.sizes().vec()},
             {"dtype", c10::getDtypeNames(tensor.scalar_type()).first},

@@ -55,6 +55,14 @@ def test_a_detector_runs_and_trains(torchvision):
     assert all(each.grad.is_cuda for each in model.roi_heads.parameters())
 
 
+def test_a_keypoint_detector_runs(torchvision):
+    with FakeTensorMode(unknown_values="assume"), torch.device("cuda"):
+        detection = torchvision.models.detection
+        model = detection.keypointrcnn_resnet50_fpn(weights_backbone=None, box_detections_per_img=3)
+        [found] = model.eval()([torch.rand(3, 64, 64)])
+    assert found["keypoints"].shape == (3, 17, 3)
+
+
 def test_a_mixture_of_experts_runs_in_inference():
     transformers = pytest.importorskip("transformers")
     config = transformers.MixtralConfig(num_hidden_layers=1)
