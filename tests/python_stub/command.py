@@ -7,11 +7,24 @@ import sys
 from types import SimpleNamespace
 
 
-def run(folder, source, *options, arguments=(), start=("-m", "fake_tensor"), variables=None):
+def run(
+    folder,
+    source,
+    *options,
+    arguments=(),
+    start=("-m", "fake_tensor"),
+    variables=None,
+    before=None,
+):
+    """`before` runs in the new process, before Python starts there."""
     (folder / "script.py").write_text(source)
-    command = [sys.executable, *start, "--json", "report.json", *options, "script.py", *arguments]
+    file = folder / "report.json"
+    file.unlink(missing_ok=True)
+    command = [sys.executable, *start, "--json", file.name, *options, "script.py", *arguments]
     environment = os.environ | (variables or {})
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert (folder / "report.json").exists(), done.stderr
-    report = json.loads((folder / "report.json").read_text())
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, preexec_fn=before
+    )
+    assert file.exists() or done.returncode == 2, done.stderr
+    report = json.loads(file.read_text()) if file.exists() else None
     return SimpleNamespace(**vars(done), report=report, folder=folder)

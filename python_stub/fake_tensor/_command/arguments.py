@@ -69,7 +69,7 @@ def new_parser() -> argparse.ArgumentParser:
         "--ranks", type=_ranks, metavar="0,3", help="those to run (default: the first and the last)"
     )
     add("--largest-fit", action="store_true", help="find the largest value for {} in the arguments")
-    keep = "let what the script writes there through"
+    keep = "keep what the script writes there, if it ends well"
     add(
         "--keep",
         type=lambda text: journal.real_path(os.path.expanduser(text)).resolve(),
@@ -78,6 +78,7 @@ def new_parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help=keep,
     )
+    add("--unprotected", action="store_true", help="let the script change your real files")
     add("--enforce-memory", action="store_true", help="raise OutOfMemoryError on a full device")
     add("--max-steps", type=_count, metavar="N", help="end the run after so many optimizer steps")
     assume = "the answer to give where that line reads an unknown value"

@@ -5,7 +5,6 @@ import errno
 import inspect
 import os
 import shutil
-import sys
 from typing import Any
 
 import torch
@@ -16,15 +15,13 @@ from . import journal
 from .substitutes import notes
 
 
-def noting(kind: str, parameter: str, action: str = "") -> Function:
-    """A handler that enters in the journal the path that a function writes."""
+def noting(parameter: str, action: str) -> Function:
+    """A handler that enters in the journal the path that a function saves to."""
 
     def handler(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         path = inspect.signature(original).bind(*args, **kwargs).arguments.get(parameter)
         if journal.is_path(path):
-            if kind == "saved":
-                sys.audit("fake_tensor.save", path)
-            journal.note(kind, path, action)
+            journal.note("saved", path, action)
         return original(*args, **kwargs)
 
     return handler
@@ -32,19 +29,18 @@ def noting(kind: str, parameter: str, action: str = "") -> Function:
 
 def torch_save(original: Function, obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
     kwargs.pop("_use_new_zipfile_serialization", None)  # only the new format has placeholders
-    noting("saved", "f", "torch.save")(original, obj, f, *args, **kwargs)
+    noting("f", "torch.save")(original, obj, f, *args, **kwargs)
 
 
 def jit_save(original: Function, m: Any, f: Any, *args: Any, **kwargs: Any) -> None:
     """TorchScript's format has no placeholders."""
-    if journal.is_path(f):
-        sys.audit("fake_tensor.save", f)
-        journal.note("saved", f, "torch.jit.save")
     try:
-        original(m, f, *args, **kwargs)
+        noting("f", "torch.jit.save")(original, m, f, *args, **kwargs)
     except (UnknownValueError, RuntimeError) as error:
         if "unknown" not in str(error):
             raise
+        if journal.is_path(f):
+            journal.note("not saved", f)
         notes.add("torch.jit.save wrote nothing, since the weights are unknown")
 
 

@@ -1,22 +1,27 @@
-"""One run of a job: its processes, and what becomes of its files. This process only watches."""
+"""One run of a job. The command forks a supervisor, which protects the files and forks the script."""
 
 import argparse
-import ctypes
-import json
 import os
 import pickle
-import shutil
 import signal
+import socket
 import sys
-import tempfile
+import threading
 import time
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from . import changes, guard, journal, peers, rank, report
-from .view import View
+from . import journal, peers, rank, report
+from .files import downloads, outputs, places, system_calls
+from .files.keeping import Outcome
+from .files.kernel import call
+from .files.mirror import Mirror
+from .files.overlay import Overlay
+from .files.protection import Protection
 
-_END_WITH_PARENT = 1  # for prctl
+_END_WITH_PARENT, _ADOPT_ORPHANS = 1, 36  # for prctl
 _TORCHRUN = {
     "MASTER_ADDR": "127.0.0.1",
     "MASTER_PORT": "29500",
@@ -28,22 +33,34 @@ _TORCHRUN = {
 }
 
 
-def _enter_view(views: list[View]) -> None:
-    """The temporary folder may itself be an overlay, on which no other can keep its changes."""
-    for view in views:
-        try:
-            return view.enter(journal.folder)
-        except OSError as error:
-            problem = error
-    journal.post("no-view", str(problem).encode())
-    print(f"fake-tensor: {report.without_view(str(problem))}.", file=sys.stderr)
+class CannotStart(Exception):
+    """The script has not run."""
+
+
+def _protections(options: argparse.Namespace, words: list[str], work: Path) -> Iterator[Protection]:
+    """In the order in which they are tried."""
+    if options.unprotected:
+        yield Protection()
+        return
+    wanted = [*options.keep, *downloads.caches()]
+    own = places.named_by(words, wanted)
+    paths = [parts[1] for x in (*words, *os.environ.values()) if (parts := places.split_path(x))]
+    named = [places.nearest_folder(path) for path in (*wanted, *paths, "/tmp", "/var/tmp")]
+    yield Overlay(work / "overlay", own, named)
+    # The temporary folder may itself be an overlay, on which no other can keep its changes.
+    if os.access("/dev/shm", os.W_OK):
+        yield Overlay(outputs.in_memory(work), own, named)
+    yield Mirror(work, own, named)
 
 
 def _be_first_process(options: argparse.Namespace, program: list[str], is_trial: bool) -> int:
-    ctypes.CDLL(None).prctl(_END_WITH_PARENT, signal.SIGTERM)
+    call("prctl", _END_WITH_PARENT, signal.SIGTERM)
+    journal.post("first", str(os.getpid()).encode())
     if is_trial:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    peers.program = program
+    if not options.unprotected:  # compiled modules would be dropped with the other files
+        sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
+    peers.program, peers.start_folder = program, os.getcwd()
     if options.nproc_per_node:
         size = options.nproc_per_node * options.nnodes
         first, *others = options.ranks or sorted({0, size - 1})
@@ -58,62 +75,113 @@ def _be_first_process(options: argparse.Namespace, program: list[str], is_trial:
 
 
 def _wait(child: int) -> int:
-    """A terminal's interrupt reaches the script by itself."""
+    """Gives the exit status. A terminal's interrupt reaches the script by itself."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda number, _frame: os.kill(child, number))
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    while any(map(peers.is_running, peers.started())):
-        time.sleep(0.02)
+    while (ended := os.wait())[0] != child:
+        pass
+    # As an exception, so that files which are being kept are put back.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    status = os.waitstatus_to_exitcode(ended[1])
     return status if status >= 0 else 128 - status
 
 
-def _reports(options: argparse.Namespace, child: int, status: int) -> list[dict[str, Any]]:
-    """A process that native code ended has posted none."""
-    found = {path.name: json.loads(path.read_bytes()) for path in journal.folder.glob("report-*")}
+def _give_up(error: OSError) -> NoReturn:
+    journal.post("not protected", f"{error.filename}: {error.strerror}".encode(errors="replace"))
+    os._exit(1)
+
+
+def _supervise(protection: Protection, program: list[str]) -> list[str]:
+    """Returns only in the script's process, with the words to run there."""
+    call("prctl", _END_WITH_PARENT, signal.SIGTERM)
+    try:
+        program = protection.enter(program)
+    except OSError as error:
+        _give_up(error)
+    ours, theirs = socket.socketpair()
+    if (child := os.fork()) == 0:
+        with ours, theirs:
+            try:
+                if protection.is_supervised:
+                    socket.send_fds(theirs, [b"!"], [listener := system_calls.report_calls()])
+                    os.close(listener)
+            except OSError as error:
+                if protection.needs_supervision:
+                    _give_up(error)
+        return program
+    status = 1
+    try:
+        theirs.close()
+        # Only an ancestor may read the paths in a process's memory.
+        call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)
+        for listener in socket.recv_fds(ours, 1, 1)[1]:
+            arguments = listener, protection.before
+            threading.Thread(target=system_calls.supervise, args=arguments, daemon=True).start()
+        status = _wait(child)
+        while any(map(peers.is_running, peers.started())):
+            time.sleep(0.02)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def _run_protected(
+    options: argparse.Namespace, program: list[str], is_trial: bool, work: Path
+) -> tuple[Protection, int]:
+    """Gives the first protection that the kernel grants, and the script's status under it."""
+    problems = {}
+    refusal = journal.folder / "not protected"
+    for protection in _protections(options, program, work):
+        try:
+            protection.build()
+        except OSError as error:
+            problems[type(protection)] = f"{error.filename}: {error.strerror}"
+            continue
+        sys.stdout.flush()
+        if (child := os.fork()) == 0:
+            sys.exit(_be_first_process(options, _supervise(protection, program), is_trial))
+        status = _wait(child)
+        if not refusal.exists():
+            return protection, status
+        problems[type(protection)] = refusal.read_text()
+        refusal.unlink()
+    raise CannotStart(
+        f"this kernel gives neither an overlay nor Landlock ({'; '.join(problems.values())}), so "
+        "nothing would keep the script from changing your files. To run it all the same, in a copy "
+        "of them that you can afford to lose, add --unprotected."
+    )
+
+
+def _reports(options: argparse.Namespace, status: int) -> list[dict[str, Any]]:
+    """That of the first process comes first. A process that native code ended has posted none."""
+    found = {x.name: journal.read(x.name)[0] for x in journal.folder.glob("report-*")}
     missing = sorted(set(peers.started()) - {each["rank"] for each in found.values()})
-    if f"report-{child}" not in found:
-        first = missing.pop(0) if missing else None
-        found[f"report-{child}"] = report.of_crash(options, status) | {"rank": first}
-    first_report = found.pop(f"report-{child}")
-    first_report["exit_status"] = status
+    first = next((found.pop(f"report-{x}", None) for x in journal.read("first")), None)
+    if first is None:
+        first = report.of_crash(options, status) | {"rank": missing.pop(0) if missing else None}
+    first["exit_status"] = status
     crashed = [report.of_crash(options, 1) | {"rank": each} for each in missing]
-    return [first_report, *sorted([*found.values(), *crashed], key=lambda each: each["rank"] or 0)]
+    return [first, *sorted([*found.values(), *crashed], key=lambda each: each["rank"] or 0)]
 
 
 def run(options: argparse.Namespace, program: list[str], is_trial: bool = False) -> dict[str, Any]:
     """Gives the report. A trial prints nothing to standard output, and keeps only downloads."""
-    folder = Path(tempfile.mkdtemp(prefix="fake-tensor-")).resolve()
-    journal.folder = folder / "journal"
-    journal.folder.mkdir()
-    journal.post("options", pickle.dumps(options))
-    views = [View(folder / "view"), View(Path("/dev/shm", folder.name))]
-    started = time.time()
-    sys.stdout.flush()
-    child = os.fork()
-    if child == 0:
-        _enter_view(views)
-        sys.exit(_be_first_process(options, program, is_trial))
-    try:
-        status = _wait(child)
-        files = changes.Changes(options.keep, not is_trial, started)
-        no_view = journal.folder / "no-view"
-        if no_view.exists():
-            files.settle(guard.new_files())
-            guard.remove(files.dropped)
-        else:
-            files.settle(
-                change
-                for view in views
-                for change in view.changes()
-                if not change[0].is_relative_to(folder)
-            )
-        whole = report.of_job(_reports(options, child, status), options, files)
-        if no_view.exists():
-            whole["notes"].append(report.without_view(no_view.read_text()))
+    with outputs.new_run() as (work, folder):
+        journal.folder = work / "journal"
+        journal.folder.mkdir()
+        journal.post("options", pickle.dumps(options))
+        started = time.time()
+        protection, status = _run_protected(options, program, is_trial, work)
+        journal.prefix = protection.prefix
+        reports = _reports(options, status)
+        whole = report.of_job(reports, options)
+        files = Outcome(outputs.collect(protection.changes(), folder))
+        files.keep_downloads()
+        if not is_trial:
+            is_cut_short = any(each["time"]["steps"] == options.max_steps for each in reports)
+            files.keep(options.keep, started, whole["exit_status"], is_cut_short)
+        whole |= files.for_report() | {"outputs": str(folder)}
+        whole["notes"] += protection.notes() + files.notes
         return whole
-    finally:
-        for view in views:
-            view.remove()
-        shutil.rmtree(folder, ignore_errors=True)

@@ -7,6 +7,8 @@ from typing import Any
 
 folder = Path()
 """Set as a run begins."""
+prefix = ""
+"""What stands in front of each real path that the script sees. The command sets it to read."""
 
 
 def is_path(thing: object) -> bool:
@@ -14,7 +16,7 @@ def is_path(thing: object) -> bool:
 
 
 def real_path(path: Any) -> Path:
-    """With the links in its folders resolved, as the view names it."""
+    """With the links in its folders resolved, as the list of changes names it."""
     whole = Path(os.path.abspath(os.fsdecode(path)))
     return whole.parent.resolve() / whole.name
 
@@ -24,9 +26,15 @@ def note(kind: str, path: Any, detail: str = "") -> None:
         file.write(json.dumps([str(real_path(path)), detail]) + "\n")
 
 
+def read(name: str) -> list[Any]:
+    """The JSON on each line of that file, with real paths."""
+    text = (folder / name).read_text() if (folder / name).exists() else ""
+    return [json.loads(line) for line in text.replace(json.dumps(prefix)[1:-1], "").splitlines()]
+
+
 def notes(kind: str) -> dict[Path, str]:
-    lines = (folder / kind).read_text().splitlines() if (folder / kind).exists() else []
-    return {Path(path): detail for path, detail in map(json.loads, lines)}
+    """Each path with the first thing that was noted of it."""
+    return {Path(path): detail for path, detail in reversed(read(kind))}
 
 
 def post(name: str, content: bytes) -> None:

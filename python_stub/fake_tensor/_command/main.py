@@ -21,7 +21,11 @@ def main() -> int:
     except ValueError as error:
         parser.error(str(error))
     program = ["-m"] * options.is_module + [options.script, *options.arguments]
-    report = (largest_fit.search if options.largest_fit else job.run)(options, program)
+    try:
+        report = (largest_fit.search if options.largest_fit else job.run)(options, program)
+    except (job.CannotStart, OSError) as error:
+        print(f"fake-tensor: {error}", file=sys.stderr)
+        return 2
     timeline = report.pop("timeline")
     print(text.as_text(report), file=sys.stderr, flush=True)
     if options.json:

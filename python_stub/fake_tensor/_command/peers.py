@@ -32,6 +32,7 @@ chosen: list[int] | None = None
 """From --ranks."""
 program: list[str] = []
 """This process's script or module, and its arguments."""
+start_folder = os.getcwd()
 is_launched = False
 """Whether a launcher gave this process its rank, so that the same program can be another."""
 _popen = subprocess.Popen
@@ -97,11 +98,8 @@ def start(rank: int) -> None:
     per_node = int(os.environ.get("LOCAL_WORLD_SIZE") or min(size, torch.cuda.device_count()))
     own = variables(rank, per_node, size)
     words = [re.sub(r"(?<=^--local.rank=)\d+", own["LOCAL_RANK"], word) for word in program]
-    _popen(**_as_rank(descriptor, words, {"env": os.environ | own, "cwd": _start_folder}))
+    _popen(**_as_rank(descriptor, words, {"env": os.environ | own, "cwd": start_folder}))
     os.close(descriptor)
-
-
-_start_folder = os.getcwd()
 
 
 def start_child(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:

@@ -14,7 +14,7 @@ from .. import _C
 from .._files.records import RecordWriter
 from .._mode import Assumption, FakeTensorMode, Number
 from .._patches import lifetimes, threads
-from . import guard, journal, launch, peers, report, substitutes
+from . import journal, launch, peers, report, substitutes
 from .steps import steps
 
 _LARGEST_TENSOR_SAVED = 2**20
@@ -66,8 +66,6 @@ def _prepare(options: argparse.Namespace, mode: FakeTensorMode) -> None:
         substitutes.skip_compilation()
     if options.trace or options.html:
         mode._mode.profiler.start_timeline()
-    if (journal.folder / "no-view").exists():
-        guard.install(options.keep)
 
 
 def run(options: argparse.Namespace, program: list[str]) -> int:

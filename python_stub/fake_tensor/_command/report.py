@@ -9,18 +9,10 @@ from .. import _C
 from .._mode import Assumption, FakeTensorMode
 from .._profile import time_error
 from . import substitutes
-from .changes import Changes
 from .steps import steps
 
 _FORMAT_VERSION = 1
 _WORST_FIRST = ("does not fit", "unknown", "fits")
-
-
-def without_view(problem: str) -> str:
-    return (
-        f"the kernel gave no copy-on-write view ({problem}), so changes to existing files are "
-        "refused, and native code and other programs are not guarded"
-    )
 
 
 def _listed(rows: dict[str, Any], key: str, unit: str) -> list[dict[str, Any]]:
@@ -140,9 +132,7 @@ def _peak(report: dict[str, Any]) -> int:
     return max((device["peak_reserved"] for device in report["memory"]), default=0)
 
 
-def of_job(
-    reports: list[dict[str, Any]], options: argparse.Namespace, files: Changes
-) -> dict[str, Any]:
+def of_job(reports: list[dict[str, Any]], options: argparse.Namespace) -> dict[str, Any]:
     """That of the worst rank, with a line on each."""
     worst = min(reports, key=lambda each: (_WORST_FIRST.index(each["verdict"]), -_peak(each)))
     places = [row["location"] for each in reports for row in each["assumptions"]]
@@ -160,9 +150,5 @@ def of_job(
     return worst | {
         "exit_status": next((each["exit_status"] for each in reports if each["exit_status"]), 0),
         "ranks": ranks,
-        "skipped_writes": [
-            {"path": str(path), "action": why} for path, why in files.dropped.items()
-        ],
-        "kept_writes": [str(path) for path in files.kept],
         "notes": notes,
     }

@@ -142,6 +142,16 @@ def _assumption_lines(assumptions: list[Report]) -> list[str]:
     return [line for *_, line in sorted(lines)]
 
 
+def _file_lines(report: Report) -> list[str]:
+    """What happened in the user's own folder comes first, before the caches of libraries."""
+    dropped = sorted(report["skipped_writes"], key=lambda x: not x["path"].startswith(os.getcwd()))
+    rows = [f"{short(row['path'])} ({row['action']})" for row in dropped]
+    return [
+        *_section("Kept", list(map(short, report["kept_writes"]))),
+        *_section(f"Written only to {report['outputs']}", rows),
+    ]
+
+
 def as_text(report: Report) -> str:
     status = report["exit_status"]
     ending = f"exit status {status}" + (", so the figures may be partial" if status else "")
@@ -158,16 +168,13 @@ def as_text(report: Report) -> str:
             for x in report["ranks"]
         )
         lines.append(f"Ranks: {', '.join(ranks)}")
-    skipped = sorted(
-        report["skipped_writes"], key=lambda row: not row["path"].startswith(os.getcwd())
-    )
     lines += [
         *_memory_lines(report),
         *time_lines(report),
         *_section("Transfers", transfer_lines(report, waits=False)),
         *_section("Synchronizations", transfer_lines(report, waits=True)),
         *_section("Assumptions", _assumption_lines(report["assumptions"])),
-        *_section("Dropped writes", [f"{short(row['path'])} ({row['action']})" for row in skipped]),
+        *_file_lines(report),
         *(f"Note: {note}." for note in report["notes"]),
     ]
     return "\n".join(lines)

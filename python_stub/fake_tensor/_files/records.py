@@ -4,9 +4,7 @@ import contextlib
 import os
 import shutil
 import sys
-import zipfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -62,14 +60,3 @@ def placeholders_in(zip_file: Any, op: str) -> dict[str, int]:
     if not zip_file.has_record(_C.Placeholders.RECORD):
         return {}
     return _C.Placeholders.parse(zip_file.get_record(_C.Placeholders.RECORD), op)
-
-
-def has_placeholders(path: Path) -> bool:
-    if path.is_symlink():
-        return False
-    if zipfile.is_zipfile(path):
-        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            return any(name.endswith(_C.Placeholders.RECORD) for name in archive.namelist())
-    with path.open("rb") as file:
-        start = file.read(2**16)
-    return start[8:9] == b"{" and f'"{LEFT_OUT}"'.encode() in start

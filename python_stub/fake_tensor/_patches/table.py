@@ -8,6 +8,7 @@ import torch
 
 from .. import _C
 from .._command import checkpoints, peers, substitutes
+from .._command.files import downloads
 from .._command.steps import steps
 from .._files import aot_inductor, archive, folders, loading, programs, safetensors_files, saving
 from . import (
@@ -332,22 +333,22 @@ TABLE = [
     Group(DRY_RUN, "Modules are protected as they are called. A global hook would come too late.", {
         "torch.nn:Module._call_impl": untouched.call_module,
     }),
-    Group(COMMAND, "The view of the files cannot rename a real folder, so it is copied.", {
+    Group(COMMAND, "An overlay cannot rename a real folder, so it is copied.", {
         "os:{rename,replace}": checkpoints.rename,
     }, by_name=True),
     Group(COMMAND, "The report names what was saved, and files with placeholders load again.", {
         "torch:save": checkpoints.torch_save,
-        "torch.export:save": checkpoints.noting("saved", "f", "torch.export.save"),
+        "torch.export:save": checkpoints.noting("f", "torch.export.save"),
         "torch.jit:{save,RecursiveScriptModule.save}?": checkpoints.jit_save,
-        "safetensors.torch:save_file": checkpoints.noting("saved", "filename", "save_file"),
+        "safetensors.torch:save_file": checkpoints.noting("filename", "save_file"),
         "safetensors:safe_open": safetensors_files.safe_open,
         f"{_DCP}:{{save,async_save}}": checkpoints.without_other_ranks,
         "torch.distributed.checkpoint.utils:_DistWrapper.reduce_scatter": checkpoints.plan_alone,
     }),
-    Group(COMMAND, "Downloads are kept.", {
-        "urllib.request:urlretrieve": checkpoints.noting("downloaded", "filename"),
-        "torch.hub:download_url_to_file": checkpoints.noting("downloaded", "dst"),
-        "torchvision.datasets.utils:download_url": checkpoints.noting("downloaded", "root"),
+    Group(COMMAND, "Complete downloads are kept.", {
+        "huggingface_hub.file_download:hf_hub_download": downloads.note_result,
+        "torch.hub:download_url_to_file": downloads.note_destination,
+        "torch.hub:_get_cache_or_reload?": downloads.note_result,
     }),
     Group(COMMAND, "The verdict knows of an optimizer that never stepped, and any exit gets one.", {
         "torch.optim:Optimizer.__init__": steps.on_optimizer,
