@@ -9,6 +9,7 @@
 #include "dispatch/core/originals.h"
 #include "dispatch/core/parts.h"
 #include "dispatch/core/progress.h"
+#include "dispatch/values/draws.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/recipe.h"
 
@@ -30,6 +31,7 @@ class Materializer {
   dispatch::Reading real_copy(const at::Tensor& fake) {
     dispatch::Reading reading = dispatch::read(fake, dispatch::Effort::kAnyOnce);
     if (!reading) return reading;
+    dispatch::note_materialized();
     const dispatch::ComputingForReal for_real;
     at::Tensor& real = reading.tensor;
     Shared& shared = storages_[dispatch::fake_storage(fake)];
@@ -114,6 +116,27 @@ std::vector<c10::Device> devices_of(const NamedTensors& tensors) {
 
 void restore(const NamedTensors& tensors) {
   dispatch::restore_originals(c10::fmap(tensors, [](const auto& named) { return named.tensor; }));
+  materialize_rest(tensors);
+}
+
+void materialize_rest(const NamedTensors& tensors) {
+  NamedTensors fakes;
+  for (const NamedTensor& named : tensors) {
+    if (is_fake(named.tensor)) {
+      fakes.push_back(named);
+    } else if (named.tensor.is_leaf() && is_fake(named.tensor.grad())) {
+      named.tensor.mutable_grad().reset();
+    }
+  }
+  if (!fakes.empty() && fakes.size() == tensors.size()) {
+    dispatch::raise(dispatch::Failure::kUnknownValue,
+                    "restore: the module was made inside a mode, so it has no real tensors to go "
+                    "back to. materialize(module) gives it real ones.");
+  }
+  if (const dispatch::NamedProblems problems = without_values(fakes); !problems.empty()) {
+    dispatch::raise_unknown("restore", problems, "They were added in a mode. All else is restored.");
+  }
+  materialize(fakes);
 }
 
 void materialize(const NamedTensors& tensors, std::optional<c10::Device> device) {

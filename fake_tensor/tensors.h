@@ -52,6 +52,8 @@ NamedTensors tensors_of(const M& module) {
 std::optional<c10::Device> device_of(const NamedTensors& tensors);
 std::vector<c10::Device> devices_of(const NamedTensors& tensors);
 void restore(const NamedTensors& tensors);
+// The second half of `restore`, for the tensors that had no original.
+void materialize_rest(const NamedTensors& tensors);
 void materialize(const NamedTensors& tensors, std::optional<c10::Device> device = std::nullopt);
 
 }  // namespace internal
@@ -71,7 +73,8 @@ std::vector<c10::Device> devices_of(const M& module) {
 }
 
 // Puts back the real tensors, and their gradients, that moves and casts inside a mode replaced.
-// A tensor that was made inside a mode has no original, and stays fake.
+// A tensor that was added inside a mode gets its real values. If they are unknown, this throws
+// UnknownValueError after restoring the rest.
 template <internal::Module M>
 void restore(const M& module) {
   internal::restore(internal::tensors_of(module));

@@ -8,6 +8,7 @@
 #include "dispatch/core/originals.h"
 #include "dispatch/core/parts.h"
 #include "dispatch/machine/virtual_device.h"
+#include "dispatch/values/addresses.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/raw_memory.h"
 #include "dispatch/values/recipe.h"
@@ -37,9 +38,15 @@ std::optional<at::Tensor> read(const at::Tensor& tensor) {
 c10::Storage clone_storage(const at::Tensor& tensor) {
   c10::Storage copy = dispatch::new_fake_storage(tensor.storage().sym_nbytes(), tensor.device(),
                                                  *dispatch::current_mode());
-  FakeStorage::of(copy)->set_contents(
-      is_fake(tensor) ? contents_for_reader(dispatch::fake_storage(tensor)->contents(), nullptr)
-                      : dispatch::storage_contents_of(tensor));
+  const dispatch::Contents contents = is_fake(tensor)
+                                          ? dispatch::fake_storage(tensor)->contents()
+                                          : dispatch::contents_of_exposed(tensor.storage());
+  const c10::Storage* real = dispatch::exposed_memory(contents);
+  const bool copies_now = real != nullptr && dispatch::is_foreign(*real) &&
+                          dispatch::is_readable(*real) && !contents.recipe->rest_unknown;
+  FakeStorage::of(copy)->set_contents(copies_now
+                                          ? dispatch::contents_of(dispatch::copy_of_storage(*real))
+                                          : contents_for_reader(contents, nullptr));
   return copy;
 }
 
@@ -73,8 +80,25 @@ c10::Storage mirror(const c10::Storage& storage, c10::Device device) {
   return fake;
 }
 
-c10::Storage host_memory(const c10::Storage& fake) {
-  return dispatch::host_memory(*FakeStorage::of(fake), /*may_fill=*/false);
+c10::Storage lend_memory(const c10::Storage& fake) {
+  return dispatch::lend_memory(*FakeStorage::of(fake));
+}
+
+// The real memory that a fake storage shares with others, if there is any.
+std::optional<c10::Storage> shared_memory(const c10::Storage& fake) {
+  FakeStorage& storage = *FakeStorage::of(fake);
+  const c10::Storage* real = dispatch::memory_of(storage);
+  return real != nullptr && storage.memory().is_shared ? std::optional(*real) : std::nullopt;
+}
+
+void share_memory(const c10::Storage& fake, c10::Storage real) {
+  dispatch::share_memory(*FakeStorage::of(fake), std::move(real));
+}
+
+bool is_uninitialized(const c10::Storage& fake) {
+  dispatch::Unknown why;
+  return FakeStorage::of(fake)->is_unknown(why) && why.writer == nullptr &&
+         why.reason == dispatch::Unknown::Reason::kUninitialized;
 }
 
 // torch.utils.swap_tensors demands that neither has a weak reference.
@@ -108,7 +132,11 @@ void bind_tensors(py::module_& module) {
   });
   module.def("device_of", &on_pairs<&internal::device_of>);
   module.def("devices_of", &on_pairs<&internal::devices_of>);
-  module.def("restore", &on_pairs<&internal::restore>, WithoutGil());
+  module.def(
+      "restore_originals",
+      [](const std::vector<at::Tensor>& tensors) { dispatch::restore_originals(tensors); },
+      WithoutGil());
+  module.def("materialize_rest", &on_pairs<&internal::materialize_rest>, WithoutGil());
   module.def("materialize_all", &on_pairs<&internal::materialize, std::optional<c10::Device>>,
              WithoutGil());
   module.def(
@@ -118,10 +146,8 @@ void bind_tensors(py::module_& module) {
       },
       py::arg(), py::arg("device") = py::none(), WithoutGil());
   module.def("read", &read, WithoutGil());
-  module.def("is_large_draw", [](const c10::Storage& fake) {
-    const dispatch::Plan* origin = FakeStorage::of(fake)->contents().unknown.origin;
-    return origin != nullptr && origin->random;
-  });
+  module.def("is_host_data", &dispatch::is_host_data);
+  module.def("is_uninitialized", &is_uninitialized);
   module.def("has_values", [](const at::Tensor& fake) {
     return dispatch::fake_storage_in(fake)->contents().recipe != nullptr;
   });
@@ -130,7 +156,18 @@ void bind_tensors(py::module_& module) {
              [](const at::Tensor& fake) { return dispatch::fake_storage_in(fake)->mode(); });
   module.def("without_our_keys", &without_our_keys);
   module.def("clone_storage", &clone_storage);
-  module.def("host_memory", &host_memory, WithoutGil());
+  module.def("lend_memory", &lend_memory, WithoutGil());
+  module.def("shared_memory", &shared_memory);
+  module.def("share_memory", &share_memory);
+  module.def(
+      "address_of",
+      [](const c10::Storage& fake) { return reinterpret_cast<uintptr_t>(dispatch::address_of(fake)); },
+      WithoutGil());
+  module.def(
+      "fill_pages_at",
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      [](uintptr_t address) { dispatch::fill_pages_at(reinterpret_cast<void*>(address)); },
+      WithoutGil());
   module.def("values_to_save", &dispatch::values_to_save, WithoutGil());
   module.def("receive", &receive);
   module.def("refer_to", &refer_to);

@@ -26,6 +26,12 @@ inline void set_pointer(c10::StorageImpl& storage, void* data) {
   storage._mutable_data_ptr_no_checks() = c10::DataPtr(data, c10::kMeta);
 }
 
+// A storage's Python object lives as long as it does, and is no owner while nobody else holds it.
+inline size_t owners_of(const c10::Storage& storage) {
+  return storage.use_count() -
+         (storage.unsafeGetStorageImpl()->pyobj_slot()->has_unique_reference() ? 1 : 0);
+}
+
 // Marks a storage for `hook_const_pointers` (symbols.h), until its materializer next changes.
 #if TORCH_VERSION_MINOR >= 16
 inline void mark_const_pointer(c10::StorageImpl& storage);

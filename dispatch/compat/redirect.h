@@ -60,6 +60,10 @@ inline constexpr const char* kSetCooParts =
 inline constexpr const char* kSetCompressedParts =
     "_ZN2at19SparseCsrTensorImpl18set_member_tensorsERKNS_6TensorES3_S3_"
     "N3c108ArrayRefINS4_6SymIntEEE";
+inline constexpr const char* kUsesMkldnn = "_ZNK2at7Context17userEnabledMkldnnEv";
+inline constexpr const char* kIsDeterministic = "_ZNK2at7Context23deterministicAlgorithmsEv";
+inline constexpr const char* kFloat32Precision =
+    "_ZNK2at7Context16float32PrecisionENS_14Float32BackendENS_9Float32OpE";
 inline constexpr const char* kSetCpuSeed = "_ZN2at16CPUGeneratorImpl16set_current_seedEm";
 inline constexpr const char* kGetCpuSeed = "_ZNK2at16CPUGeneratorImpl12current_seedEv";
 inline constexpr const char* kGetCpuState = "_ZNK2at16CPUGeneratorImpl9get_stateEv";

@@ -24,6 +24,9 @@ Problem root_of(const std::string& op, Unknown::Reason reason) {
       return {
           "at " + op + " the computation behind it became too long to follow",
           "Raise " + limit + ", or do that work on real tensors, under " + suspend_name() + "."};
+    case kNotComputed:
+      return {op + " could not be computed from its inputs",
+              "Read each input to find the one that is not wholly known."};
     case kOpaque:
       return {"it comes from " + op + ", of which the mode knows only the shapes",
               "Values pass through an operator that has a CPU kernel, takes only tensors and plain "

@@ -18,6 +18,7 @@ struct Unknown {
     kRandom,
     kTooLarge,
     kTooLong,
+    kNotComputed,
     kOpaque,
     kSymbolic,
     kCudaGraph,

@@ -60,6 +60,8 @@ Host& host();
 struct Problem {
   std::string cause;
   std::string advice{};
+  // False where the host would have computed the values, so that a made-up answer would be wrong.
+  bool may_be_assumed = true;
 };
 
 // Lists the first few tensors by name, and each kind of advice once.

@@ -21,6 +21,8 @@ inline constexpr int kMaxDevices = 64;
 // Where a private copy of the default CPU generator stands (values/draws.cpp).
 struct Draws {
   std::shared_ptr<Recipe> last;
+  // Where the copy began, if that was the real generator's state.
+  std::shared_ptr<Recipe> from_real;
   uint64_t seed = 0;
   // The real generator when the copy was made: how often it had been seeded, and its state's hash.
   uint64_t seedings = 0;

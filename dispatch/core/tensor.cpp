@@ -86,7 +86,7 @@ void FakeStorage::close_pointer() {
 void FakeStorage::release_resources() {
   StorageImpl::release_resources();
   contents_ = {};
-  host_memory.clear();
+  memory_.reset();
   original.reset();
   allocation_ = {};
   mode_.reset();

@@ -39,6 +39,19 @@ struct Allocation {
   int64_t bytes = 0;
 };
 
+// The real memory of a fake CPU storage (values/raw_memory.h).
+struct HostMemory {
+  // They follow that memory, and are the storage's own unless it has become unknown.
+  Contents contents;
+  // Pages that have an address and no values yet (values/addresses.h).
+  c10::Storage reserved;
+  // From before a resize or a move. A pointer may be used for as long as the storage lives.
+  std::vector<c10::Storage> earlier;
+  bool is_shared = false;
+  // What the arrays from `numpy()` hold.
+  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> lent;
+};
+
 class FakeStorage final : public c10::StorageImpl {
  public:
   FakeStorage(c10::SymInt bytes, c10::Device logical_device, std::shared_ptr<Mode> mode,
@@ -76,9 +89,10 @@ class FakeStorage final : public c10::StorageImpl {
   // Runs when code takes the pointer. It calls `point_to`, or throws (values/raw_memory.cpp).
   static inline void (*on_pointer)(c10::StorageImpl* storage) = nullptr;
 
-  // All memory that was given out, the latest last. A pointer may be used for as long as the
-  // storage lives.
-  std::vector<c10::Storage> host_memory;
+  // Null until the storage gets an address.
+  HostMemory* memory_if_any() { return memory_.get(); }
+  HostMemory& memory() { return *(memory_ ? memory_ : memory_ = std::make_unique<HostMemory>()); }
+
   bool pinned = false;
   bool just_filled = false;  // by the latest operator that returned it, as by `zeros`
   // The real tensor that this one was moved from.
@@ -95,6 +109,7 @@ class FakeStorage final : public c10::StorageImpl {
   std::atomic<bool> has_guess_ = false;
   SpinLock contents_lock_;
   Contents contents_;
+  std::unique_ptr<HostMemory> memory_;
   std::shared_ptr<Mode> mode_;
   Allocation allocation_;  // goes before the mode, which has the ledger
 };

@@ -5,6 +5,7 @@
 #include "dispatch/engine/steps.h"
 #include "dispatch/values/assumptions.h"
 #include "dispatch/values/follow.h"
+#include "dispatch/values/raw_memory.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -25,7 +26,10 @@ void check_emulated(const Call& call) {
 // The steps that each call inside a composite operator takes for itself.
 void finish_direct_call(const Call& call, Outputs& outputs) {
   if (!call.plan.traits.indices.argument.empty()) check_index_ranges(call);
+  const bool may_write_memory = call.plan.writes && !call.plan.traits.changes_metadata;
+  if (may_write_memory) check_memory_is_writable(call);
   follow_values(call, outputs);
+  if (may_write_memory) update_memory(call);
   // Autograd leaves it to a foreach kernel to count its own writes.
   if (!call.plan.is_foreach || !call.plan.signature.in_place) return;
   for (const Operand& operand : call.operands) {

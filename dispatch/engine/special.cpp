@@ -7,6 +7,7 @@
 #include "dispatch/core/originals.h"
 #include "dispatch/engine/steps.h"
 #include "dispatch/values/evaluate.h"
+#include "dispatch/values/raw_memory.h"
 #include "dispatch/values/recipe.h"
 
 namespace fake_tensor::dispatch {
@@ -93,8 +94,8 @@ at::Tensor lift(const Call& call) {
   if (call.operands[0].kind != Operand::Kind::kReal) return self;
   // A literal has no other owner. What torch.from_numpy lifts does.
   const c10::Storage& real = self.storage();
-  Contents contents = real.resizable() ? contents_of(real) : contents_of_exposed(real);
-  at::Tensor fake = fake_like(self, mirror(real, std::move(contents), self.device(), call.mode));
+  at::Tensor fake = fake_like(self, mirror(real, contents_of(real), self.device(), call.mode));
+  if (!real.resizable()) share_memory(*fake_storage(fake), real);
   fake_storage(fake)->pinned = real.allocator() == pinned_allocator();
   return fake;
 }

@@ -104,7 +104,11 @@ c10::Storage FakeCopies::storage_for(const at::Tensor& tensor) {
     storage.set_contents(contents_for_reader(dispatch::fake_storage(tensor)->contents(), nullptr));
     storage.pinned = dispatch::fake_storage(tensor)->pinned;
   } else if (!tensor.is_meta()) {
-    storage.set_contents(dispatch::storage_contents_of(tensor));
+    // Only an export outlives this call, during which PyTorch writes to no real tensor.
+    const bool may_change = mode_->is_exporting || dispatch::is_foreign(original);
+    storage.set_contents(may_change ? dispatch::storage_contents_of(tensor)
+                                    : dispatch::contents_of_exposed(original));
+    storage.contents().recipe->is_exposed = false;
   }
   return fake;
 }

@@ -54,7 +54,7 @@ void list(Mode& mode, Assumption made) {
 
 [[noreturn]] void refuse(const ValueRequest& request, bool in_mode) {
   std::string way_out = request.problem.advice;
-  if (request.assumed) {
+  if (request.assumed && request.problem.may_be_assumed) {
     way_out += c10::str(way_out.empty() ? "" : " ", "To go on with ",
                         request.is_size ? "the upper bound" : "zero",
                         in_mode ? ", give the mode " : ", ask inside a mode with ",
@@ -71,7 +71,7 @@ void list(Mode& mode, Assumption made) {
 at::Tensor RuleData::values_of(const meta::Tensor& tensor) {
   ++read_count;
   Reading reading = read(at::Tensor(tensor));
-  if (!reading) problem_ = std::move(reading.problem);
+  if (!reading && problem().may_be_assumed) problem_ = std::move(reading.problem);
   return reading.tensor;
 }
 
@@ -161,8 +161,9 @@ std::optional<c10::SymInt> RuleData::size_by_assumption(int64_t dim) {
 }
 
 c10::SymInt RuleData::assume_unbounded_size(std::string_view way_out) {
-  return assume({call_.plan.name, {problem().cause, c10::str(way_out, ".")}, true, std::nullopt})
-      .toSymInt();
+  Problem unbounded = problem();
+  if (unbounded.may_be_assumed) unbounded.advice = c10::str(way_out, ".");
+  return assume({call_.plan.name, unbounded, true, std::nullopt}).toSymInt();
 }
 
 uint64_t value_reads() { return read_count; }
@@ -173,7 +174,7 @@ c10::Scalar assume(const ValueRequest& request) {
   if (!scope.entered) refuse(request, false);
   const Options& options = scope.mode->options;
   const bool assuming = options.unknown_values == UnknownValues::kAssume;
-  if (!assuming && !options.assume) refuse(request, true);
+  if ((!assuming && !options.assume) || !request.problem.may_be_assumed) refuse(request, true);
 
   const c10::Scalar proposed = request.assumed.value_or(0);
   Assumption made{request.op, request.problem.cause, user_location(), request.is_size, proposed};

@@ -12,27 +12,32 @@ constexpr int64_t kMaxTinyDepth = 256;
 constexpr int64_t kMaxDepth = 4096;
 constexpr int64_t kMaxWorkInLimits = 32;
 
-// As when integers are divided.
-bool may_use_default_dtype(const Recipe& recipe) {
-  const auto same_dtype = [&](const Recipe::Input& input) {
-    return !input.geometry.wrapped_number &&
-           input.geometry.dtype == recipe.outputs[0].geometry.dtype;
-  };
-  return recipe.plan->device == Plan::kAbsent && !recipe.outputs.empty() &&
-         recipe.outputs[0].geometry.dtype == recipe.default_dtype &&
-         std::none_of(recipe.inputs.begin(), recipe.inputs.end(), same_dtype);
-}
-
 }  // namespace
 
+void find_origin(const Call& call, Recipe& recipe) {
+  const auto is_parameter = [](const Operand& operand) {
+    return operand.tensor->requires_grad() ||
+           (host().is_parameter != nullptr && host().is_parameter(*operand.tensor));
+  };
+  recipe.ran_layer = compat::in_backward();
+  recipe.is_host_data = call.device.is_cpu() && !recipe.ran_layer && !recipe.is_guess &&
+                        std::ranges::none_of(call.operands, is_parameter);
+  for (const Recipe::Source& source : recipe.sources) {
+    if (source.contents.recipe == nullptr) continue;
+    recipe.ran_layer |= source.contents.recipe->ran_layer;
+    recipe.is_host_data &= source.contents.recipe->is_host_data;
+  }
+  recipe.ran_layer |= recipe.plan->traits.is_layer && !recipe.is_host_data;
+  recipe.settings = Settings::now(recipe.plan->traits.work != meta::Work::kElementwise);
+}
+
 void estimate_cost(Recipe& recipe) {
-  const int64_t own_work = recipe.plan->copies ? 0 : recipe.own_largest;
+  const int64_t own_work = recipe.plan->copies || recipe.is_host_data ? 0 : recipe.own_largest;
   int64_t depth = 0;
   int64_t work = own_work;
   int64_t largest = recipe.own_largest;
   int64_t drawn = 0;
   int64_t held = 0;
-  recipe.ran_layer = recipe.plan->traits.is_layer || compat::in_backward();
   const int64_t now = advance_work_clock(own_work);
   int64_t begun = own_work > 0 ? now : Recipe::kNever;
   for (const Recipe::Source& source : recipe.sources) {
@@ -43,7 +48,6 @@ void estimate_cost(Recipe& recipe) {
     largest = std::max(largest, earlier->largest.load(std::memory_order_relaxed));
     drawn = std::max(drawn, earlier->pending_drawn_elements.load(std::memory_order_relaxed));
     held = std::min(held + earlier->held_bytes.load(std::memory_order_relaxed), int64_t{1} << 60);
-    recipe.ran_layer |= earlier->ran_layer;
     begun = std::min(begun, earlier->begun.load(std::memory_order_relaxed));
   }
   // The sum counts a recipe once for each path to it, and so doubles at each residual connection.
@@ -60,20 +64,22 @@ void estimate_cost(Recipe& recipe) {
   recipe.begun.store(begun, std::memory_order_relaxed);
 }
 
-std::optional<Unknown> why_costly(const Recipe& recipe, const Options& options) {
+std::optional<Unknown> why_costly(const Recipe& recipe, const Call& call) {
   for (const Recipe::Source& source : recipe.sources) {
     if (source.contents.recipe == nullptr || !source.contents.recipe->is_costly) continue;
     return source.contents.unknown;
   }
-  if (recipe.plan->copies || recipe.own_largest <= options.known_value_limit) return std::nullopt;
+  const bool has_limit = !recipe.plan->copies && (call.device.is_cuda() || recipe.ran_layer);
+  if (!has_limit || recipe.own_largest <= call.mode.options.known_value_limit) return std::nullopt;
   return Unknown{recipe.plan, nullptr, Reason::kTooLarge};
 }
 
 Chain judge_chain(const Recipe& recipe, const Options& options) {
   const bool tiny = recipe.largest <= kTinyElements;
-  // A default dtype other than float32 is usually set for a moment, while a model is built.
-  if (tiny && recipe.default_dtype != c10::kFloat && may_use_default_dtype(recipe)) {
-    return Chain::kToComputeNow;
+  // Half of the depth is left for what a GPU does with the data.
+  if (recipe.is_host_data) {
+    return recipe.depth <= (tiny ? kMaxTinyDepth : kMaxDepth / 2) ? Chain::kShort
+                                                                  : Chain::kToComputeNow;
   }
   const int64_t allowance = std::max(options.known_value_limit, kTinyElements);
   if (recipe.depth <= (tiny ? kMaxTinyDepth : kMaxDepth) &&

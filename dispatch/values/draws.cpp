@@ -18,6 +18,8 @@ namespace {
 constexpr int64_t kPendingDraws = 4096;
 constexpr int64_t kMaxPendingWeights = 65536;
 constexpr int64_t kMaxReplayedElements = int64_t{1} << 28;
+// Seeds that we derive lie this far apart, and so miss those that users derive, such as seed + rank.
+constexpr uint64_t kSeedStep = 0x9E3779B97F4A7C15U;
 
 // fork_rng reads the state, and sets it again later. If the real generator was seeded in between,
 // that is undone too.
@@ -32,6 +34,9 @@ struct Shared {
   Lock lock;  // also guards the draws that a mode has for itself
   Draws draws;
   std::deque<SavedState> saved;
+  // The real generator's state when it was last read while the copy was ahead, and that copy. To
+  // set this state again must lead to the same draws as before.
+  std::pair<size_t, Draws> read_while_ahead;
 };
 
 Shared& shared() {
@@ -40,10 +45,15 @@ Shared& shared() {
 }
 
 std::atomic<uint64_t> seedings = 0;
-// Within a mode, what other threads or suspended code draw for real does not concern the copy.
-std::atomic<bool> has_mode_begun = false;
+// Whether the shared copy may have drawn numbers that the real generator has yet to pass, and
+// whether some of those were materialized.
+std::atomic<bool> is_ahead = false;
+std::atomic<bool> is_materialized = false;
 
-const at::Generator& real_generator() { return at::detail::getDefaultCPUGenerator(); }
+const at::Generator& real_generator() {
+  static const at::Generator& generator = at::detail::getDefaultCPUGenerator();
+  return generator;
+}
 at::CPUGeneratorImpl* real_impl() { return real_generator().get<at::CPUGeneratorImpl>(); }
 
 size_t real_state() {
@@ -59,33 +69,42 @@ std::shared_ptr<Recipe> start_from(at::Generator generator) {
 
 Draws draws_from(at::Generator generator) {
   const uint64_t seed = generator.current_seed();
-  return {start_from(std::move(generator)), seed, seedings, real_state()};
+  return {start_from(std::move(generator)), nullptr, seed, seedings, real_state()};
 }
 
-// Null if they must start again from the real generator. The caller holds the lock.
-Draws* valid_draws(Mode& mode) {
-  Draws& common = shared().draws;
-  if (has_mode_begun.exchange(false) && common.real_state != real_state()) common.last = nullptr;
-  if (mode.own_draws && mode.own_draws->last == nullptr) mode.own_draws = common;
-  Draws& draws = mode.own_draws ? *mode.own_draws : common;
-  return draws.last != nullptr && draws.seedings == seedings ? &draws : nullptr;
+// A null mode stands for those that share the copy. The caller of these two holds the lock.
+Draws& draws_of(Mode* mode) {
+  if (mode == nullptr || !mode->own_draws) return shared().draws;
+  if (mode->own_draws->last == nullptr) mode->own_draws = shared().draws;
+  return *mode->own_draws;
 }
 
-Draws set_draws(Mode& mode, Draws draws) {
+// Null if they must start again from the real generator.
+Draws* valid_draws(Mode* mode) {
+  Draws& draws = draws_of(mode);
+  const bool is_valid =
+      draws.last != nullptr && draws.seedings == seedings && draws.real_state == real_state();
+  return is_valid ? &draws : nullptr;
+}
+
+Draws set_draws(Mode* mode, Draws draws) {
   const std::lock_guard lock(shared().lock);
-  if (!mode.own_draws) has_mode_begun = false;
-  return (mode.own_draws ? *mode.own_draws : shared().draws) = std::move(draws);
+  if (&draws_of(mode) == &shared().draws) is_ahead = draws.last != draws.from_real;
+  return draws_of(mode) = std::move(draws);
 }
 
 // Whoever calls a method of the real generator holds its mutex, and no other caller does.
-Draws current_draws(Mode& mode, bool holds_real_mutex) {
+Draws current_draws(Mode* mode, bool holds_real_mutex) {
   {
     const std::lock_guard lock(shared().lock);
     if (const Draws* draws = valid_draws(mode)) return *draws;
   }
   std::unique_lock lock(real_impl()->mutex_, std::defer_lock);
   if (!holds_real_mutex) lock.lock();
-  return set_draws(mode, draws_from(real_generator().clone()));
+  Draws draws = draws_from(real_generator().clone());
+  draws.from_real = draws.last;
+  is_materialized = false;
+  return set_draws(mode, std::move(draws));
 }
 
 std::shared_ptr<Recipe> without_backlog(const Draws& draws, bool for_weight) {
@@ -99,16 +118,54 @@ std::shared_ptr<Recipe> without_backlog(const Draws& draws, bool for_weight) {
     return draw;
   }
   static std::atomic<uint64_t> restarts = 0;
-  return start_from(at::detail::createCPUGenerator(draws.seed + ++restarts));
+  return start_from(at::detail::createCPUGenerator(draws.seed + ++restarts * kSeedStep));
 }
 
-at::Generator generator_now(Mode& mode, bool holds_real_mutex) {
+at::Generator generator_now(Mode* mode, bool holds_real_mutex) {
   Draws draws = current_draws(mode, holds_real_mutex);
   if (auto last = without_backlog(draws, /*for_weight=*/false); last != draws.last) {
     draws.last = std::move(last);
     set_draws(mode, draws);
   }
   return generator_after(draws.last).value_or(real_generator()).clone();
+}
+
+// Whether the numbers of some draw were computed, or can still be. Only the next draw holds one
+// whose tensors are gone, and the last is also held by the caller's copy.
+bool has_draws_in_use(const Draws& draws) {
+  const std::lock_guard lock(recipes_lock());
+  const std::shared_ptr<Recipe>* draw = &draws.last;
+  for (long owners = 2; *draw != nullptr && *draw != draws.from_real; owners = 1) {
+    if (draw->use_count() > owners || (*draw)->times_computed > 0) return true;
+    draw = &(*draw)->previous_draw;
+  }
+  return *draw == nullptr;
+}
+
+// Moves the real generator past the draws of the copy, so that it gives none of them again.
+void catch_up(bool holds_real_mutex) {
+  if (!is_ahead.exchange(false)) return;
+  std::unique_lock copy_lock(shared().lock);
+  const Draws draws = valid_draws(nullptr) != nullptr ? shared().draws : Draws();
+  copy_lock.unlock();
+  if (draws.last == nullptr || !has_draws_in_use(draws)) return;
+  const at::Generator now = generator_now(nullptr, holds_real_mutex);
+  is_ahead = false;
+  auto& copy = *now.get<at::CPUGeneratorImpl>();
+  std::unique_lock lock(real_impl()->mutex_, std::defer_lock);
+  if (!holds_real_mutex) lock.lock();
+  real_impl()->set_engine(copy.engine());
+  real_impl()->set_next_float_normal_sample(copy.next_float_normal_sample());
+  real_impl()->set_next_double_normal_sample(copy.next_double_normal_sample());
+}
+
+// Each kernel that draws asks for it.
+const at::Generator& default_generator(const at::Generator& (*original)()) {
+  if (is_ahead.load(std::memory_order_relaxed) && current_mode() == nullptr &&
+      !ComputingForReal::is_active()) {
+    catch_up(/*holds_real_mutex=*/false);
+  }
+  return original();
 }
 
 // Null unless `generator` is the default one, and this thread has entered a mode.
@@ -125,21 +182,43 @@ using State = c10::intrusive_ptr<c10::TensorImpl>;
 
 void set_seed(void (*original)(Cpu*, uint64_t), Cpu* self, uint64_t seed) {
   original(self, seed);
-  if (self == real_impl()) ++seedings;
+  if (self != real_impl()) return;
+  ++seedings;
+  const std::lock_guard lock(shared().lock);
+  shared().read_while_ahead = {};
 }
 
 uint64_t get_seed(uint64_t (*original)(Cpu*), Cpu* self) {
   Mode* mode = mode_with_copy_of(self);
   if (mode == nullptr) return original(self);
   const std::lock_guard lock(shared().lock);
-  const Draws* draws = valid_draws(*mode);
+  const Draws* draws = valid_draws(mode);
   return draws != nullptr ? draws->seed : original(self);
+}
+
+State get_real_state(State (*original)(Cpu*), Cpu* self) {
+  if (self != real_impl() || !is_ahead) return original(self);
+  if (is_materialized) catch_up(/*holds_real_mutex=*/true);
+  State state = original(self);
+  const std::lock_guard lock(shared().lock);
+  if (is_ahead && valid_draws(nullptr) != nullptr) {
+    shared().read_while_ahead = {hash_of(*state), shared().draws};
+  }
+  return state;
+}
+
+void after_setting_real_state(const c10::TensorImpl& state) {
+  ++seedings;
+  const std::lock_guard lock(shared().lock);
+  auto [hash, draws] = shared().read_while_ahead;
+  draws.seedings = seedings;
+  if (draws.last != nullptr && hash == hash_of(state)) set_draws(nullptr, std::move(draws));
 }
 
 State get_state(State (*original)(Cpu*), Cpu* self) {
   Mode* mode = mode_with_copy_of(self);
-  if (mode == nullptr) return original(self);
-  State state = original(generator_now(*mode, /*holds_real_mutex=*/true).get<Cpu>());
+  if (mode == nullptr) return get_real_state(original, self);
+  State state = original(generator_now(mode, /*holds_real_mutex=*/true).get<Cpu>());
   const std::lock_guard lock(shared().lock);
   if (shared().saved.size() == kMaxSavedStates) shared().saved.pop_back();
   shared().saved.push_front({hash_of(*state), real_generator().clone(), seedings});
@@ -151,7 +230,7 @@ void set_state(void (*original)(Cpu*, const c10::TensorImpl&), Cpu* self,
   Mode* mode = mode_with_copy_of(self);
   if (mode == nullptr) {
     original(self, state);
-    if (self == real_impl()) ++seedings;
+    if (self == real_impl()) after_setting_real_state(state);
     return;
   }
   const at::Generator copy = at::detail::createCPUGenerator();
@@ -162,21 +241,17 @@ void set_state(void (*original)(Cpu*, const c10::TensorImpl&), Cpu* self,
   if (saved != shared().saved.end() && saved->seedings != seedings) {
     original(self, *saved->real.get<Cpu>()->get_state());
   }
-  set_draws(*mode, draws_from(copy));
+  set_draws(mode, draws_from(copy));
 }
 
 const BeforeMode kInstallDraws([] {
+  real_generator();
+  compat::redirect<&default_generator>(&at::detail::getDefaultCPUGenerator);
   compat::redirect<&set_seed>(compat::kSetCpuSeed);
   compat::redirect<&get_seed>(compat::kGetCpuSeed);
   compat::redirect<&get_state>(compat::kGetCpuState);
   compat::redirect<&set_state>(compat::kSetCpuState);
 });
-
-const BeforeMode kNoteBeginning(
-    [] {
-      if (current_mode() == nullptr) has_mode_begun = true;
-    },
-    BeforeMode::When::kEach);
 
 // `randn` has no generator argument, and `randn.generator` is the same with one.
 const Plan* overload_with_generator(const Plan& plan) {
@@ -211,7 +286,7 @@ bool may_be_weight(const Recipe& draw) {
 // The caller's own generator has to move on now, as it would for real.
 bool draw_from_own(const std::shared_ptr<Recipe>& recipe, const at::Generator& own) {
   if (!own.device().is_cpu()) {
-    const uint64_t stream = own.get_offset() * 0x9E3779B97F4A7C15U;
+    const uint64_t stream = own.get_offset() * kSeedStep;
     recipe->generator_before = at::detail::createCPUGenerator(own.current_seed() + stream);
     return true;
   }
@@ -234,7 +309,7 @@ bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
   const at::Generator given = argument.isGenerator() ? argument.toGenerator() : at::Generator();
   if (given.defined() && given != real_generator()) return draw_from_own(recipe, given);
 
-  Draws draws = current_draws(mode, /*holds_real_mutex=*/false);
+  Draws draws = current_draws(&mode, /*holds_real_mutex=*/false);
   recipe->previous_draw = without_backlog(draws, may_be_weight(*recipe));
   recipe->pending_draws = recipe->previous_draw->pending_draws + 1;
   recipe->pending_drawn_elements =
@@ -242,13 +317,15 @@ bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
   recipe->pending_replayed_elements = recipe->previous_draw->pending_replayed_elements +
                                       (can_skip(*recipe) ? 0 : recipe->own_largest);
   draws.last = recipe;
-  set_draws(mode, std::move(draws));
+  set_draws(&mode, std::move(draws));
   return true;
 }
 
 at::Generator private_generator(Mode& mode) {
-  return generator_now(mode, /*holds_real_mutex=*/false);
+  return generator_now(&mode, /*holds_real_mutex=*/false);
 }
+
+void note_materialized() { is_materialized = true; }
 
 bool undo_real_draws(c10::function_ref<void()> code) {
   const at::mt19937 engine = real_impl()->engine();

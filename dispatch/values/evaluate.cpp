@@ -1,7 +1,5 @@
 #include "dispatch/values/evaluate.h"
 
-#include <ATen/Parallel.h>
-#include <absl/cleanup/cleanup.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/container/node_hash_map.h>
 #include <sys/mman.h>
@@ -88,13 +86,14 @@ class Evaluation {
       throw MissingBytes(
           {c10::str("the real tensor that ", recipe.plan != nullptr ? recipe.plan->name : "a copy",
                     " made it from ", change, " afterwards"),
-           "Read or save the values before their source changes, or use a copy of the source."});
+           "Read or save the values before their source changes, or use a copy of the source.",
+           /*may_be_assumed=*/false});
     }
     if (recipe.is_exposed && !is_readable(first.storage)) {
       throw MissingBytes(
-          {"it is mapped from a file that was overwritten", "Save to another path."});
+          {"it is mapped from a file that was overwritten", "Save to another path.", /*may_be_assumed=*/false});
     }
-    if (recipe.watch) first.owner = recipe.watch->is_hashed() ? kUserAndHashed : kUser;
+    if (recipe.watch) first.owner = recipe.watch->is_file() ? kUser : kUserAndHashed;
     return recipe.results;
   }
 
@@ -132,7 +131,8 @@ class Evaluation {
     throw MissingBytes(
         {c10::str("computing ", recipe.plan->name, " on the CPU failed (",
                   message.substr(0, message.find_first_of(".\n")), ")"),
-         "Values come from the CPU's kernels, so give it arguments that those take."});
+         "Values come from the CPU's kernels, so give it arguments that those take.",
+         /*may_be_assumed=*/!recipe.is_host_data || recipe.plan->kernel == Kernel::kUser});
   }
 
   static void keep(Recipe& recipe, std::vector<Bytes> results) {
@@ -142,21 +142,14 @@ class Evaluation {
       bytes.owner = kRecipe;
     }
     recipe.results = std::move(results);
-    recipe.sources.clear();
-    recipe.arguments.clear();
-    recipe.depth = recipe.work = recipe.largest = recipe.held_bytes = 0;
-    recipe.begun = Recipe::kNever;
-    recipe.is_costly = false;
+    recipe.forget_sources();
   }
 
   void compute(Recipe& recipe, bool must_keep) {
-    if (recipe.is_dropped) {
-      throw MissingBytes({"the computation behind " + recipe.plan->name +
-                              " was dropped, to free the host tensors that only it kept alive",
-                          "Read the value in the step that makes it."});
-    }
+    if (recipe.failure != nullptr) throw MissingBytes(*recipe.failure);
     must_keep |= recipe.own_largest <= kTinyElements || recipe.result_bytes <= kSmallBytes;
     const bool often = is_needed_often(recipe) && pending_[&recipe].has_new_user;
+    must_keep |= std::ranges::any_of(recipe.sources, &Recipe::Source::in_place);
     std::vector<Bytes> sources;
     sources.reserve(recipe.sources.size());
     for (const Recipe::Source& source : recipe.sources) {
@@ -169,9 +162,11 @@ class Evaluation {
     std::vector<Bytes> results = run_on_cpu(recipe, std::move(sources));
     recipe.pending_draws = recipe.pending_drawn_elements = recipe.pending_replayed_elements = 0;
     ++recipe.times_computed;
-    if (!recipe.plan->copies) advance_work_clock(recipe.own_largest);
-    // To refer to the user's weight again costs nothing.
-    if (must_keep || (often && results.at(0).owner != kUser)) {
+    if (!recipe.plan->copies && !recipe.is_host_data) advance_work_clock(recipe.own_largest);
+    // To refer to the user's weight again costs nothing, or for a save no more than to write it.
+    const Bytes::Owner owner = results.at(0).owner;
+    const bool is_free = owner == kUser || (owner != kRecipe && times_before_keeping_ > 1);
+    if (must_keep || (often && !is_free)) {
       keep(recipe, std::move(results));
     } else if (pending_[&recipe].uses > 0) {
       pending_[&recipe].results = std::move(results);
@@ -185,27 +180,31 @@ class Evaluation {
 
 std::vector<Bytes> evaluate(const std::shared_ptr<Recipe>& recipe, bool keep,
                             int times_before_keeping = kTimesBeforeKeeping) {
-  // A forked child lacks the threads that OpenMP started in its parent, and would wait for them.
-  const int threads = fork_depth > 1 ? at::get_num_threads() : 1;
-  if (threads > 1) at::set_num_threads(1);
-  const absl::Cleanup put_back = [&] {
-    if (threads > 1) at::set_num_threads(threads);
-  };
   // Declared first, so that the recipes it held are freed outside the lock.
   Evaluation evaluation(times_before_keeping);
   const std::lock_guard lock(recipes_lock());
   return evaluation.run(recipe, keep);
 }
 
-bool succeeds(const std::shared_ptr<Recipe>& recipe, bool keep) {
+// What a network gives may be assumed, whatever keeps it from being computed.
+Problem problem_of(const Recipe& recipe, const MissingBytes& missing) {
+  Problem problem = missing.problem;
+  problem.may_be_assumed |= recipe.ran_layer;
+  return problem;
+}
+
+// Nothing if it succeeds.
+std::optional<Problem> try_to_compute(const std::shared_ptr<Recipe>& recipe, bool keep) {
   const ComputingForReal for_real;
   try {
     evaluate(recipe, keep, keep ? kTimesBeforeKeeping : kNeverKept);
-    return true;
-  } catch (const MissingBytes&) {
-    return false;
+    return std::nullopt;
+  } catch (const MissingBytes& missing) {
+    return problem_of(*recipe, missing);
   }
 }
+
+thread_local int computing_for_real = 0;
 
 Reading of_symbolic_sizes() {
   return {{}, {"its sizes are symbolic", "Read it outside the traced code."}};
@@ -231,7 +230,13 @@ Lock& recipes_lock() {
 
 ComputingForReal::ComputingForReal()
     : keys_(c10::default_included_set, c10::default_excluded_set | c10::autograd_dispatch_keyset |
-                                           c10::DispatchKeySet(c10::DispatchKey::Python)) {}
+                                           c10::DispatchKeySet(c10::DispatchKey::Python)) {
+  ++computing_for_real;
+}
+
+ComputingForReal::~ComputingForReal() { --computing_for_real; }
+
+bool ComputingForReal::is_active() { return computing_for_real > 0; }
 
 Reading read(const Contents& contents, const Geometry& geometry, Effort effort) {
   const bool needs_bytes = geometry.numel() > 0 && !geometry.bits.has(c10::DispatchKey::ZeroTensor);
@@ -253,7 +258,7 @@ Reading read(const Contents& contents, const Geometry& geometry, Effort effort) 
         needs_bytes ? evaluate(contents.recipe, false, times).at(contents.slot) : Bytes{};
     return {view_of(bytes, geometry)};
   } catch (const MissingBytes& missing) {
-    return {{}, missing.problem};
+    return {{}, needs_bytes ? problem_of(*contents.recipe, missing) : missing.problem};
   }
 }
 
@@ -276,10 +281,26 @@ Reading read(FakeStorage& storage, Effort effort) {
   return read(storage.contents(), Geometry(*bytes, caffe2::TypeMeta::Make<uint8_t>()), effort);
 }
 
+Bytes bytes_of(const Contents& contents, std::string_view op) {
+  const char* name = "a fake tensor on cpu";
+  if (contents.recipe == nullptr) raise_unknown(op, {{name, contents.unknown.explain()}});
+  try {
+    const ComputingForReal for_real;
+    return evaluate(contents.recipe, false, kNeverKept).at(contents.slot);
+  } catch (const MissingBytes& missing) {
+    raise_unknown(op, {{name, missing.problem}});
+  }
+}
+
 at::Tensor values_to_save(std::string_view op, const std::string& name, const at::Tensor& tensor) {
   const Reading reading = read(tensor, Effort::kAny);
   if (!reading) raise_unknown(op, {{name, reading.problem}});
   return reading.tensor;
+}
+
+bool is_host_data(const at::Tensor& fake) {
+  const std::shared_ptr<Recipe> recipe = fake_storage(fake)->contents().recipe;
+  return fake.is_cpu() && recipe != nullptr && recipe->is_host_data;
 }
 
 bool is_cheap_to_read(const at::Tensor& tensor) {
@@ -314,9 +335,17 @@ void release_mapped_pages(const at::Tensor& fake) {
   }
 }
 
-bool compute_now(const std::shared_ptr<Recipe>& recipe) { return succeeds(recipe, /*keep=*/true); }
+bool compute_now(const std::shared_ptr<Recipe>& recipe) {
+  std::optional<Problem> problem = try_to_compute(recipe, /*keep=*/true);
+  if (!problem) return true;
+  const std::lock_guard lock(recipes_lock());
+  recipe->failure = std::make_unique<Problem>(std::move(*problem));
+  recipe->forget_sources();
+  return false;
+}
+
 bool compute_once(const std::shared_ptr<Recipe>& recipe) {
-  return succeeds(recipe, /*keep=*/false);
+  return !try_to_compute(recipe, /*keep=*/false);
 }
 
 std::optional<at::Generator> generator_after(const std::shared_ptr<Recipe>& draw) {

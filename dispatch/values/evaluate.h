@@ -11,6 +11,7 @@
 namespace fake_tensor::dispatch {
 
 class FakeStorage;
+struct Bytes;
 struct Contents;
 struct Geometry;
 
@@ -18,6 +19,10 @@ struct Geometry;
 class ComputingForReal {
  public:
   ComputingForReal();
+  ~ComputingForReal();
+
+  // Whether one lives on this thread, so that a real kernel runs for us and not for the user.
+  static bool is_active();
 
  private:
   Scope suspended_{Scope::Kind::kSuspended, nullptr};
@@ -44,11 +49,17 @@ Reading read(FakeStorage& storage, Effort effort);
 
 Reading read(const Contents& contents, const Geometry& geometry, Effort effort = Effort::kBounded);
 
-// The same for a save. Throws an UnknownValueError that names `op` and the tensor.
+// All of a storage, some of which may be missing. Throws an UnknownValueError that names `op`.
+Bytes bytes_of(const Contents& contents, std::string_view op);
+
+// The values for a save. Throws an UnknownValueError that names `op` and the tensor.
 at::Tensor values_to_save(std::string_view op, const std::string& name, const at::Tensor& tensor);
 
 // Recipes are shared between threads, and computing one changes it.
 Lock& recipes_lock();
+
+// Whether the host computes this fake tensor from known data, with no parameter on the way.
+bool is_host_data(const at::Tensor& fake);
 
 // Whether its values are known, and reading them takes about a millisecond at most.
 bool is_cheap_to_read(const at::Tensor& tensor);
@@ -57,7 +68,7 @@ bool is_cheap_to_read(const at::Tensor& tensor);
 // so that a writer's resident memory does not grow to the size of the model.
 void release_mapped_pages(const at::Tensor& fake);
 
-// Computes and keeps the results of a recipe, which frees all that it depends on.
+// Computes and keeps the results of a recipe, or else its failure. That frees all that it depends on.
 bool compute_now(const std::shared_ptr<Recipe>& recipe);
 
 // Computes a recipe without keeping large results.

@@ -127,41 +127,16 @@ void mark_unknown(const Call& call, const FreshTensors& fresh, const Unknown& un
   }
 }
 
-// The memory of others that `self` refers to, where a watch would have to hash all of it.
-bool is_large_and_foreign(const Operand& self) {
-  const Contents contents = self.storage != nullptr ? self.storage->contents() : Contents();
-  const c10::Storage* memory =
-      self.storage != nullptr ? exposed_memory(contents) : &self.tensor->storage();
-  return memory != nullptr && self.tensor->numel() > kTinyElements && needs_hashing(*memory);
+// Real memory is at first taken as it comes, which suits a recipe that is computed at once.
+Contents contents_to_read(const Operand& operand) {
+  if (operand.storage != nullptr) return operand.storage->contents();
+  const c10::Storage& real = operand.tensor->storage();
+  return operand.kind == Operand::Kind::kNumber ? contents_of(real) : contents_of_exposed(real);
 }
 
-// As `data[indices]` does for a batch. To compute it at once takes less than to watch all `data`.
-bool picks_from_foreign_memory(const Call& call) {
-  const std::string_view indices = call.plan.traits.indices.argument;
-  const auto is_cheap_index = [&](const Operand& operand) {
-    return operand.name_in(call.plan) == indices && is_cheap_to_read(*operand.tensor);
-  };
-  return !indices.empty() && !call.plan.writes && is_large_and_foreign(call.operands[0]) &&
-         std::all_of(call.operands.begin() + 1, call.operands.end(), is_cheap_index);
-}
-
-Contents contents_to_read(const Call& call, const Operand& operand) {
-  if (operand.storage == nullptr) return contents_of(*operand.tensor, &call.plan);
-  Contents contents = operand.storage->contents();
-  if (exposed_memory(contents) == nullptr) return contents;
-  Spans spans;
-  for (const Operand& other : call.operands) {
-    if (other.storage != operand.storage) continue;
-    if (other.written) return contents_for_reader(std::move(contents), &call.plan);
-    spans.push_back(Geometry(*other.tensor).span());
-  }
-  return contents_for_reader(std::move(contents), &call.plan, std::move(spans));
-}
-
-// Returns the storage behind each of the recipe's sources, null for a real one. A recipe that is
-// computed `at_once` need not watch its first.
+// Returns the storage behind each of the recipe's sources, null for a real one.
 absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Operand* absorbed,
-                                                   bool at_once, Recipe& recipe) {
+                                                   Recipe& recipe) {
   absl::InlinedVector<FakeStorage*, 4> storages;
   recipe.arguments = call.arguments.vec();
   recipe.inputs.reserve(call.operands.size());
@@ -178,16 +153,14 @@ absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Opera
       storages.push_back(operand.storage);
       recipe.sources.emplace_back();
     }
-    auto& [contents, written] = recipe.sources[source];
-    if (at_once && source == 0) {
-      contents = operand.storage != nullptr ? operand.storage->contents()
-                                            : contents_of_exposed(tensor.storage());
-    }
+    auto& [contents, written, in_place] = recipe.sources[source];
+    in_place |= operand.written && is_in_its_memory(*operand.storage);
+    const bool is_partly_kept = operand.written && !covers_storage(tensor);
     // What is neither read nor partly kept must not hold the old value's chain alive.
-    if (contents.recipe == nullptr && (read || (operand.written && !covers_storage(tensor)))) {
-      contents = contents_to_read(call, operand);
+    if (contents.recipe == nullptr && (read || is_partly_kept || in_place)) {
+      contents = contents_to_read(operand);
     }
-    if (operand.written && !covers_storage(tensor)) {
+    if (is_partly_kept) {
       recipe.rest_unknown = contents.recipe ? contents.recipe->rest_unknown : contents.unknown;
     }
     recipe.inputs.push_back({Geometry(tensor), source, operand.index, argument.position,
@@ -200,6 +173,46 @@ absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Opera
   return storages;
 }
 
+const c10::Storage* large_memory(const Recipe::Source& source) {
+  const c10::Storage* real = exposed_memory(source.contents);
+  return real != nullptr && real->nbytes() > kSmallBytes && real->device().is_cpu() ? real : nullptr;
+}
+
+// As `data[indices]` does for a batch. To compute it at once takes less than to watch all `data`.
+bool picks_from_real_memory(const Call& call, const Recipe& recipe) {
+  const std::string_view indices = call.plan.traits.indices.argument;
+  const auto is_cheap_index = [&](const Operand& operand) {
+    return operand.name_in(call.plan) == indices && is_cheap_to_read(*operand.tensor);
+  };
+  return !indices.empty() && !call.plan.writes && large_memory(recipe.sources[0]) != nullptr &&
+         recipe.result_bytes <= recipe.inputs[0].geometry.storage_bytes &&
+         std::all_of(call.operands.begin() + 1, call.operands.end(), is_cheap_index);
+}
+
+// Others must see a write to shared memory, and may change that memory right after it is read.
+bool cannot_wait(const Call& call, const Recipe& recipe) {
+  const auto is_urgent = [&](const Recipe::Source& source) {
+    return source.in_place || (recipe.is_host_data && large_memory(source) != nullptr &&
+                               is_foreign(*large_memory(source)));
+  };
+  return std::ranges::any_of(recipe.sources, is_urgent) || picks_from_real_memory(call, recipe);
+}
+
+// Makes a recipe that is computed later see real memory as it is now.
+void hold_real_sources(Recipe& recipe) {
+  for (uint32_t index = 0; index < recipe.sources.size(); ++index) {
+    auto& [contents, written, in_place] = recipe.sources[index];
+    if (exposed_memory(contents) == nullptr) continue;
+    Spans spans;
+    for (const Recipe::Input& input : recipe.inputs) {
+      if (input.source == index) spans.push_back(input.geometry.span());
+    }
+    contents = contents_for_reader(std::move(contents), recipe.plan,
+                                   written ? std::nullopt : std::optional(std::move(spans)));
+    recipe.held_bytes += contents.recipe->held_bytes;
+  }
+}
+
 void set_results(const Call& call, const FreshTensors& fresh,
                  const absl::InlinedVector<FakeStorage*, 4>& sources, Contents contents) {
   for (const Fresh& output : fresh) {
@@ -207,7 +220,7 @@ void set_results(const Call& call, const FreshTensors& fresh,
     ++contents.slot;
   }
   for (const Operand& operand : call.operands) {
-    if (!operand.written) continue;
+    if (!operand.written || is_in_its_memory(*operand.storage)) continue;
     contents.slot = fresh.size() + (std::ranges::find(sources, operand.storage) - sources.begin());
     operand.storage->set_contents(contents);
   }
@@ -237,33 +250,40 @@ void follow_known_values(const Call& call, const FreshTensors& fresh) {
   const auto recipe = std::make_shared<Recipe>();
   recipe->plan = &plan;
   recipe->own_largest = largest_tensor(call, fresh);
-  const bool at_once = picks_from_foreign_memory(call);
-  const auto storages = record_inputs(call, absorbed, at_once, *recipe);
+  const auto storages = record_inputs(call, absorbed, *recipe);
   for (const Fresh& output : fresh) {
     recipe->outputs.push_back({Geometry(*output.tensor), output.index});
     recipe->result_bytes += recipe->outputs.back().geometry.storage_bytes;
   }
+  find_origin(call, *recipe);
   estimate_cost(*recipe);
 
   const Unknown too_long{&plan, nullptr, Reason::kTooLong};
-  std::optional<Unknown> costly = at_once ? std::nullopt : why_costly(*recipe, call.mode.options);
+  const bool at_once = cannot_wait(call, *recipe);
+  std::optional<Unknown> costly = at_once ? std::nullopt : why_costly(*recipe, call);
   const bool draws = plan.draws_random_numbers(call.arguments);
   if (draws && ((costly && recipe->ran_layer) || !attach_generator(recipe, call.mode))) {
     return mark_unknown(call, fresh, costly.value_or(Unknown{&plan, nullptr, Reason::kRandom}));
   }
   const Chain chain = at_once ? Chain::kToComputeNow : judge_chain(*recipe, call.mode.options);
   if (!costly && chain == Chain::kTooLong) costly = too_long;
-  if (costly && (recipe->ran_layer || recipe->depth > kMaxCostlyDepth)) {
-    return mark_unknown(call, fresh, recipe->ran_layer ? *costly : too_long);
-  }
+  const bool is_lost = costly && (recipe->ran_layer || recipe->depth > kMaxCostlyDepth);
+  const bool computes_now = !costly && chain == Chain::kToComputeNow;
+  // Later draws may have to run this one, even if its own result is of no use.
+  if (!computes_now && (!is_lost || draws)) hold_real_sources(*recipe);
+  if (is_lost) return mark_unknown(call, fresh, recipe->ran_layer ? *costly : too_long);
   recipe->is_costly.store(costly.has_value(), std::memory_order_relaxed);
 
   // First, so that the storages let go of their old values, which can then be written in place.
   set_results(call, fresh, storages, {recipe, 0, costly.value_or(Unknown{})});
-  if (!costly && chain == Chain::kToComputeNow && !compute_now(recipe)) {
-    return mark_unknown(call, fresh, too_long);
+  if (!computes_now) return reclaim_behind(recipe);
+  const bool in_place = std::ranges::any_of(recipe->sources, &Recipe::Source::in_place);
+  if (compute_now(recipe)) return;
+  if (recipe->failure->may_be_assumed) {
+    mark_unknown(call, fresh, at_once ? Unknown{&plan, nullptr, Reason::kNotComputed} : too_long);
+  } else if (in_place) {
+    raise_unknown(plan.name, {{"what it writes to shared memory", *recipe->failure}});
   }
-  reclaim_behind(recipe);
 }
 
 }  // namespace

@@ -215,6 +215,7 @@ std::shared_ptr<Recipe> record_on_guesses(const Call& call, const FreshTensors& 
         {recipe->is_uniform ? shrunk_to_one(geometry) : geometry, output.index});
     recipe->result_bytes += recipe->outputs.back().geometry.storage_bytes;
   }
+  find_origin(call, *recipe);
   estimate_cost(*recipe);
   const Chain chain = judge_chain(*recipe, call.mode.options);
   if (chain == Chain::kTooLong || (chain == Chain::kToComputeNow && !compute_now(recipe)))

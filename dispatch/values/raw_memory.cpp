@@ -1,14 +1,20 @@
 #include "dispatch/values/raw_memory.h"
 
 #include <ATen/core/Formatting.h>
+#include <absl/cleanup/cleanup.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <sstream>
 
 #include "dispatch/compat/redirect.h"
 #include "dispatch/compat/symbols.h"
+#include "dispatch/values/addresses.h"
+#include "dispatch/values/assumptions.h"
 #include "dispatch/values/evaluate.h"
-#include "dispatch/values/recipe.h"
+#include "dispatch/values/run_recipe.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -46,33 +52,86 @@ bool is_blank_and_pinned(FakeStorage& storage) {
          unknown.reason == Unknown::Reason::kUninitialized;
 }
 
-c10::Storage known_bytes(FakeStorage& storage) {
-  if (storage.mode()->is_exporting) refuse_pointer(storage);
-  const Reading reading = read(storage, Effort::kAny);
-  if (!reading) raise_unknown("data_ptr", {{"a fake tensor on cpu", reading.problem}});
-  return reading.tensor.storage();
+void use_memory(FakeStorage& storage, Bytes bytes) {
+  HostMemory& memory = storage.memory();
+  const c10::Storage* before = exposed_memory(memory.contents);
+  if (before != nullptr && !before->is_alias_of(bytes.storage)) memory.earlier.push_back(*before);
+  bytes.storage.unsafeGetStorageImpl()->set_resizable(false);
+  memory.contents = contents_of_exposed(bytes.storage);
+  if (bytes.missing.defined()) memory.contents.recipe->rest_unknown = bytes.why_missing;
+  bytes.owner = Bytes::Owner::kUser;
+  memory.contents.recipe->results[0] = std::move(bytes);
+  storage.set_contents(memory.contents);
 }
 
-// Memory that was given out before is used again, so that the old pointers see the new values.
-// That would change what was computed from a large one, so it must have no other owner.
-c10::Storage memory_for(FakeStorage& storage, const c10::Storage& values) {
-  std::vector<c10::Storage>& given = storage.host_memory;
+// An address that was given out is used again, so that old pointers see the new values.
+void put_in_memory(FakeStorage& storage, Bytes bytes) {
   const size_t size = storage.nbytes();
-  const auto reusable = std::ranges::find_if(given, [&](const c10::Storage& memory) {
-    return memory.nbytes() == size && (size <= kSmallBytes || memory.unique());
-  });
-  if (reusable != given.end()) {
-    std::iter_swap(reusable, given.end() - 1);
+  storage.set_contents({});  // its recipe may be the other owner of these bytes
+  const c10::Storage values = std::move(bytes.storage);
+  c10::Storage& reserved = storage.memory().reserved;
+  if (reserved && reserved.nbytes() == size) {
+    fill_pages(reserved, values);
+    bytes.storage = std::exchange(reserved, {});
+  } else if (memory_of(storage) == nullptr && values.unique() && values.resizable()) {
+    bytes.storage = values;
   } else {
-    // Its two owners are then the caller and the storage's contents.
-    const bool is_ours = values.use_count() == 2 && values.resizable() && values.nbytes() == size;
-    given.push_back(is_ours ? values : new_real_storage(size));
-    given.back().unsafeGetStorageImpl()->set_resizable(false);
+    bytes.storage = memory_of(storage) != nullptr ? *memory_of(storage) : new_real_storage(size);
+    if (size > 0) std::memmove(bytes.storage.mutable_data(), values.data(), size);
   }
-  if (size > 0 && !given.back().is_alias_of(values)) {
-    std::memcpy(given.back().mutable_data(), values.data(), size);
+  const ComputingForReal for_real;
+  if (bytes.missing.defined()) bytes.missing = bytes.missing.clone();
+  use_memory(storage, std::move(bytes));
+}
+
+// Unless it may have `holes`, all of the storage must be known.
+const c10::Storage& memory_with_values(FakeStorage& storage, bool may_have_holes) {
+  if (!storage.logical_device().is_cpu() || storage.mode()->is_exporting) refuse_pointer(storage);
+  const Geometry whole(static_cast<int64_t>(storage.nbytes()), caffe2::TypeMeta::Make<uint8_t>());
+  Bytes bytes = whole.numel() > 0 ? bytes_of(storage.contents(), "data_ptr") : Bytes{new_real_storage(0)};
+  try {
+    const ComputingForReal for_real;
+    view_of(may_have_holes ? Bytes{bytes.storage} : bytes, whole);
+    if (bytes.missing.defined() && !bytes.missing.any().item<bool>()) bytes.missing.reset();
+  } catch (const MissingBytes& missing) {
+    raise_unknown("data_ptr", {{"a fake tensor on cpu", missing.problem}});
   }
-  return given.back();
+  if (!is_in_its_memory(storage)) put_in_memory(storage, std::move(bytes));
+  return *memory_of(storage);
+}
+
+bool is_shared(const HostMemory& memory) {
+  return memory.is_shared || (memory.lent && !memory.lent->expired());
+}
+
+// An atomic addition of zero, which the kernel refuses for a read-only page.
+bool is_writable(const c10::Storage& real) {
+  const uintptr_t word = reinterpret_cast<uintptr_t>(real.data()) / 4 * 4;
+  uint32_t unused = 0;
+  return real.nbytes() == 0 ||
+         syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0, word,
+                 FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0 ||
+         errno != EFAULT;
+}
+
+// Others are looking, so the mode's policy must give values, or refuse the write.
+void write_assumed_values(const Call& call) {
+  const auto is_due = [](const Operand& operand) {
+    return operand.written && operand.storage != nullptr && memory_of(*operand.storage) != nullptr &&
+           is_shared(operand.storage->memory()) && !is_in_its_memory(*operand.storage);
+  };
+  std::vector<const Operand*> due;
+  for (const Operand& operand : call.operands) {
+    if (is_due(operand)) due.push_back(&operand);
+  }
+  const absl::Cleanup shares_again = [&] {
+    for (const Operand* one : due) one->storage->set_contents(one->storage->memory().contents);
+  };
+  for (const Operand* one : due) {
+    const at::Tensor values = assume_values(call.plan.name + " into shared memory", *one->tensor);
+    const ComputingForReal for_real;
+    view_of({*memory_of(*one->storage)}, Geometry(*one->tensor)).copy_(values);
+  }
 }
 
 bool has_bytes(const c10::StorageImpl& storage) { return storage.sym_nbytes().maybe_as_int() != 0; }
@@ -107,16 +166,62 @@ const BeforeMode kInstallRawMemory([] {
 c10::Storage host_memory(FakeStorage& storage, bool may_fill) {
   if (!storage.logical_device().is_cpu()) refuse_pointer(storage);
   const std::lock_guard lock(recipes_lock());
-  if (storage.has_pointer() && storage.host_memory.back().nbytes() == storage.nbytes()) {
-    return storage.host_memory.back();
+  if (storage.has_pointer() && memory_of(storage) != nullptr) return *memory_of(storage);
+  if ((may_fill && storage.is_open()) || is_blank_and_pinned(storage)) {
+    put_in_memory(storage, {new_real_storage(storage.nbytes())});
+  } else {
+    memory_with_values(storage, /*may_have_holes=*/false);
   }
-  const bool is_blank = (may_fill && storage.is_open()) || is_blank_and_pinned(storage);
-  const c10::Storage values = is_blank ? new_real_storage(storage.nbytes()) : known_bytes(storage);
-  // The old recipe may be all that still refers to the earlier memory, or to these values.
-  storage.set_contents(contents_of(values));
-  const c10::Storage memory = memory_for(storage, values);
-  storage.point_to(memory.mutable_data(), contents_of_exposed(memory));
-  return memory;
+  storage.point_to(memory_of(storage)->mutable_data(), storage.memory().contents);
+  return *memory_of(storage);
+}
+
+c10::Storage lend_memory(FakeStorage& storage) {
+  const std::lock_guard lock(recipes_lock());
+  const c10::Storage& real = is_in_its_memory(storage)
+                                 ? *memory_of(storage)
+                                 : memory_with_values(storage, /*may_have_holes=*/true);
+  auto& lent = storage.memory().lent;
+  c10::Storage alias = lent ? c10::Storage(lent->lock()) : c10::Storage();
+  if (alias && alias.data() == real.data()) return alias;
+  alias = {c10::Storage::use_byte_size_t{}, real.nbytes(),
+           c10::InefficientStdFunctionContext::makeDataPtr(
+               real.mutable_data(), [real](void*) {}, c10::kCPU)};
+  lent = alias.getWeakStorageImpl();
+  return alias;
+}
+
+void share_memory(FakeStorage& storage, c10::Storage memory) {
+  const std::lock_guard lock(recipes_lock());
+  use_memory(storage, {std::move(memory)});
+  storage.memory().is_shared = true;
+}
+
+void check_memory_is_writable(const Call& call) {
+  for (const Operand& operand : call.operands) {
+    if (!operand.written || operand.storage == nullptr) continue;
+    const c10::Storage* real = memory_of(*operand.storage);
+    if (real == nullptr || !operand.storage->memory().is_shared || is_writable(*real)) continue;
+    raise(Failure::kRealTensor,
+          c10::str(call.plan.name, " would write to `", operand.name_in(call.plan),
+                   "`, which shares the memory of a read-only array. Clone the tensor first."));
+  }
+}
+
+void update_memory(const Call& call) {
+  for (const Operand& operand : call.operands) {
+    if (!operand.written || operand.storage == nullptr) continue;
+    FakeStorage& storage = *operand.storage;
+    if (memory_of(storage) == nullptr || is_in_its_memory(storage)) continue;
+    if (is_shared(storage.memory())) {
+      write_assumed_values(call);
+    } else if (read(storage, Effort::kBounded)) {
+      host_memory(storage, /*may_fill=*/false);
+    } else if (storage.nbytes() > 0) {
+      // Nothing tells whether a raw pointer is still in use. In each floating type this is NaN.
+      std::memset(memory_of(storage)->mutable_data(), 0xFF, storage.nbytes());
+    }
+  }
 }
 
 }  // namespace fake_tensor::dispatch

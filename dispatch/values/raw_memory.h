@@ -1,13 +1,28 @@
-// What code gets when it takes the pointer of a fake tensor: real memory with its values, if it is
-// on the CPU and they are known, and otherwise an UnknownValueError.
+// The real memory of a fake CPU tensor. It has some once code takes its pointer, and when it is
+// shared with NumPy or another process. From then on operators write to that memory at once.
 #pragma once
 
-#include "dispatch/core/tensor.h"
+#include "dispatch/core/call.h"
 
 namespace fake_tensor::dispatch {
 
-// That memory. The storage follows what is written there, until an operator next writes to it.
-// With `may_fill`, a storage that is open for filling gets uninitialized memory.
+// Gives the storage memory with its values, and makes its pointer lead there. Throws an
+// UnknownValueError unless it is on the CPU and all of it is known. With `may_fill`, a storage that
+// is open for filling gets uninitialized memory.
 c10::Storage host_memory(FakeStorage& storage, bool may_fill);
+
+// The same memory for an array, which may cover only the known part of it. For as long as the
+// result lives, the storage counts as shared.
+c10::Storage lend_memory(FakeStorage& storage);
+
+// Makes `memory`, which others can read and write, the storage's own. It has the values already.
+void share_memory(FakeStorage& storage, c10::Storage memory);
+
+// Throws unless the memory that the call would write to may be written.
+void check_memory_is_writable(const Call& call);
+
+// To be called when the call's values have been followed. Where it wrote unknown values, the memory
+// must not go on showing the old ones.
+void update_memory(const Call& call);
 
 }  // namespace fake_tensor::dispatch

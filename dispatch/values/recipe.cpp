@@ -2,37 +2,56 @@
 
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
 
 #include <cstring>
+
+#include "dispatch/values/evaluate.h"
+#include "dispatch/values/repeated_memory.h"
 
 namespace fake_tensor::dispatch {
 namespace {
 
-Contents as_it_is_now(const c10::Storage& real, c10::VariableVersion counter, Spans spans,
-                      const Plan* reader) {
-  const auto size = static_cast<int64_t>(real.nbytes());
-  const bool copies = !real.resizable() && real.device().is_cpu() && size <= kSmallBytes;
+// A buffer that is filled again for each batch would spoil all that came from it before. Copies of
+// such memory may take this much in all.
+constexpr int64_t kBytesForCopies = int64_t{256} << 20;
+
+// Only the spans are copied, and only they take memory. Null if the copies have no room left.
+c10::Storage copy_within_bound(const c10::Storage& real, const Spans& spans, int64_t bytes) {
+  static std::atomic<int64_t> taken = 0;
+  bytes = std::max(bytes, kSmallBytes);
+  if (taken + bytes > kBytesForCopies) return {};
+  c10::Storage copy =
+      new_pages(real.nbytes(), PROT_READ | PROT_WRITE, [bytes](void*) { taken -= bytes; });
+  taken += bytes;
+  for (const auto [begin, end] : spans) {
+    if (end > real.nbytes()) continue;
+    std::memcpy(static_cast<char*>(copy.mutable_data()) + begin,
+                static_cast<const char*>(real.data()) + begin, end - begin);
+  }
+  return copy;
+}
+
+Contents as_it_is_now(const c10::Storage& real, Spans spans, const Plan* reader) {
   int64_t held = 0;
   for (const auto [begin, end] : spans) held += static_cast<int64_t>(end - begin);
-  Contents contents = contents_of(copies && is_readable(real) ? copy_of_storage(real) : real);
+  c10::Storage copy;
+  if (real.device().is_cpu() && is_readable(real)) {
+    if (real.nbytes() <= kSmallBytes) {
+      copy = copy_of_storage(real);
+    } else if (is_foreign(real)) {
+      copy = copy_within_bound(real, spans, held);
+    }
+  }
+  Contents contents = contents_of(copy ? copy : real);
   Recipe& recipe = *contents.recipe;
-  if (recipe.results[0].storage.is_alias_of(real)) {
+  if (!copy) {
     recipe.plan = reader;
-    recipe.watch = std::make_unique<Watch>(real, std::move(counter), std::move(spans));
+    recipe.watch = std::make_unique<Watch>(real, std::move(spans));
     if (recipe.watch->is_file()) held = 0;
   }
   recipe.held_bytes.store(held, std::memory_order_relaxed);
   return contents;
-}
-
-Contents as_it_is_now(const at::Tensor& real, Span span, const Plan* reader) {
-  const c10::Storage& storage = real.storage();
-  // Small inference tensors are often buffers that the next step fills again.
-  if (real.is_inference() && real.is_cpu() && storage.nbytes() <= kTinyElements * real.itemsize() &&
-      is_readable(storage)) {
-    return contents_of(copy_of_storage(storage));
-  }
-  return as_it_is_now(storage, real.unsafeGetTensorImpl()->version_counter(), {span}, reader);
 }
 
 }  // namespace
@@ -87,6 +106,14 @@ Recipe::~Recipe() {
   }
 }
 
+void Recipe::forget_sources() {
+  sources.clear();
+  arguments.clear();
+  depth = work = largest = held_bytes = 0;
+  begun = kNever;
+  is_costly = false;
+}
+
 c10::Storage new_real_storage(size_t bytes) {
   return {c10::Storage::use_byte_size_t{}, static_cast<int64_t>(bytes), c10::GetCPUAllocator(),
           /*resizable=*/true};
@@ -113,23 +140,40 @@ Contents contents_of_exposed(c10::Storage real) {
 
 Contents contents_of(const at::Tensor& real, const Plan* reader) {
   if (real.unsafeGetTensorImpl()->is_wrapped_number()) return contents_of(real.storage());
-  return as_it_is_now(real, Geometry(real).span(), reader);
+  return as_it_is_now(real.storage(), {Geometry(real).span()}, reader);
 }
 
 Contents storage_contents_of(const at::Tensor& real) {
-  return as_it_is_now(real, {0, real.storage().nbytes()}, nullptr);
+  return as_it_is_now(real.storage(), {{0, real.storage().nbytes()}}, nullptr);
 }
 
 Contents contents_for_reader(Contents contents, const Plan* reader, std::optional<Spans> spans) {
   const c10::Storage* real = exposed_memory(contents);
   if (real == nullptr) return contents;
-  return as_it_is_now(*real, c10::VariableVersion::DISABLED,
-                      std::move(spans).value_or(Spans{{0, real->nbytes()}}), reader);
+  Contents now = as_it_is_now(*real, std::move(spans).value_or(Spans{{0, real->nbytes()}}), reader);
+  if (const Bytes& bytes = contents.recipe->results[0]; bytes.missing.defined()) {
+    const ComputingForReal for_real;
+    now.recipe->results[0].missing = bytes.missing.clone();
+    now.recipe->results[0].why_missing = bytes.why_missing;
+    now.recipe->rest_unknown = contents.recipe->rest_unknown;
+  }
+  return now;
 }
 
 const c10::Storage* exposed_memory(const Contents& contents) {
   const bool is_exposed = contents.recipe != nullptr && contents.recipe->is_exposed;
   return is_exposed ? &contents.recipe->results[0].storage : nullptr;
+}
+
+const c10::Storage* memory_of(FakeStorage& storage) {
+  const HostMemory* memory = storage.memory_if_any();
+  const c10::Storage* real = memory != nullptr ? exposed_memory(memory->contents) : nullptr;
+  return real != nullptr && storage.sym_nbytes() == real->sym_nbytes() ? real : nullptr;
+}
+
+bool is_in_its_memory(FakeStorage& storage) {
+  return memory_of(storage) != nullptr &&
+         storage.contents().recipe == storage.memory().contents.recipe;
 }
 
 c10::Storage mirror(const c10::Storage& real, Contents contents, c10::Device device, Mode& mode) {

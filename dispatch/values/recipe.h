@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "dispatch/core/tensor.h"
+#include "dispatch/values/settings.h"
 #include "dispatch/values/watch.h"
 
 namespace fake_tensor::dispatch {
@@ -58,6 +59,8 @@ struct Recipe {
   struct Source {
     Contents contents;
     bool written = false;
+    // It is the real memory of its tensor, which the kernel writes to directly.
+    bool in_place = false;
   };
   struct Input {
     Geometry geometry;
@@ -80,6 +83,9 @@ struct Recipe {
   Recipe(const Recipe&) = delete;
   Recipe& operator=(const Recipe&) = delete;
 
+  // Once it has its results, or a failure.
+  void forget_sources();
+
   const Plan* plan = nullptr;
   std::vector<c10::IValue> arguments;  // without their tensors
   std::vector<Source> sources;         // one for each distinct storage among the inputs
@@ -87,7 +93,7 @@ struct Recipe {
   std::vector<Output> outputs;
   int64_t own_largest = 0;
   int64_t result_bytes = 0;
-  c10::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
+  Settings settings{};
 
   // The slots: one for each output, then one for each source, filled if that was written.
   // Empty until computed.
@@ -95,8 +101,8 @@ struct Recipe {
   std::unique_ptr<Watch> watch;
   // The result is memory that NumPy or a raw pointer may write to, which its tensor is to see.
   bool is_exposed = false;
-  // It has let go of its sources without being computed (reclaim.cpp).
-  bool is_dropped = false;
+  // Why it has let go of its sources without having been computed.
+  std::unique_ptr<Problem> failure;
   int times_computed = 0;
 
   // A random draw starts from the generator that the draw before it left.
@@ -115,6 +121,8 @@ struct Recipe {
   std::atomic<int64_t> held_bytes = 0;  // of real tensors, except those that reclaim.cpp knows of
   // Past the bounds on values: too much work for a read, but a save or `materialize` does it.
   std::atomic<bool> is_costly = false;
+  // The host computes it, with no parameter and no GPU on the way. No bound applies to it.
+  bool is_host_data = true;
   // It comes from running a network, forward or backward.
   bool ran_layer = false;
   // It, or an earlier write, filled only a part of a storage that was unknown for this reason.
@@ -137,7 +145,7 @@ Contents contents_of(c10::Storage real);
 // Contents that follow the writes to this memory, as a tensor that shares it does.
 Contents contents_of_exposed(c10::Storage real);
 
-// The values of a real tensor as they are now. After a write to it they are unknown.
+// The values of a real tensor as they are now: a copy, or a reference that notices a later write.
 Contents contents_of(const at::Tensor& real, const Plan* reader);
 // The same for all of its storage.
 Contents storage_contents_of(const at::Tensor& real);
@@ -148,6 +156,11 @@ Contents contents_for_reader(Contents contents, const Plan* reader,
 
 // The memory that these contents follow, or null.
 const c10::Storage* exposed_memory(const Contents& contents);
+
+// The memory that the storage has for its own (raw_memory.h), or null.
+const c10::Storage* memory_of(FakeStorage& storage);
+// Whether it has such memory, and its values are there.
+bool is_in_its_memory(FakeStorage& storage);
 
 // A fake storage with these contents, and the size of a real one.
 c10::Storage mirror(const c10::Storage& real, Contents contents, c10::Device device, Mode& mode);

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include "dispatch/compat/fields.h"
 #include "dispatch/compat/per_thread.h"
 #include "dispatch/core/plan.h"
 #include "dispatch/values/evaluate.h"
@@ -40,21 +41,21 @@ std::vector<const Recipe*> owned_by(const Recipes& holders) {
 
 // Those of `owned` that lead to a real tensor which its user has let go of.
 absl::flat_hash_set<const Recipe*> leading_to_orphans(const std::vector<const Recipe*>& owned) {
-  const auto memory_of = [](const Recipe& recipe) {
+  const auto real_memory_of = [](const Recipe& recipe) {
     const bool is_real_tensor = recipe.held_bytes > 0 && !recipe.results.empty();
     return is_real_tensor ? &recipe.results[0].storage : nullptr;
   };
   absl::flat_hash_map<const c10::StorageImpl*, size_t> uses;
   for (const Recipe* recipe : owned) {
-    if (const c10::Storage* memory = memory_of(*recipe)) ++uses[memory->unsafeGetStorageImpl()];
+    if (const c10::Storage* memory = real_memory_of(*recipe)) ++uses[memory->unsafeGetStorageImpl()];
   }
   absl::flat_hash_set<const Recipe*> found;
   for (auto next = owned.rbegin(); next != owned.rend(); ++next) {
-    const c10::Storage* memory = memory_of(**next);
+    const c10::Storage* memory = real_memory_of(**next);
     const auto is_found = [&](const auto& one) {
       return found.contains(one.contents.recipe.get());
     };
-    if (memory != nullptr ? uses[memory->unsafeGetStorageImpl()] == memory->use_count()
+    if (memory != nullptr ? uses[memory->unsafeGetStorageImpl()] == compat::owners_of(*memory)
                           : std::ranges::any_of((*next)->sources, is_found)) {
       found.insert(*next);
     }
@@ -74,7 +75,10 @@ void sweep(Holders& holders) {
     if (!with_orphans.contains(recipe.get())) {
       holders.recipes.push_back(recipe);
     } else if (recipe->ran_layer && recipe->work > kMaxNetworkWork) {
-      recipe->is_dropped = recipe->results.empty();
+      recipe->failure = std::make_unique<Problem>(Problem{
+          "the computation behind " + recipe->plan->name +
+              " was dropped, to free the host tensors that only it kept alive",
+          "Read the value in the step that makes it."});
       freed_outside_the_lock.push_back(std::exchange(recipe->sources, {}));
     } else {
       compute_now(recipe);
@@ -88,10 +92,13 @@ void sweep(Holders& holders) {
 
 void reclaim_behind(const std::shared_ptr<Recipe>& recipe) {
   const int64_t held = recipe->held_bytes.load(std::memory_order_relaxed);
-  if (held <= kSmallBytes || held / kHolderRatio < recipe->result_bytes || recipe->is_costly ||
-      recipe->previous_draw != nullptr) {
-    return;
+  // To quantize a weight is costly work that nobody may ask for. An average of many is not left to
+  // hold them all, nor is the norm of each.
+  int64_t own = recipe->result_bytes;
+  for (const Recipe::Input& input : recipe->inputs) {
+    if (recipe->is_costly && own > kSmallBytes) own = std::max(own, input.geometry.storage_bytes);
   }
+  if (held <= kSmallBytes || held / kHolderRatio < own || recipe->previous_draw != nullptr) return;
   recipe->held_bytes.store(0, std::memory_order_relaxed);
   auto& holders = compat::per_thread<Holders>();
   holders.recipes.push_back(recipe);

@@ -32,6 +32,18 @@ void* map(void* place, size_t bytes, int flags, int file) {
 
 }  // namespace
 
+c10::Storage new_pages(size_t bytes, int protection, std::function<void(void*)> on_free) {
+  void* start = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  TORCH_CHECK(start != MAP_FAILED, "cannot map ", bytes, " bytes of memory");
+  auto unmap = [bytes, on_free = std::move(on_free)](void* memory) {
+    if (on_free) on_free(memory);
+    munmap(memory, bytes);
+  };
+  return {c10::Storage::use_byte_size_t{}, bytes,
+          c10::InefficientStdFunctionContext::makeDataPtr(start, std::move(unmap), c10::kCPU),
+          c10::GetCPUAllocator(), /*resizable=*/true};
+}
+
 c10::Storage repeated_memory(std::string_view element, size_t bytes) {
   const size_t tile = (bytes / kMaxTiles / kMinTile + 1) * kMinTile;
   if (bytes <= kMaxTiles * kMinTile) {
@@ -40,11 +52,9 @@ c10::Storage repeated_memory(std::string_view element, size_t bytes) {
     return storage;
   }
   const size_t size = (bytes / tile + 1) * tile;
-  auto* start = static_cast<char*>(map(nullptr, size, MAP_PRIVATE | MAP_ANONYMOUS, -1));
-  c10::Storage storage(c10::Storage::use_byte_size_t{}, bytes,
-                       c10::InefficientStdFunctionContext::makeDataPtr(
-                           start, [size](void* memory) { munmap(memory, size); }, c10::kCPU),
-                       c10::GetCPUAllocator(), /*resizable=*/true);
+  c10::Storage storage = new_pages(size, PROT_READ | PROT_WRITE, nullptr);
+  storage.set_nbytes(bytes);
+  auto* start = static_cast<char*>(storage.mutable_data());
   if (element.find_first_not_of('\0') == std::string_view::npos) return storage;
 
   // One tile is filled, and mapped again and again. A write to a page gets a private copy of it.

@@ -95,7 +95,7 @@ torch::jit::Stack cpu_arguments(const Recipe& recipe) {
   if (plan.device != Plan::kAbsent) stack[plan.device] = c10::Device(c10::kCPU);
   if (plan.pin_memory != Plan::kAbsent) stack[plan.pin_memory] = false;
   if (recipe.generator_before) stack[plan.generator] = recipe.generator_before->clone();
-  // A factory takes the default dtype, which may have changed since.
+  // A draw is skipped under other settings than its own.
   const size_t dtype = plan.signature.position_of("dtype");
   if (dtype < stack.size() && plan.device != Plan::kAbsent && recipe.outputs.size() == 1) {
     stack[dtype] = recipe.outputs[0].geometry.dtype.toScalarType();
@@ -170,8 +170,8 @@ at::Tensor view_of(const Bytes& bytes, const Geometry& geometry) {
         {"its storage was resized, which left it uninitialized", Unknown{}.explain().advice});
   }
   if (bytes.missing.defined() && flags_under(bytes.missing, geometry).any().item<bool>()) {
-    const auto [cause, advice] = bytes.why_missing.explain();
-    throw MissingBytes({"only a part of it was written, and for the rest, " + cause, advice});
+    const Problem rest = bytes.why_missing.explain();
+    throw MissingBytes({"only a part of it was written, and for the rest, " + rest.cause, rest.advice});
   }
   return over(bytes.storage, geometry);
 }
@@ -198,12 +198,15 @@ at::Tensor run_for_elements(const Recipe& recipe, int64_t elements,
 
 std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
   const Plan& plan = *recipe.plan;
-  if (auto results = as_plain_copy(recipe, sources)) return std::move(*results);
-  if (auto results = as_constant(recipe, sources)) return std::move(*results);
+  const UsingSettings settings(recipe.settings);
+  if (std::ranges::none_of(recipe.sources, &Recipe::Source::in_place)) {
+    if (auto results = as_plain_copy(recipe, sources)) return std::move(*results);
+    if (auto results = as_constant(recipe, sources)) return std::move(*results);
+  }
   const bool is_users = plan.kernel == Kernel::kUser && plan.row == nullptr;
   std::vector<bool> prepared(sources.size());
   for (const Recipe::Input& input : recipe.inputs) {
-    if (!input.written || prepared[input.source]) continue;
+    if (!input.written || prepared[input.source] || recipe.sources[input.source].in_place) continue;
     prepared[input.source] = true;
     Bytes& bytes = sources[input.source];
     const Geometry& geometry = input.geometry;
@@ -244,13 +247,7 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
   }
   std::vector<Bytes> results;
   for (const Recipe::Output& output : recipe.outputs) {
-    const at::Tensor& result = returned.at(output.index);
-    if (recipe.default_dtype != c10::get_default_dtype_as_scalartype() && result.defined() &&
-        result.dtype() != output.geometry.dtype) {
-      throw MissingBytes(
-          {"the default dtype has changed since " + plan.name + " used it", "Set it back first."});
-    }
-    results.push_back(store(result, output.geometry));
+    results.push_back(store(returned.at(output.index), output.geometry));
   }
   for (const Recipe::Input& input : recipe.inputs) {
     const at::Tensor& missing = sources[input.source].missing;

@@ -1,4 +1,5 @@
 // Changes what a function written in C does, while it stays the same Python object.
+#include "dispatch/core/mode.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -88,9 +89,32 @@ py::object copy_builtin(py::handle builtin) {
   return py::reinterpret_steal<py::object>(copy);
 }
 
+ternaryfunc plain_call = nullptr;
+PyObject* caches_by_mode = nullptr;
+
+PyObject* call_cache(PyObject* cache, PyObject* args, PyObject* keywords) {
+  const dispatch::Active scope = dispatch::active();
+  if (scope.mode == nullptr) return plain_call(cache, args, keywords);
+  const auto mode = py::reinterpret_steal<py::object>(PyLong_FromVoidPtr(scope.mode));
+  const auto caches = py::reinterpret_steal<py::object>(PyObject_GetItem(caches_by_mode, mode.ptr()));
+  if (!caches) return nullptr;
+  const auto id = py::reinterpret_steal<py::object>(PyLong_FromVoidPtr(cache));
+  auto own = py::reinterpret_borrow<py::object>(PyDict_GetItem(caches.ptr(), id.ptr()));
+  if (!own) own = py::reinterpret_steal<py::object>(PyObject_CallOneArg(caches.ptr(), cache));
+  return own ? plain_call(own.ptr(), args, keywords) : nullptr;
+}
+
+// In a mode, a call of one of functools' caches goes to `by_mode[mode.key][id(cache)]`, which that
+// dict makes when it is called with the cache. `type.__call__` still leads to the cache itself.
+void intercept_caches(py::handle type, py::object by_mode) {
+  caches_by_mode = by_mode.release().ptr();
+  plain_call = std::exchange(reinterpret_cast<PyTypeObject*>(type.ptr())->tp_call, &call_cache);
+}
+
 }  // namespace
 
 void bind_builtins(py::module_& module) {
+  module.def("intercept_caches", &intercept_caches);
   module.def("intercept", &intercept);
   module.def("copy_builtin", &copy_builtin);
 }

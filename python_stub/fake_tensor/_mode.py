@@ -12,7 +12,7 @@ import torch
 
 from . import _C
 from ._machine import Gpu, MemoryUsage, Transfer, gpu_index, native_gpu, native_limit
-from ._patches.caches import forget_answers
+from ._patches.caches import forget_device_properties, own_caches
 from ._patches.cuda_graphs import ending_captures
 from ._profile import PeakMemory, TimeEstimate, peak_from, watch_optimizers
 
@@ -55,19 +55,20 @@ def compiles_kernels() -> bool:
 
 @contextlib.contextmanager
 def within(scope: _C.Scope | _C.DryRun, *, faking: bool, forget: bool = True) -> Iterator[None]:
-    """Ends `scope` with the block. With `forget`, no cached answer about GPUs gets in or out."""
+    """Ends `scope` with the block. With `forget`, Dynamo asks about the GPUs again."""
     # torch.tensor switches our keys off, so it has to build on the CPU and move afterwards.
     lifted_before = torch._C._only_lift_cpu_tensors()
     torch._C._set_only_lift_cpu_tensors(faking)
     try:
         if forget:
-            forget_answers()
-        yield
+            forget_device_properties()
+        with own_caches() if faking else contextlib.nullcontext():
+            yield
     finally:
         scope.end()
         torch._C._set_only_lift_cpu_tensors(lifted_before or _C.is_faking())
         if forget:
-            forget_answers()
+            forget_device_properties()
 
 
 class FakeTensorMode:
@@ -201,7 +202,7 @@ def _after_fork() -> None:
     """The library has taken the child out of its modes."""
     if _entered.entries:
         torch._C._set_only_lift_cpu_tensors(False)
-        forget_answers()
+        forget_device_properties()
 
 
 os.register_at_fork(after_in_child=_after_fork)

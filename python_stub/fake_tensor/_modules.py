@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from . import _C, _originals
+from ._containers import fakes_in
 from ._files.programs import detach_from_programs
 from ._mode import suspended
 from ._subclasses import follow_inner_device, inner_tensors, is_wrapper, rebuilt
@@ -41,13 +42,22 @@ def devices_of(module: nn.Module) -> list[torch.device]:
 def restore(module: nn.Module) -> None:
     """Puts back the real tensors, and their gradients, that were replaced in a mode.
 
-    A tensor that was made inside a mode has no original, and stays fake.
+    Nothing fake stays behind. Submodules and attributes that got fake values are put back too. A
+    parameter or a buffer that was added gets its real values, or is removed if they are unknown.
     """
     detach_from_programs(tensor for _, tensor in named_tensors(module))
-    # Each is put back before its submodules are listed, since that may remove some.
-    tensors = [tensor for part in module.modules() for tensor in _originals.put_back(part)]
-    _C.restore([("", x) for tensor in tensors for x in inner_tensors(tensor)])
-    for tensor in tensors:
+    is_changed = True
+    while is_changed:  # a submodule that comes back has tensors to restore too
+        # Each is put back before its submodules are listed, since that may remove some.
+        tensors = [tensor for part in module.modules() for tensor in _originals.put_back(part)]
+        _C.restore_originals([x for tensor in tensors for x in inner_tensors(tensor)])
+        for tensor in tensors:
+            follow_inner_device(tensor)
+        is_changed = any(map(_originals.drop_fakes, module.modules()))
+    own = _named_plain_tensors(module)
+    is_own = {id(x) for _, x in own}.__contains__
+    _C.materialize_rest(own + [pair for pair in fakes_in(module) if not is_own(id(pair[1]))])
+    for _, tensor in named_tensors(module):
         follow_inner_device(tensor)
 
 

@@ -84,6 +84,28 @@ def test_a_data_set_is_not_computed_again_for_each_batch(counted):
     assert len(calls) == 2
 
 
+def average(kept, weight):
+    kept[0].lerp_(weight.to(kept[0].device), 0.5)
+
+
+@pytest.mark.parametrize("use", [average, lambda kept, weight: kept.append(weight.cuda().norm())])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_loop_over_checkpoints_lets_go_of_them(use, device):
+    torch.save(torch.ones(2**22), file := io.BytesIO())
+    loaded = []
+
+    def note(storage, _location):
+        loaded.append(weakref.ref(storage))
+        return storage
+
+    with FakeTensorMode(known_value_limit=2**20):
+        kept = [torch.ones(2**22, device=device)]
+        for _ in range(40):
+            use(kept, torch.load(io.BytesIO(file.getvalue()), note))
+    assert sum(storage() is not None for storage in loaded) < 12
+    assert materialize(kept[-1]).min() in (1, 2**11)
+
+
 @pytest.mark.parametrize("total_size", [(), (2**18,)])
 def test_a_running_sum_lets_go_of_its_batches(total_size):
     batches = []

@@ -1,10 +1,12 @@
-"""Memory that NumPy shares with a tensor, and may write to without PyTorch's knowledge."""
+"""Memory that a tensor shares with NumPy, with native code or with another process."""
+
+import ctypes
 
 import numpy as np
 import pytest
 import torch
 
-from fake_tensor import FakeTensorMode, UnknownValueError
+from fake_tensor import FakeTensorMode, RealTensorError, UnknownValueError
 
 
 def reused_buffer(device):
@@ -48,14 +50,12 @@ def test_a_real_tensor_over_a_small_array_is_read_as_it_was():
         assert moved.sum().item() == 100
 
 
-def test_refilling_a_large_array_makes_its_copies_unknown():
+def test_a_large_array_may_be_filled_again_after_it_was_moved():
     array = np.ones(2**20, "f")
     with FakeTensorMode():
         moved = torch.from_numpy(array).cuda()
-        assert moved[0].item() == 1
         array[:] = 2
-        with pytest.raises(UnknownValueError, match="written to afterwards"):
-            moved[1].item()
+        assert moved[1].item() == 1
 
 
 def test_an_array_of_assumed_values_may_be_written_to():
@@ -65,8 +65,81 @@ def test_an_array_of_assumed_values_may_be_written_to():
     assert array.tolist() == [1, 1]
 
 
-def test_an_array_whose_writes_would_be_lost_is_read_only():
+def test_an_array_over_the_known_part_of_a_storage_is_shared():
     with FakeTensorMode():
-        known_half = torch.empty(2, 2)[0].fill_(1)
-        with pytest.raises(ValueError, match="read-only"):
-            known_half.numpy()[0] = 2
+        whole = torch.empty(2, 2)
+        array = whole[0].fill_(1).numpy()
+        array[0] = 2
+        whole[0] *= 3
+        assert array.tolist() == (whole[0] + 0).tolist() == [6, 3]
+        with pytest.raises(UnknownValueError, match="only a part"):
+            (whole + 0).tolist()
+
+
+def test_an_empty_tensor_is_filled_through_its_array_where_values_are_assumed():
+    with FakeTensorMode(unknown_values="assume") as mode:
+        tensor = torch.empty(2, 2)
+        tensor.numpy()[:] = 3
+        assert tensor.sum().item() == 12 and not mode.assumptions
+
+
+def test_unknown_values_do_not_get_into_shared_memory_unnoticed():
+    array = np.ones(3, "f")
+    with FakeTensorMode():
+        shared = torch.from_numpy(array)
+        with pytest.raises(UnknownValueError, match="aten::copy_ into shared memory"):
+            shared.copy_(torch.randn(3, device="cuda"))
+        assert shared.tolist() == array.tolist() == [1, 1, 1]
+    with FakeTensorMode(unknown_values="assume") as mode:
+        shared[1:] = torch.randn(2, device="cuda")
+    assert array.tolist() == [1, 0, 0] and len(mode.assumptions) == 1
+
+
+def test_a_pointer_follows_operators_and_shows_no_stale_values():
+    with FakeTensorMode():
+        tensor = torch.ones(2)
+        first = ctypes.c_float.from_address(tensor.data_ptr())
+        tensor += 1
+        assert first.value == 2
+        tensor.copy_(torch.randn(2, device="cuda"))
+        assert np.isnan(first.value)
+        tensor.fill_(3)
+        assert first.value == 3
+
+
+def test_an_address_costs_nothing_until_it_is_read(tmp_path):
+    torch.manual_seed(0)
+    expected = torch.randn(2**15)
+    with FakeTensorMode():
+        huge = torch.randn(2**38)
+        assert huge[1:].data_ptr() == huge.untyped_storage().data_ptr() + 4
+        torch.manual_seed(0)
+        tensor = torch.randn(2**15)
+        address, copy = tensor.data_ptr(), (ctypes.c_float * 2)()
+        tensor *= 2
+        ctypes.memmove(copy, address + 400, 8)
+        assert list(copy) == (expected[100:102] * 2).tolist()
+        assert tensor.numpy().ctypes.data == address
+        other = tensor + 0
+        (tmp_path / "raw").write_bytes((ctypes.c_char * 2**17).from_address(other.data_ptr()))
+    assert (tmp_path / "raw").read_bytes() == (expected * 2).numpy().tobytes()
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_a_write_to_a_read_only_file_is_an_error_and_no_crash(tmp_path):
+    np.save(tmp_path / "tokens.npy", np.arange(9))
+    with FakeTensorMode(), pytest.raises(RealTensorError, match="read-only array"):
+        torch.from_numpy(np.load(tmp_path / "tokens.npy", "r")).clamp_(max=3)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_processes_see_each_others_writes(method):
+    with FakeTensorMode():
+        counter = torch.zeros(2).share_memory_()
+        counter[0] = 1
+        child = torch.multiprocessing.get_context(method).Process(
+            target=torch.Tensor.add_, args=(counter, 2)
+        )
+        child.start()
+        child.join()
+        assert counter.is_shared() and counter.tolist() == [3, 2]

@@ -194,6 +194,33 @@ def test_a_cached_answer_about_gpus_does_not_cross_the_boundary():
     assert (has_triton(), best_device()) == outside
 
 
+@pytest.mark.parametrize("size", [None, 4])
+def test_a_cache_keeps_its_entries_and_gains_no_fake_ones(size):
+    @functools.lru_cache(size)
+    def table(length):
+        return [torch.ones(length, device="cuda" if torch.cuda.is_available() else "cpu")]
+
+    @functools.lru_cache(size)
+    def mask(length):
+        return {"mask": torch.ones(length)}
+
+    for cache in (table, mask):
+        own = cache(1)
+        with fake_tensor.FakeTensorMode():
+            assert cache(1) is own and (fake := cache(2)) is cache(2)
+        assert cache(1) is own and cache(2) is not fake
+
+
+def test_a_cache_can_be_cleared_in_a_mode_and_its_tensors_are_freed():
+    mask = functools.lru_cache(2)(lambda length: torch.ones(length, device="cuda"))
+    with fake_tensor.FakeTensorMode() as mode:
+        for length in range(1, 9):
+            mask(length)
+        assert (mode.memory().allocated, mask.cache_info().currsize) == (2 * 512, 2)
+        mask.cache_clear()
+        assert mode.memory().allocated == 0
+
+
 def test_the_version_is_that_of_the_distribution():
     assert f'version = "{fake_tensor.__version__}"' in (ROOT / "pyproject.toml").read_text()
 

@@ -1,6 +1,7 @@
 """Nothing in a mode loses a real tensor, and no later change to one passes for its old values."""
 
 import copy
+import ctypes
 
 import numpy as np
 import pytest
@@ -51,6 +52,8 @@ EDITS = {
     "new buffer": lambda m: setattr(m, "shift", m.shift.cuda() + 1),
     "past the module": lambda m: m._buffers.update(shift=m.shift.cuda()),
     "assigned state": lambda m: m.load_state_dict(copy.deepcopy(m).state_dict(), assign=True),
+    "new submodule": lambda m: setattr(m.cuda(), "extra", nn.Linear(2, 2, device="cuda")),
+    "cached table": lambda m: [setattr(m, "length", 9), setattr(m, "table", torch.ones(9))],
     "pruned": lambda m: prune.l1_unstructured(m.cuda(), "weight", 2),
     "weight norm": lambda m: nn.utils.weight_norm(m.cuda()),
     "parametrized": lambda m: parametrizations.weight_norm(m.cuda()),
@@ -61,7 +64,7 @@ EDITS = {
 def test_restore_gives_back_the_module_that_went_in(edit):
     def facts(layer):
         state = layer.state_dict(keep_vars=True).items()
-        return type(layer), [(k, x.data_ptr(), x.stride(), x.requires_grad) for k, x in state]
+        return type(layer), set(vars(layer)), [(k, x.data_ptr(), x.stride(), x.requires_grad) for k, x in state]
 
     layer, x = nn.Linear(3, 3), torch.randn(3)
     layer.register_buffer("shift", torch.randn(3))
@@ -70,6 +73,23 @@ def test_restore_gives_back_the_module_that_went_in(edit):
         EDITS[edit](layer)
     restore(layer)
     assert facts(layer) == before and torch.equal(layer(x), output)
+
+
+def test_restore_leaves_nothing_fake():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Sequential(nn.Linear(3, 3)))
+    first, inner = model[0], model[1][0]
+    model.masks, first.table = {"own": torch.ones(1)}, None
+    with FakeTensorMode():
+        model.cuda()
+        model[0] = nn.Sequential(first, nn.Linear(3, 3))
+        model[1][0] = copy.deepcopy(inner)
+        model.masks[8], first.table = torch.ones(8, device="cuda"), torch.arange(3)
+        built = nn.Linear(3, 3)
+    restore(model)
+    assert (model[0], model[1][0], list(model.masks), first.table) == (first, inner, ["own"], None)
+    assert not any(map(is_fake, model.parameters()))
+    with pytest.raises(UnknownValueError, match="made inside a mode"):
+        restore(built)
 
 
 @pytest.mark.parametrize("derive", [torch.t, torch.Tensor.half, lambda w: w.flip(0)])
@@ -84,8 +104,8 @@ def test_a_derived_buffer_keeps_its_own_values(derive, past_the_module):
         else:
             layer.register_buffer("derived", derived)
     restore(layer)
-    assert not is_fake(layer.weight)
-    torch.testing.assert_close(materialize(layer.derived), expected, rtol=0, atol=0)
+    assert not is_fake(layer.weight) and not is_fake(layer.derived)
+    torch.testing.assert_close(layer.derived, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +138,6 @@ def loaded(path, **options):
 
 SOURCES = {
     "plain": lambda path: torch.ones(2**17),
-    "numpy's": lambda path: torch.from_numpy(np.ones(2**17, "f")),
     "loaded": loaded,
     "mapped": lambda path: loaded(path, mmap=True),
 }
@@ -143,13 +162,23 @@ def test_a_write_to_one_element_of_a_source_is_noticed(source, write, tmp_path):
 
 
 @pytest.mark.parametrize("take", [torch.tensor, lambda array: torch.from_numpy(array).clone()])
-def test_a_write_to_an_array_is_noticed(take):
+def test_a_copy_of_an_array_keeps_its_values(take):
     array = np.zeros(100_000, "f")
     with FakeTensorMode():
         copied = take(array)
     array[12345] = 1
-    with pytest.raises(UnknownValueError, match="written to afterwards"):
-        copied[12345].item()
+    assert copied[12345].item() == 0
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_write_through_an_earlier_pointer_is_noticed_and_not_assumed_away(source, tmp_path):
+    real = SOURCES[source](tmp_path / "weights.pt")
+    element = ctypes.c_float.from_address(real[12345].data_ptr())
+    with FakeTensorMode(unknown_values="assume"):
+        doubled = real * 2
+        element.value = 0
+        with pytest.raises(UnknownValueError, match="written to afterwards"):
+            doubled.sum().item()
 
 
 def test_a_batch_that_was_picked_from_an_array_keeps_its_values():

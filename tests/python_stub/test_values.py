@@ -119,9 +119,10 @@ def test_and_with_false_and_or_with_true_are_known():
 
 def test_the_size_limit_is_an_option():
     with FakeTensorMode(known_value_limit=10):
-        assert torch.arange(10).sum().item() == 45
+        assert torch.arange(10, device="cuda").sum().item() == 45
+        assert torch.arange(11).sum().item() == 55
         with pytest.raises(UnknownValueError, match="aten::arange.*known_value_limit"):
-            torch.arange(11).sum().item()
+            torch.arange(11, device="cuda").sum().item()
 
 
 def test_a_long_costly_chain_becomes_unknown_instead_of_being_computed():

@@ -32,7 +32,7 @@ def with_real_values(original: Function, tensors: Any, *args: Any, **kwargs: Any
 
 
 def _is_left_out(fake: torch.Tensor) -> bool:
-    if not RecordWriter.leaves_out:
+    if not RecordWriter.leaves_out or _C.is_host_data(fake):
         return False
     if RecordWriter.largest_written == RecordWriter.NO_LIMIT:
         return not _C.has_values(fake)

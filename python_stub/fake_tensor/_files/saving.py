@@ -3,35 +3,17 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import UntypedStorage
 
 from .. import _C
+from .._containers import holds_fakes, tensors_in
 from .._mode import for_real
-from .._modules import named_tensors
 from .._patches.functions import Function
 from .._patches.storages import is_fake_storage, real_bytes
 from .records import RecordWriter, whole_or_not_at_all
-
-
-def _tensors_in(
-    thing: object, path: str = "", depth: int = 8
-) -> Iterator[tuple[str, torch.Tensor]]:
-    """The tensors in the usual containers of a checkpoint, named by the way to them."""
-    parts: Any = ()
-    if isinstance(thing, torch.Tensor):
-        yield path or "the tensor", thing
-    elif isinstance(thing, torch.nn.Module):
-        parts = named_tensors(thing)
-    elif isinstance(thing, Mapping):
-        parts = thing.items()
-    elif isinstance(thing, list | tuple):
-        parts = enumerate(thing)
-    for key, part in parts if depth > 0 else ():
-        yield from _tensors_in(part, f"{path}.{key}" if path else str(key), depth - 1)
 
 
 class _Current(threading.local):
@@ -81,7 +63,7 @@ def save(original: Function, saved: object, writer: Any, *args: Any, **kwargs: A
         original(saved, writer, *args, **kwargs)
     finally:
         _current.writer = outer
-    writer.records.finish("torch.save", _tensors_in(saved))
+    writer.records.finish("torch.save", tensors_in(saved))
 
 
 def location_of(storage: Any) -> str | None:
@@ -109,7 +91,7 @@ def write_file(original: Function, self: UntypedStorage, *args: Any) -> None:
 def save_legacy_whole(original: Function, obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
     legacy = not kwargs.get("_use_new_zipfile_serialization", True)
     at_risk = legacy and isinstance(f, str | os.PathLike)
-    if not (at_risk and (_C.is_faking() or any(_C.is_fake(x) for _, x in _tensors_in(obj)))):
+    if not (at_risk and (_C.is_faking() or holds_fakes(obj))):
         return original(obj, f, *args, **kwargs)
     with whole_or_not_at_all(f) as draft:
         original(obj, draft, *args, **kwargs)

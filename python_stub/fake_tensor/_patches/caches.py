@@ -1,8 +1,13 @@
-"""Keeps cached answers about the GPUs, such as `has_triton()`, from crossing a mode's boundary.
+"""Gives a mode its own side of each `functools.cache`, and leaves the user's entries alone.
 
-They are found by what their code asks, in any library, so no list has to name them.
+A call in a mode goes to a second cache, which lasts as long as the mode. That one asks the user's
+cache, and takes out again what must not outlive the mode: a result with fake tensors, or an answer
+about the GPUs such as that of `has_triton()`. Those are found by what their code asks, in any
+library, so no list has to name them.
 """
 
+import collections
+import contextlib
 import dis
 import functools
 import gc
@@ -14,6 +19,10 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from .. import _C
+from .._containers import holds_fakes, tensors_in
+from .functions import Function
+
 _Cache = type(functools.cache(int))
 _ASKED = {"cuda", "accelerator", "cudnn"}
 _QUESTIONS = {"is_available", "device_count", "current_device", "is_bf16_supported", "mem_get_info"}
@@ -22,10 +31,6 @@ _GPU_QUESTIONS = {
     *("get_device_capability", "get_device_name", "get_device_properties", "current_accelerator"),
     *("_get_accelerator", "get_interface_for_device", "has_triton", "is_triton_capable"),
 }
-
-_seen: weakref.WeakSet[Any] = weakref.WeakSet()
-_about_gpus: list[Any] = []
-_searched_at = (0, 0)
 
 
 def _names(code: CodeType) -> set[str]:
@@ -45,7 +50,6 @@ def _asks(function: Any, depth: int = 3) -> bool:
     return any(_asks(one, depth - 1) for one in named if type(one) in (_Cache, FunctionType))
 
 
-@functools.cache
 def _returns_a_value(function: Any) -> bool:
     """One that never does is cached in order to run only once."""
     steps = itertools.pairwise(dis.get_instructions(function))
@@ -56,25 +60,92 @@ def _returns_a_value(function: Any) -> bool:
     )
 
 
-def _holders_of_the_type() -> Iterator[Any]:
-    yield from gc.get_referrers(_Cache)
-    # After gc.freeze() the collector no longer sees older objects. Most caches are globals.
-    for module in list(sys.modules.values()) if gc.get_freeze_count() else ():
-        yield from list(vars(module).values()) if isinstance(module, ModuleType) else ()
+def _through(cache: Any) -> Function:
+    """A function that does the work of `cache` in a mode. It does not keep that cache alive."""
+    function = getattr(cache, "__wrapped__", None)
+    is_about_gpus = _asks(function) and _returns_a_value(inspect.unwrap(cache))
+    held = gc.get_referents(cache)
+    # A model that was put on "cuda" if there was one is the user's data, and no mere answer.
+    goes_around = is_about_gpus and not any(tensors_in(held))
+    reference = weakref.ref(cache)
+    # The dict of its entries comes after their keys and results, and before its attributes.
+    entries = [x for x in held if type(x) is dict and x is not vars(cache)][-1]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal goes_around
+        cache: Any = reference()
+        if goes_around:
+            return cache.__wrapped__(*args, **kwargs)
+        before = _plain_info(cache)
+        result = _Cache.__call__(cache, *args, **kwargs)
+        is_new = entries and _plain_info(cache).misses > before.misses
+        if is_new and (is_about_gpus or holds_fakes((args, kwargs, result))):
+            entries.popitem()
+            if not entries:
+                _plain_clear(cache)
+            # The list of a bounded cache keeps the result alive, which must not add up.
+            goes_around = bool(entries) and before.maxsize is not None
+        return result
+
+    return call
 
 
-def forget_answers() -> None:
-    global _searched_at
-    # Each cache holds a reference to its type, so the count tells when a search could find more.
-    if _searched_at != (sys.getrefcount(_Cache), len(sys.modules)):
-        for cache in _holders_of_the_type():
-            if type(cache) is _Cache and cache not in _seen:
-                _seen.add(cache)
-                if _asks(cache):
-                    _about_gpus.append(cache)
-        _searched_at = (sys.getrefcount(_Cache), len(sys.modules))
-    for cache in _about_gpus:
-        if cache.cache_info().currsize and _returns_a_value(inspect.unwrap(cache)):
-            cache.cache_clear()
+class _CachesOfMode(dict[int, Any]):
+    """By the `id` of each of the user's."""
+
+    def __init__(self, remembers: bool) -> None:
+        self._remembers = remembers
+
+    def __call__(self, cache: Any) -> Any:
+        size = _plain_info(cache).maxsize if self._remembers else 0
+        typed = cache.cache_parameters()["typed"] if hasattr(cache, "cache_parameters") else True
+        own = self[id(cache)] = functools.lru_cache(size, typed)(_through(cache))
+        vars(own)["of"] = weakref.ref(cache, lambda _, key=id(cache): self.pop(key, None))
+        return own
+
+
+class _ByMode(dict[int, _CachesOfMode]):
+    def __missing__(self, _key: int) -> _CachesOfMode:
+        return _of_other_modes
+
+
+_plain_info = _C.copy_builtin(_Cache.cache_info)
+_plain_clear = _C.copy_builtin(_Cache.cache_clear)
+_by_mode = _ByMode()
+_of_other_modes = _CachesOfMode(remembers=False)  # those that C++ has entered or resumed
+_times_open: collections.Counter[int] = collections.Counter()
+
+
+@contextlib.contextmanager
+def own_caches() -> Iterator[None]:
+    """For a block in the current mode. They go with the last block of that mode."""
+    key = getattr(_C.current_mode(), "key", 0)
+    _times_open[key] += 1
+    _by_mode.setdefault(key, _CachesOfMode(remembers=True))
+    try:
+        yield
+    finally:
+        _times_open[key] -= 1
+        if not _times_open[key]:
+            del _times_open[key]
+            _by_mode.pop(key).clear()
+
+
+def intercept(_functools: ModuleType) -> None:
+    _C.intercept_caches(_Cache, _by_mode)
+
+
+def clear(original: Function, self: Any) -> None:
+    for caches in list(_by_mode.values()):
+        caches.pop(id(self), None)
+    original(self)
+
+
+def info(original: Function, self: Any) -> Any:
+    mode = _C.current_mode()
+    return original(_by_mode[mode.key].get(id(self), self) if mode is not None else self)
+
+
+def forget_device_properties() -> None:
     interfaces = sys.modules.get("torch._dynamo.device_interface")
     getattr(interfaces, "caching_worker_device_properties", {}).pop("cuda", None)

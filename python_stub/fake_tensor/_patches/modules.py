@@ -9,8 +9,20 @@ from torch.backends import cudnn
 from .. import _C
 from .._mode import for_real, resumed_for
 from .._modules import is_fake, materialize, named_tensors
-from .._originals import remember
+from .._originals import note_made, remember
 from .functions import Function
+
+
+def init(original: Function, self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+    note_made(self)
+    original(self, *args, **kwargs)
+
+
+def change_attribute(
+    original: Function, self: nn.Module, /, name: str, *args: Any, **kwargs: Any
+) -> Any:
+    remember(self, name)
+    return original(self, name, *args, **kwargs)
 
 
 def change(original: Function, self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

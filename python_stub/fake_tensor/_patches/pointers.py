@@ -1,6 +1,6 @@
-"""Raw pointers. That of a CPU tensor with known values is real, and leads to those values.
+"""Raw pointers. That of a CPU tensor with known values leads to those values.
 
-Python code also takes pointers only to tell ties. So where there is no memory it gets a made-up
+Python code also takes pointers only to tell ties. So where there are no values it gets a made-up
 address, which the host cannot read, as it cannot read one of CUDA's.
 """
 
@@ -36,10 +36,9 @@ def storage_data_ptr(original: Function, self: UntypedStorage) -> int:
     device = _C.storage_device(self)
     if device is None:
         return original(self)
-    # To tell the ties of a large new model must not compute and keep all of its weights.
-    if device.type == "cpu" and self.nbytes() > 0 and not _C.is_large_draw(self):
+    if device.type == "cpu" and self.nbytes() > 0:
         with contextlib.suppress(UnknownValueError):
-            return _C.host_memory(self).data_ptr()
+            return _C.address_of(self)
     return _made_up_address(self)
 
 
@@ -49,13 +48,20 @@ def data_ptr(original: Function, self: Tensor) -> int:
     if self.numel() == 0:
         return 0
     storage = self.untyped_storage()
-    start = _C.host_memory(storage).data_ptr() if self.is_cpu else _made_up_address(storage)
+    start = _C.address_of(storage) if self.is_cpu else _made_up_address(storage)
     return start + int(self.storage_offset()) * self.element_size()
+
+
+def _fill_pages_at(address: object) -> None:
+    """The pointer may go to a system call next, which would not wait for the values."""
+    if isinstance(address, int) and 0 < address < _MADE_UP:
+        _C.fill_pages_at(address)
 
 
 def _readable(pointer: Any, op: str) -> Any:
     """For a made-up address, a copy of the bytes from there on. ExecuTorch reads weights so."""
     address = pointer.value if isinstance(pointer, ctypes.c_void_p) else pointer
+    _fill_pages_at(address)
     if not isinstance(address, int) or address >> 62 != 1:
         return pointer
     number, offset = divmod(address - _MADE_UP, 1 << _OFFSET_BITS)
@@ -68,6 +74,11 @@ def _readable(pointer: Any, op: str) -> Any:
 
 def cast(original: Function, obj: Any, typ: Any) -> Any:
     return original(obj if typ is ctypes.c_void_p else _readable(obj, "ctypes.cast"), typ)
+
+
+def from_address(original: Function, cls: type, address: int) -> Any:
+    _fill_pages_at(address)
+    return original(cls, address)
 
 
 def string_at(original: Function, ptr: Any, size: int = -1) -> bytes:

@@ -1,12 +1,13 @@
 """Storage methods. A fake storage looks like a meta one, which they skip."""
 
+import contextlib
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from .. import _C
-from .._errors import RealTensorError
+from .._errors import RealTensorError, UnknownValueError
 from .._mode import for_real
 from .functions import Function
 
@@ -71,8 +72,28 @@ def clone(original: Function, self: UntypedStorage) -> UntypedStorage:
 
 
 def share(original: Function, self: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
-    """There is no memory to move, as there is none for a real CUDA storage."""
-    return self if is_fake_storage(self) else original(self, *args, **kwargs)
+    """As for real, a CUDA storage stays as it is, and one on the CPU moves to shared memory."""
+    if not is_fake_storage(self):
+        return original(self, *args, **kwargs)
+    if _C.storage_device(self) == torch.device("cpu") and not self.is_shared() and self.nbytes():
+        values = None if _C.is_uninitialized(self) else _known_or_assumed(self)
+        with for_real():
+            real = UntypedStorage._new_shared(self.nbytes())
+            _C.share_memory(self, real if values is None else real.copy_(values))
+    return self
+
+
+def _known_or_assumed(storage: UntypedStorage) -> UntypedStorage:
+    with contextlib.suppress(UnknownValueError):
+        return _C.lend_memory(storage)
+    assumed = _C.assume_values("share_memory_", _C.as_bytes(storage))
+    with for_real():
+        return assumed.contiguous().untyped_storage()
+
+
+def is_shared(original: Function, self: UntypedStorage) -> bool:
+    memory = _C.shared_memory(self) if is_fake_storage(self) else self
+    return memory is not None and original(memory)
 
 
 def _as_tensor(storage: UntypedStorage) -> Tensor:

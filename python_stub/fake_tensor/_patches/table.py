@@ -4,6 +4,8 @@ A handler gets the original function and then the call's arguments. For real ten
 it must only call the original. A target with no path is a module, and its handler runs once on it.
 """
 
+import sys
+
 import torch
 
 from .. import _C
@@ -13,6 +15,7 @@ from .._command.steps import steps
 from .._files import aot_inductor, archive, folders, loading, programs, safetensors_files, saving
 from . import (
     attention,
+    caches,
     cuda,
     cuda_graphs,
     data_parallel,
@@ -79,8 +82,10 @@ TABLE = [
         "ctypes:cast": pointers.cast,
         "ctypes:string_at": pointers.string_at,
     }),
+    Group(FIRST_MODE, "The values are there before a system call can get such a pointer.", {
+        "ctypes:Array.__class__.from_address": pointers.from_address,
+    }, needed=sys.version_info < (3, 13)),
     Group(FIRST_MODE, "These take a pointer only to ask where the memory lies.", {
-        "torch:UntypedStorage.is_shared": pointers.without_memory(False),
         "torch:UntypedStorage._get_filename": pointers.without_memory(None),
         "torch._C:_is_cow_tensor": pointers.without_memory(False),
         "torch._C:_has_storage_data?": pointers.without_memory(True),
@@ -93,6 +98,7 @@ TABLE = [
         "torch:UntypedStorage.fill_": storages.fill,
         "torch:UntypedStorage.clone": storages.clone,
         "torch:UntypedStorage.share_memory_": storages.share,
+        "torch:UntypedStorage.is_shared": storages.is_shared,
         "torch:UntypedStorage.resize_": storages.resize,
         "torch:UntypedStorage.cpu": saving.storage_cpu,
         "torch:UntypedStorage.cuda": loading.storage_cuda,
@@ -136,7 +142,10 @@ TABLE = [
         "torch.export:ExportedProgram.run_decompositions": programs.run_decompositions,
     }, "torch.export:export"),
     Group(FIRST_MODE, "A move can be undone, and outside a mode one to the CPU materializes.", {
-        "torch.nn:Module.{_apply,register_parameter,register_buffer,__delattr__}": modules.change,
+        "torch.nn:Module.__init__": modules.init,
+        "torch.nn:Module._apply": modules.change,
+        "torch.nn:Module.{register_parameter,register_buffer,add_module,__setattr__,__delattr__}":
+            modules.change_attribute,
         "torch.nn:Module.cpu": modules.cpu,
         "torch.nn:Module.to": modules.to,
         "torch.utils:swap_tensors": modules.swap_tensors,
@@ -317,6 +326,14 @@ TABLE = [
         "torch.distributed._backends.fake:FakeProcessGroup._uniform_reduce_all":
             data_parallel.reduce,
     }, "torch.nn.parallel:DistributedDataParallel.forward", needed=_DISTRIBUTED),
+    Group(FIRST_MODE, "A mode has its own side of each `functools.cache`.", {
+        "functools:": caches.intercept,
+        "functools:_lru_cache_wrapper.cache_clear": caches.clear,
+        "functools:_lru_cache_wrapper.cache_info": caches.info,
+    }),
+    Group(FIRST_MODE, "After a mode, a loader that has pinned batches in it gives real ones.", {
+        "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__": workers.next_batch,
+    }),
     Group(FIRST_MODE, "A thread that works for its caller enters the caller's mode.", {
         "threading:Thread.start": threads.start,
     }),

@@ -1,6 +1,5 @@
 """The tensor methods that go around the dispatcher: they read memory or look at dispatch keys."""
 
-import contextlib
 from typing import Any
 
 import torch
@@ -35,21 +34,17 @@ def numpy(original: Function, self: Tensor, *, force: bool = False) -> Any:
             return original(self, force=force)
     if not force and (self.is_cuda or (self.requires_grad and torch.is_grad_enabled())):
         return original(self)  # raises, as for a real tensor
+    storage = self.untyped_storage()
+    if self.is_cpu and _C.is_uninitialized(storage) and _C.mode_of(self).assumes:
+        _C.as_bytes(storage).zero_()  # the array is there to be filled
     values, is_known = _values(self, "numpy")
-    shares = is_known and self.is_cpu and not (self.is_conj() or self.is_neg())
-    memory = None
-    if shares:
-        with contextlib.suppress(UnknownValueError):
-            memory = _C.host_memory(self.untyped_storage())
+    shares = is_known and self.is_cpu and self.numel() and not (self.is_conj() or self.is_neg())
+    memory = _C.lend_memory(storage) if shares else None
     with for_real():
-        if memory is not None:
-            place = self.storage_offset(), self.shape, self.stride()
-            return original(values.new_empty(0).set_(memory, *place))
-        array = original(values.clone(), force=True)
-    # Where only a part of the storage is known, a write to the array could not reach the tensor.
-    if shares:
-        array.flags.writeable = False
-    return array
+        if memory is None:
+            return original(values.clone(), force=True)
+        place = self.storage_offset(), self.shape, self.stride()
+        return original(values.new_empty(0).set_(memory, *place))
 
 
 def dlpack(original: Function, self: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
 """Lets the workers of a `DataLoader` serve a data set whose tensors are fake.
 
-A worker is outside the mode. PyTorch would hand its batches over in shared memory, which a fake
-tensor does not have, so known values travel as real tensors and unknown ones as a description.
+A worker is outside the mode. PyTorch hands its batches over in shared memory, which only known values
+on the CPU can have, so those travel as real tensors, and the others with a description.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .. import _C
+from .._containers import fakes_in
 from .._mode import for_real, resumed
 from .functions import Function
 
@@ -36,6 +37,15 @@ def _reduce(original: Function, tensor: Tensor) -> Any:
     if not _C.is_fake(tensor) or not tensor.is_leaf:
         return original(tensor)
     values = _C.read(tensor)
+    if values is not None and tensor.is_cpu and tensor.layout == torch.strided and tensor.numel():
+        # As for real, both processes then see each other's writes.
+        memory = _C.shared_memory(tensor.untyped_storage().share_memory_())
+        with for_real():
+            place = tensor.storage_offset(), tensor.shape, tensor.stride()
+            shared = values.new_empty(0).set_(memory, *place)
+            torch._C._set_conj(shared, tensor.is_conj())
+            torch._C._set_neg(shared, tensor.is_neg())
+            return original(shared.requires_grad_(tensor.requires_grad))
     if values is not None:
         with for_real():
             values = values.clone().requires_grad_(tensor.requires_grad and tensor.is_cpu)
@@ -44,6 +54,14 @@ def _reduce(original: Function, tensor: Tensor) -> Any:
     dense = torch.empty_like(tensor, device="meta")
     options = {"dtype": tensor.dtype, "device": tensor.device}
     return _rebuild, (values, tuple(dense.shape), dense.stride(), options, tensor.requires_grad)
+
+
+def next_batch(original: Function, self: Any) -> Any:
+    """The thread that pins batches stays in the mode in which it was started."""
+    batch = original(self)
+    if hasattr(self, "_pin_memory_thread") and not _C.is_faking():
+        _C.materialize_all([pair for pair in fakes_in(batch) if _C.has_values(pair[1])], None)
+    return batch
 
 
 def register_collation(collate: Any) -> None:
