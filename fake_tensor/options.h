@@ -56,8 +56,8 @@ struct Options {
   // answer to use, or nothing to leave the question to `unknown_values`.
   std::function<std::optional<c10::Scalar>(const Assumption&)> assume = nullptr;
 
-  // Computed values are followed while every tensor involved has at most this many elements.
-  // Moves, casts and copies are followed at any size.
+  // Values that a GPU or a network computes are followed while every tensor involved has at most
+  // this many elements. Moves, casts, copies and the host's data are followed at any size.
   int64_t known_value_limit = int64_t{1} << 24;
 
   // Lets tensors whose values are unknown be saved, as placeholders that only a mode can load.

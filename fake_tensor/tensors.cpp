@@ -134,7 +134,8 @@ void materialize_rest(const NamedTensors& tensors) {
                     "back to. materialize(module) gives it real ones.");
   }
   if (const dispatch::NamedProblems problems = without_values(fakes); !problems.empty()) {
-    dispatch::raise_unknown("restore", problems, "They were added in a mode. All else is restored.");
+    dispatch::raise_unknown("restore", problems,
+                            "They were added in a mode. All else is restored.");
   }
   materialize(fakes);
 }

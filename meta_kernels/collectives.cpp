@@ -21,9 +21,12 @@ const Rules kCollectiveRules = {
      "_c10d_functional::gather _c10d_functional::scatter _dtensor::shard_dim_alltoall",
      kOwnKernel,
      {.traffic = Traffic::kOthersParts}},
-    {"c10d::broadcast_ c10d::reduce_ c10d::send c10d::recv_ c10d::recv_any_source_ "
+    {"c10d::recv_ c10d::recv_any_source_ _c10d_functional::irecv",
+     kOwnKernel,
+     {.values = Values::kReceived, .traffic = Traffic::kWhole}},
+    {"c10d::broadcast_ c10d::reduce_ c10d::send "
      "_c10d_functional::broadcast _c10d_functional::broadcast_ _c10d_functional::reduce "
-     "_c10d_functional::isend _c10d_functional::irecv _c10d_functional::batch_p2p_ops",
+     "_c10d_functional::isend _c10d_functional::batch_p2p_ops",
      kOwnKernel,
      {.traffic = Traffic::kWhole}},
 };

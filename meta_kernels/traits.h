@@ -15,6 +15,7 @@ enum class Values : uint8_t {
   kSameBytes,      // copied, and no byte changes unless the dtype or the layout does
   kUninitialized,  // as from `empty`
   kNotRun,         // by a compiled kernel, which the mode does not run
+  kReceived,       // another rank sends them
   kAnd,            // an operand that is all false decides them alone
   kOr,             // an operand that is all true decides them alone
   kValidityCheck,  // whether one of PyTorch's own checks passed, which is best assumed true

@@ -103,7 +103,8 @@ void bind_mode(py::module_& module) {
            py::arg("draws_on_cpu"), py::arg("profile"))
       .def_readwrite("ranks_are_alike", &Mode::ranks_are_alike)
       .def_readonly("assumes", &Mode::assumes)
-      .def_property_readonly("key", [](const Mode& mode) { return reinterpret_cast<uintptr_t>(&mode); })
+      .def_property_readonly("key",
+                             [](const Mode& mode) { return reinterpret_cast<uintptr_t>(&mode); })
       .def("enter", &open<Scope::Kind::kEntered>)
       .def("resume", &open<Scope::Kind::kResumed>)
       .def_property_readonly("gpu", [](const Mode& mode) { return mode.gpu; })

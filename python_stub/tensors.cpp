@@ -161,7 +161,9 @@ void bind_tensors(py::module_& module) {
   module.def("share_memory", &share_memory);
   module.def(
       "address_of",
-      [](const c10::Storage& fake) { return reinterpret_cast<uintptr_t>(dispatch::address_of(fake)); },
+      [](const c10::Storage& fake) {
+        return reinterpret_cast<uintptr_t>(dispatch::address_of(fake));
+      },
       WithoutGil());
   module.def(
       "fill_pages_at",

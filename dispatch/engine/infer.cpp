@@ -159,6 +159,13 @@ void run_collective(const Call& call, Outputs& outputs) {
   torch::jit::Stack stack = call.arguments.vec();
   const c10::impl::IncludeDispatchKeyGuard fake_factories(Key::Fake);
   call.plan.op.redispatchBoxed(backend_of(call.device), &stack);
+  for (const Operand& operand : call.operands) {
+    // A group that really delivers the data has taken the pointer.
+    if (call.plan.traits.values == meta::Values::kReceived && operand.storage != nullptr &&
+        !operand.storage->has_pointer()) {
+      operand.storage->set_contents({.unknown = {&call.plan, nullptr, Unknown::Reason::kOpaque}});
+    }
+  }
   std::move(stack.begin(), stack.end(), std::back_inserter(outputs));
 }
 

@@ -139,6 +139,7 @@ class RealRun {
       const bool is_unknown = unknown_ && (&part == &parts.back() || real.is_quantized());
       const Contents contents =
           is_unknown ? Contents{nullptr, 0, *unknown_} : contents_of(part.storage());
+      if (!is_unknown) contents.recipe->is_host_data = call_.device.is_cpu();
       part = fake_like(part, mirror(part.storage(), contents, call_.device, call_.mode));
     }
     return with_parts(real, parts);
@@ -172,9 +173,16 @@ class RealRun {
   std::optional<Unknown> unknown_;
 };
 
+bool is_on_host_data(const Call& call) {
+  return call.device.is_cpu() && std::ranges::all_of(call.operands, [](const Operand& operand) {
+           return is_host_data(*operand.tensor);
+         });
+}
+
 bool goes_before_real_kernel(const PartRule& rule, const Call& call) {
   const auto is_cheap = [](const Operand& operand) { return is_cheap_to_read(*operand.tensor); };
-  return rule.use != kUnlessCheap || !std::ranges::all_of(call.operands, is_cheap);
+  return rule.use != kUnlessCheap ||
+         !(std::ranges::all_of(call.operands, is_cheap) || is_on_host_data(call));
 }
 
 }  // namespace
@@ -246,7 +254,7 @@ void run_on_parts(const Call& call, Outputs& outputs) {
     return run_own_kernel(call, *own, key, outputs);
   }
   if (plan.random) refuse_parts(call, "it draws random numbers");
-  RealRun real(call, Effort::kBounded);
+  RealRun real(call, is_on_host_data(call) ? Effort::kAny : Effort::kBounded);
   // Where a dense tensor becomes sparse, its values decide what is stored.
   if (real.run(/*needs_values=*/!call.has_parts && plan.returns_tensors, outputs)) return;
   if (!plan.returns_tensors && plan.returned_arguments.empty() && !plan.writes) return;  // a check

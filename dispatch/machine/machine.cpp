@@ -6,6 +6,15 @@
 #include "dispatch/machine/virtual_device.h"
 
 namespace fake_tensor::dispatch {
+namespace {
+
+// The generator is looked up once, since to ask for it means that a real draw is coming.
+uint64_t cpu_seed() {
+  static const at::Generator& generator = at::detail::getDefaultCPUGenerator();
+  return generator.current_seed();
+}
+
+}  // namespace
 
 void DrawCounter::on_call(const Event& event) {
   const Plan& plan = event.plan;
@@ -25,7 +34,7 @@ Machine::Device::Device(c10::DeviceIndex index, Machine& machine)
 Machine::Machine(Options chosen)
     : Mode(std::move(chosen)),
       threads_per_multiprocessor(multiprocessor_of(gpu).threads),
-      seed_(at::detail::getDefaultCPUGenerator().current_seed()) {
+      seed_(cpu_seed()) {
   observers = {&memory_, &transfers, &draws_, &capture_};
   if (options.profile) profile.start();
 }

@@ -41,14 +41,9 @@ const dispatch::BeforeMode kInstallFakeCopies([] {
   };
 });
 
-// For anybody but attention, only a NaN would make a tensor differ from itself.
 std::optional<bool> equal_by_identity(const BoxedCall& call) {
-  if (!call.plan.is<at::_ops::equal>()) return std::nullopt;
-  const at::Tensor& self = call.arguments()[0].toTensor();
-  const bool same = self.is_same(call.arguments()[1].toTensor());
-  const bool unknown =
-      dispatch::is_fake(self) && dispatch::fake_storage(self)->contents().recipe == nullptr;
-  return (same && unknown) || is_from_attention() ? std::optional(same) : std::nullopt;
+  if (!call.plan.is<at::_ops::equal>() || !is_from_attention()) return std::nullopt;
+  return call.arguments()[0].toTensor().is_same(call.arguments()[1].toTensor());
 }
 
 }  // namespace

@@ -2,7 +2,8 @@
 // about a model's output from running the model.
 //
 // At a bound, a chain of tiny tensors or of host data is computed, one that ran a network becomes
-// unknown, and any other costly. Depth counts the tensors along the longest path, and work the elements.
+// unknown, and any other costly. Depth counts the tensors along the longest path, and work the
+// elements.
 #pragma once
 
 #include "dispatch/core/call.h"

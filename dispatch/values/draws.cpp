@@ -18,7 +18,8 @@ namespace {
 constexpr int64_t kPendingDraws = 4096;
 constexpr int64_t kMaxPendingWeights = 65536;
 constexpr int64_t kMaxReplayedElements = int64_t{1} << 28;
-// Seeds that we derive lie this far apart, and so miss those that users derive, such as seed + rank.
+// Seeds that we derive lie this far apart, and so miss those that users derive, such as seed +
+// rank.
 constexpr uint64_t kSeedStep = 0x9E3779B97F4A7C15U;
 
 // fork_rng reads the state, and sets it again later. If the real generator was seeded in between,

@@ -1,8 +1,8 @@
 // Random draws on the CPU, from a private copy of the default generator.
 //
 // Modes share the copy, so that nested and later ones go on where a real run would. It is taken
-// again when the real generator is seeded or has drawn. Before the real one next draws, it moves past
-// the draws of the copy, unless their tensors are gone unread. Inside a mode, the default
+// again when the real generator is seeded or has drawn. Before the real one next draws, it moves
+// past the draws of the copy, unless their tensors are gone unread. Inside a mode, the default
 // generator's seed and state are those of the copy.
 #pragma once
 

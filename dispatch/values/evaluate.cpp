@@ -90,8 +90,8 @@ class Evaluation {
            /*may_be_assumed=*/false});
     }
     if (recipe.is_exposed && !is_readable(first.storage)) {
-      throw MissingBytes(
-          {"it is mapped from a file that was overwritten", "Save to another path.", /*may_be_assumed=*/false});
+      throw MissingBytes({"it is mapped from a file that was overwritten", "Save to another path.",
+                          /*may_be_assumed=*/false});
     }
     if (recipe.watch) first.owner = recipe.watch->is_file() ? kUser : kUserAndHashed;
     return recipe.results;
@@ -298,9 +298,12 @@ at::Tensor values_to_save(std::string_view op, const std::string& name, const at
   return reading.tensor;
 }
 
-bool is_host_data(const at::Tensor& fake) {
-  const std::shared_ptr<Recipe> recipe = fake_storage(fake)->contents().recipe;
-  return fake.is_cpu() && recipe != nullptr && recipe->is_host_data;
+bool is_host_data(const at::Tensor& tensor) {
+  if (!tensor.is_cpu() || tensor.requires_grad()) return false;
+  if (has_parts(tensor)) return std::ranges::all_of(parts_of(tensor), is_host_data);
+  if (!is_fake(tensor)) return true;
+  const std::shared_ptr<Recipe> recipe = fake_storage(tensor)->contents().recipe;
+  return recipe != nullptr && recipe->is_host_data;
 }
 
 bool is_cheap_to_read(const at::Tensor& tensor) {

@@ -58,8 +58,8 @@ at::Tensor values_to_save(std::string_view op, const std::string& name, const at
 // Recipes are shared between threads, and computing one changes it.
 Lock& recipes_lock();
 
-// Whether the host computes this fake tensor from known data, with no parameter on the way.
-bool is_host_data(const at::Tensor& fake);
+// Whether the host computes this tensor from known data, with no parameter on the way.
+bool is_host_data(const at::Tensor& tensor);
 
 // Whether its values are known, and reading them takes about a millisecond at most.
 bool is_cheap_to_read(const at::Tensor& tensor);
@@ -68,7 +68,8 @@ bool is_cheap_to_read(const at::Tensor& tensor);
 // so that a writer's resident memory does not grow to the size of the model.
 void release_mapped_pages(const at::Tensor& fake);
 
-// Computes and keeps the results of a recipe, or else its failure. That frees all that it depends on.
+// Computes and keeps the results of a recipe, or else its failure. That frees all that it depends
+// on.
 bool compute_now(const std::shared_ptr<Recipe>& recipe);
 
 // Computes a recipe without keeping large results.

@@ -175,7 +175,8 @@ absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Opera
 
 const c10::Storage* large_memory(const Recipe::Source& source) {
   const c10::Storage* real = exposed_memory(source.contents);
-  return real != nullptr && real->nbytes() > kSmallBytes && real->device().is_cpu() ? real : nullptr;
+  return real != nullptr && real->nbytes() > kSmallBytes && real->device().is_cpu() ? real
+                                                                                    : nullptr;
 }
 
 // As `data[indices]` does for a batch. To compute it at once takes less than to watch all `data`.
@@ -195,7 +196,10 @@ bool cannot_wait(const Call& call, const Recipe& recipe) {
     return source.in_place || (recipe.is_host_data && large_memory(source) != nullptr &&
                                is_foreign(*large_memory(source)));
   };
-  return std::ranges::any_of(recipe.sources, is_urgent) || picks_from_real_memory(call, recipe);
+  // A user's kernel may consult any state of the program.
+  const bool is_users = call.plan.kernel == Kernel::kUser && call.plan.row == nullptr;
+  return (is_users && recipe.is_host_data && !call.plan.random) ||
+         std::ranges::any_of(recipe.sources, is_urgent) || picks_from_real_memory(call, recipe);
 }
 
 // Makes a recipe that is computed later see real memory as it is now.

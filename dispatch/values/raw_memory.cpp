@@ -88,7 +88,8 @@ void put_in_memory(FakeStorage& storage, Bytes bytes) {
 const c10::Storage& memory_with_values(FakeStorage& storage, bool may_have_holes) {
   if (!storage.logical_device().is_cpu() || storage.mode()->is_exporting) refuse_pointer(storage);
   const Geometry whole(static_cast<int64_t>(storage.nbytes()), caffe2::TypeMeta::Make<uint8_t>());
-  Bytes bytes = whole.numel() > 0 ? bytes_of(storage.contents(), "data_ptr") : Bytes{new_real_storage(0)};
+  Bytes bytes =
+      whole.numel() > 0 ? bytes_of(storage.contents(), "data_ptr") : Bytes{new_real_storage(0)};
   try {
     const ComputingForReal for_real;
     view_of(may_have_holes ? Bytes{bytes.storage} : bytes, whole);
@@ -117,8 +118,9 @@ bool is_writable(const c10::Storage& real) {
 // Others are looking, so the mode's policy must give values, or refuse the write.
 void write_assumed_values(const Call& call) {
   const auto is_due = [](const Operand& operand) {
-    return operand.written && operand.storage != nullptr && memory_of(*operand.storage) != nullptr &&
-           is_shared(operand.storage->memory()) && !is_in_its_memory(*operand.storage);
+    return operand.written && operand.storage != nullptr &&
+           memory_of(*operand.storage) != nullptr && is_shared(operand.storage->memory()) &&
+           !is_in_its_memory(*operand.storage);
   };
   std::vector<const Operand*> due;
   for (const Operand& operand : call.operands) {

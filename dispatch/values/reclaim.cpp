@@ -47,7 +47,8 @@ absl::flat_hash_set<const Recipe*> leading_to_orphans(const std::vector<const Re
   };
   absl::flat_hash_map<const c10::StorageImpl*, size_t> uses;
   for (const Recipe* recipe : owned) {
-    if (const c10::Storage* memory = real_memory_of(*recipe)) ++uses[memory->unsafeGetStorageImpl()];
+    if (const c10::Storage* memory = real_memory_of(*recipe))
+      ++uses[memory->unsafeGetStorageImpl()];
   }
   absl::flat_hash_set<const Recipe*> found;
   for (auto next = owned.rbegin(); next != owned.rend(); ++next) {
@@ -75,10 +76,10 @@ void sweep(Holders& holders) {
     if (!with_orphans.contains(recipe.get())) {
       holders.recipes.push_back(recipe);
     } else if (recipe->ran_layer && recipe->work > kMaxNetworkWork) {
-      recipe->failure = std::make_unique<Problem>(Problem{
-          "the computation behind " + recipe->plan->name +
-              " was dropped, to free the host tensors that only it kept alive",
-          "Read the value in the step that makes it."});
+      recipe->failure = std::make_unique<Problem>(
+          Problem{"the computation behind " + recipe->plan->name +
+                      " was dropped, to free the host tensors that only it kept alive",
+                  "Read the value in the step that makes it."});
       freed_outside_the_lock.push_back(std::exchange(recipe->sources, {}));
     } else {
       compute_now(recipe);

@@ -33,7 +33,8 @@ void* map(void* place, size_t bytes, int flags, int file) {
 }  // namespace
 
 c10::Storage new_pages(size_t bytes, int protection, std::function<void(void*)> on_free) {
-  void* start = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* start =
+      mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   TORCH_CHECK(start != MAP_FAILED, "cannot map ", bytes, " bytes of memory");
   auto unmap = [bytes, on_free = std::move(on_free)](void* memory) {
     if (on_free) on_free(memory);

@@ -171,7 +171,8 @@ at::Tensor view_of(const Bytes& bytes, const Geometry& geometry) {
   }
   if (bytes.missing.defined() && flags_under(bytes.missing, geometry).any().item<bool>()) {
     const Problem rest = bytes.why_missing.explain();
-    throw MissingBytes({"only a part of it was written, and for the rest, " + rest.cause, rest.advice});
+    throw MissingBytes(
+        {"only a part of it was written, and for the rest, " + rest.cause, rest.advice});
   }
   return over(bytes.storage, geometry);
 }

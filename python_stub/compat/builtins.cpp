@@ -96,7 +96,8 @@ PyObject* call_cache(PyObject* cache, PyObject* args, PyObject* keywords) {
   const dispatch::Active scope = dispatch::active();
   if (scope.mode == nullptr) return plain_call(cache, args, keywords);
   const auto mode = py::reinterpret_steal<py::object>(PyLong_FromVoidPtr(scope.mode));
-  const auto caches = py::reinterpret_steal<py::object>(PyObject_GetItem(caches_by_mode, mode.ptr()));
+  const auto caches =
+      py::reinterpret_steal<py::object>(PyObject_GetItem(caches_by_mode, mode.ptr()));
   if (!caches) return nullptr;
   const auto id = py::reinterpret_steal<py::object>(PyLong_FromVoidPtr(cache));
   auto own = py::reinterpret_borrow<py::object>(PyDict_GetItem(caches.ptr(), id.ptr()));

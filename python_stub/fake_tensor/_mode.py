@@ -86,8 +86,9 @@ class FakeTensorMode:
             "assume" takes unknown tensors for zeros, spreads indices evenly, and gives the upper
             bound for a size. A callable gets that `Assumption` and returns the answer to use, or
             None to keep it.
-        known_value_limit: Computed values are followed while every tensor involved has at most
-            this many elements. Moves, casts and copies are followed at any size.
+        known_value_limit: Values that a GPU or a network computes are followed while every tensor
+            involved has at most this many elements. Moves, casts, copies and the host's data are
+            followed at any size.
         save_unknown: Lets unknown values be saved, as placeholders that only a mode can load.
         compile_kernels: Compiles each Triton kernel that is launched, Inductor's too, for the GPU.
             One that would not build, or would need too much shared memory, then raises.

@@ -84,7 +84,7 @@ def forget(module: nn.Module) -> None:
 
 
 def _undo_additions(module: nn.Module, before: _Before) -> None:
-    """What was added belongs together, as a cached table does with its length, so all of it goes."""
+    """What was added belongs together, as a cached table and its length do, so all of it goes."""
     attributes = vars(module)
     object.__setattr__(module, "__class__", before.module_class)
     for name, value in before.attributes.items():
@@ -127,7 +127,9 @@ def drop_fakes(module: nn.Module) -> bool:
     if before is not None:
         replaced = [attributes.get(name) for name in before.attributes]
         replaced += (attributes["_modules"].get(name) for name in before.children)
-        added = [x for key, x in attributes["_modules"].items() if key not in before.keys["_modules"]]
+        added = [
+            x for key, x in attributes["_modules"].items() if key not in before.keys["_modules"]
+        ]
         for store, old in before.stores.items():
             for name, tensor in attributes[store].items():
                 (replaced if name in old else added).append(tensor)

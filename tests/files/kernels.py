@@ -74,7 +74,7 @@ def run(kernel, folder, source, *options, as_user=False, **others):
 
 
 def tree(folder):
-    """All that can be known of the files in it, apart from those that the tests themselves write."""
+    """All that can be known of the files in it, apart from those that the tests write."""
 
     def facts(path):
         status = path.lstat()

@@ -102,12 +102,13 @@ hf_hub_download("a/b", "whole.bin")
 pathlib.Path(hf_hub_download("a/b", "edited.json")).write_text("computed")
 child = "import huggingface_hub; huggingface_hub.hf_hub_download('a/b', 'by_child.bin')"
 subprocess.run([sys.executable, "-c", child], check=True)
-hub, checkpoints = pathlib.Path(constants.HF_HUB_CACHE), pathlib.Path(torch.hub.get_dir(), "checkpoints")
+hub = pathlib.Path(constants.HF_HUB_CACHE)
+checkpoints = pathlib.Path(torch.hub.get_dir(), "checkpoints")
 checkpoints.mkdir(parents=True)
 torch.hub.download_url_to_file(constants.ENDPOINT + "/whole.pth", checkpoints / "whole.pth")
 (hub.parent / "datasets").mkdir()
-for made in (hub / "models--a--b/blobs/x.incomplete", hub.parent / "datasets/x.arrow", checkpoints / "x"):
-    made.write_text("computed")
+for made in ("models--a--b/blobs/x.incomplete", "../datasets/x.arrow", checkpoints / "x"):
+    (hub / made).write_text("computed")
 sys.exit(1)
 """
 

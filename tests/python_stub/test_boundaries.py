@@ -110,7 +110,7 @@ def value_whose_kernel_calls(callback):
         library.impl("wait", lambda x: (callback(), x + 1)[1], "CPU")
         library.impl("wait", torch.empty_like, "Meta")
         with FakeTensorMode():
-            pair = torch.ops.boundaries.wait(torch.ones(1)), torch.ones(2**21).cumsum(0)[-1]
+            pair = torch.ops.boundaries.wait(torch.ones(1).cuda()), torch.ones(2**21).cumsum(0)[-1]
         yield pair
 
 

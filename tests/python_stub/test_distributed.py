@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from fake_tensor import FakeTensorMode
+from fake_tensor import FakeTensorMode, UnknownValueError
 from fake_tensor.testing import assert_on_device
 
 RANKS = 4
@@ -22,6 +22,12 @@ def mode():
     with FakeTensorMode() as entered:
         yield entered
     dist.destroy_process_group()
+
+
+def test_a_tensor_that_is_received_does_not_keep_its_old_values():
+    dist.recv(sizes := torch.zeros(2, device="cuda"), 1)
+    with pytest.raises(UnknownValueError, match="c10d::recv_"):
+        sizes.tolist()
 
 
 def test_collectives_take_cuda_tensors():

@@ -107,6 +107,19 @@ def test_a_network_on_the_cpu_is_not_run_past_the_limit():
             output.sum().item()
 
 
+def test_sparse_compiled_and_custom_work_on_host_data_is_known():
+    scale = [2]
+    with torch.library._scoped_library("host", "FRAGMENT") as library:
+        library.define("scaled(Tensor x) -> Tensor")
+        library.impl("scaled", lambda x: x * scale[0], "CPU")
+        library.impl("scaled", torch.empty_like, "Meta")
+        with FakeTensorMode(known_value_limit=10):
+            degrees = torch.eye(40).to_sparse() @ torch.ones(40, 2**15)
+            scaled = torch.ops.host.scaled(torch.compile(lambda x: x.sum(1) + 1)(degrees))
+            scale[0] = 3
+            assert scaled.tolist() == [2 * (2**15 + 1)] * 40
+
+
 def test_what_would_fail_for_real_is_not_assumed():
     with FakeTensorMode(unknown_values="assume"):
         with pytest.raises(UnknownValueError, match="ZeroDivisionError"):

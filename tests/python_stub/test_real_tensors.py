@@ -64,7 +64,11 @@ EDITS = {
 def test_restore_gives_back_the_module_that_went_in(edit):
     def facts(layer):
         state = layer.state_dict(keep_vars=True).items()
-        return type(layer), set(vars(layer)), [(k, x.data_ptr(), x.stride(), x.requires_grad) for k, x in state]
+        return (
+            type(layer),
+            set(vars(layer)),
+            [(k, x.data_ptr(), x.stride(), x.requires_grad) for k, x in state],
+        )
 
     layer, x = nn.Linear(3, 3), torch.randn(3)
     layer.register_buffer("shift", torch.randn(3))

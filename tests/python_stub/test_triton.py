@@ -116,3 +116,17 @@ def test_compiling_finds_a_kernel_that_needs_too_much_shared_memory():
     configs = [triton.Config({"SIZE": size}, num_warps=32) for size in (256, 64)]
     launch(kernel := triton.autotune(configs, key=[])(product), "A10G")
     assert kernel.best_config is configs[1]
+
+
+@triton.jit
+def clear_each(table):
+    tl.store(tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32)), 0.0)
+
+
+def test_a_write_through_a_table_of_addresses_is_seen():
+    with FakeTensorMode():
+        listed, other = torch.ones(1, device="cuda"), torch.ones(1, device="cuda")
+        clear_each[(1,)](torch.tensor([listed.data_ptr()], device="cuda"))
+        assert other.item() == 1
+        with pytest.raises(UnknownValueError, match="compiled kernel"):
+            listed.item()

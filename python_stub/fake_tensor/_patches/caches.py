@@ -99,8 +99,9 @@ class _CachesOfMode(dict[int, Any]):
     def __call__(self, cache: Any) -> Any:
         size = _plain_info(cache).maxsize if self._remembers else 0
         typed = cache.cache_parameters()["typed"] if hasattr(cache, "cache_parameters") else True
-        own = self[id(cache)] = functools.lru_cache(size, typed)(_through(cache))
-        vars(own)["of"] = weakref.ref(cache, lambda _, key=id(cache): self.pop(key, None))
+        key = id(cache)
+        own = self[key] = functools.lru_cache(size, typed)(_through(cache))
+        vars(own)["of"] = weakref.ref(cache, lambda _: self.pop(key, None))
         return own
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from .. import _C
 from .._mode import compiles_kernels, resumed_for
@@ -27,6 +28,17 @@ _UNTUNED["benchmark_harness"] = False  # so the code differs from any that a rea
 _TAG = "fake_tensor:"
 
 
+def _works_on_host_data(graph: Any, inputs: Sequence[Any]) -> bool:
+    """Its results must be known, and those of a compiled kernel would not be."""
+    from torch._inductor.virtualized import V
+
+    values = pytree.tree_leaves([node.meta.get("example_value") for node in graph.graph.nodes])
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    is_on_host = bool(tensors) and all(x.is_cpu and not x.requires_grad for x in tensors)
+    has_weights = any(isinstance(x, torch.nn.Parameter) for x in inputs)
+    return is_on_host and not has_weights and V.aot_compilation is not True
+
+
 def compile_graph(original: Function, model_: Any, example_inputs_: Any, **options: Any) -> Any:
     """The tag goes into the keys of Inductor's caches, so no real run finds these graphs."""
     config: Any = torch.compiler.config
@@ -34,6 +46,8 @@ def compile_graph(original: Function, model_: Any, example_inputs_: Any, **optio
     with resumed_for(*example_inputs_):
         if not _C.is_faking() or tag.startswith(_TAG):
             return original(model_, example_inputs_, **options)
+        if _works_on_host_data(model_, example_inputs_):
+            return model_.forward
         options["config_patches"] = (options["config_patches"] or {}) | _UNTUNED
         with config.patch(cache_key_tag=_TAG + tag):
             return original(model_, example_inputs_, **options)

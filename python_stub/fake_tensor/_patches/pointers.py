@@ -32,6 +32,15 @@ def _made_up_address(storage: UntypedStorage) -> int:
     return vars(storage)["_address"]
 
 
+def has_made_up_addresses() -> bool:
+    return bool(_storages)
+
+
+def with_addresses_on_cuda() -> list[Tensor]:
+    """The bytes of each storage that a kernel could reach through a table of addresses."""
+    return [x for x in map(_C.as_bytes, list(_storages.values())) if x.is_cuda]
+
+
 def storage_data_ptr(original: Function, self: UntypedStorage) -> int:
     device = _C.storage_device(self)
     if device is None:

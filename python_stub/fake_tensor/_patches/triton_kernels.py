@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from .. import _C
 from .._mode import compiles_kernels, resumed_for
 from .functions import Function
+from .pointers import has_made_up_addresses, with_addresses_on_cuda
 
 
 def record_launch(written: Iterable[Any]) -> None:
@@ -51,6 +52,19 @@ def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
     return known[key]
 
 
+def _makes_pointers(kernel: Any, arguments: dict[str, Any]) -> bool:
+    """Whether it turns a number into a pointer, which may then lead anywhere."""
+    from torch._higher_order_ops import triton_kernel_wrap as wrap
+
+    if "_fake_tensor_makes_pointers" not in vars(kernel):
+        try:
+            code = str(wrap.generate_ttir(kernel, dict(arguments), {})[0])
+        except Exception:  # PyTorch's analysis takes no tuples, for one
+            code = kernel.src.replace("pointer_type", "tt.int_to_ptr")
+        kernel._fake_tensor_makes_pointers = "tt.int_to_ptr" in code
+    return kernel._fake_tensor_makes_pointers
+
+
 def _launch(kernel: Any, arguments: dict[str, Any], grid: Iterable[int]) -> None:
     for position, value in enumerate(arguments.values()):
         for tensor in pytree.tree_leaves(value):
@@ -62,7 +76,10 @@ def _launch(kernel: Any, arguments: dict[str, Any], grid: Iterable[int]) -> None
                         f"{tensor.device}"
                     )
     if all(grid):
-        record_launch(arguments[name] for name in names_written(kernel, arguments))
+        written = [arguments[name] for name in names_written(kernel, arguments)]
+        if has_made_up_addresses() and _makes_pointers(kernel, arguments):
+            written += with_addresses_on_cuda()
+        record_launch(written)
 
 
 def _device_properties(index: int) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Lets the workers of a `DataLoader` serve a data set whose tensors are fake.
 
-A worker is outside the mode. PyTorch hands its batches over in shared memory, which only known values
-on the CPU can have, so those travel as real tensors, and the others with a description.
+A worker is outside the mode. PyTorch hands its batches over in shared memory, which only known
+values on the CPU can have, so those travel as real tensors, and the others with a description.
 """
 
 from collections.abc import Sequence
