@@ -84,6 +84,8 @@ struct Traits {
   bool draws_evenly = false;
   Work work = Work::kElementwise;
   Traffic traffic = Traffic::kNone;
+  // How many other ranks it connects to directly, at most, besides those of NCCL's ring.
+  int peers = 0;
 
   // All tensors must be on one device, except that the inputs of an operator tagged as pointwise
   // may be zero-dim CPU tensors. These name the arguments that differ, or have "*" for all inputs.

@@ -35,6 +35,8 @@ c10::Device cuda_device(int64_t index);
 // Lets CUDA calls past Python's check that a driver is present. It stays so, since fake tensors
 // outlive their mode; a call that would need the driver then fails further down, in the same words.
 void skip_cuda_startup();
+// Undoes that, until the next mode begins.
+void require_cuda_startup();
 
 // Parts of that, to be called once and with the GIL.
 void replace_ddp_timer();

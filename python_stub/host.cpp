@@ -45,10 +45,10 @@ void check_interrupt() {
 
 dispatch::Group group_of(const c10::IValue& group) {
   const py::gil_scoped_acquire gil;
-  const auto [size, nodes] = py::module_::import("fake_tensor._sites")
-                                 .attr("ranks_and_nodes")(torch::jit::toPyObject(group))
-                                 .cast<std::pair<int, int>>();
-  return {size, nodes};
+  const auto [size, nodes, id] = py::module_::import("fake_tensor._sites")
+                                     .attr("ranks_and_nodes")(torch::jit::toPyObject(group))
+                                     .cast<std::tuple<int, int, int64_t>>();
+  return {size, nodes, id};
 }
 
 // The object lives as long as its tensor, so its type can be read without the GIL.
@@ -111,6 +111,8 @@ void skip_cuda_startup() {
     }
   });
 }
+
+void require_cuda_startup() { torch::utils::set_requires_device_init(at::kCUDA, true); }
 
 void bind_host(py::module_& module) {
   py::register_local_exception_translator([](std::exception_ptr error) {

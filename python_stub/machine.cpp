@@ -104,11 +104,23 @@ void bind_machine(py::module_& module) {
       .def_readonly("name", &Gpu::name)
       .def_readonly("capability", &Gpu::capability)
       .def_readonly("memory", &Gpu::memory)
-      .def_property_readonly("context", &context_bytes)
+      .def_property_readonly("context", &dispatch::context_bytes)
       .def("properties", &properties_of);
 
   py::class_<Mode, std::shared_ptr<Mode>>(module.attr("Mode"))
       .def("memory", &memory_of)
+      .def("nccl_bytes",
+           [](Mode& mode, c10::DeviceIndex device, const Gpu& gpu) {
+             return nccl_bytes(gpu, machine_of(mode).allocator(device).communicators());
+           })
+      .def("connect",
+           [](Mode& mode, c10::DeviceIndex device, int size, int nodes, int64_t id) {
+             machine_of(mode).allocator(device).connect({size, nodes, id}, /*peers=*/0);
+           })
+      .def("refusals",
+           [](Mode& mode, c10::DeviceIndex device) {
+             return machine_of(mode).allocator(device).stats().counts.out_of_memory_errors;
+           })
       .def("transfers", &transfers_since, "since"_a = py::list())
       .def_property(
           "sync_debug_mode",

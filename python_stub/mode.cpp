@@ -68,22 +68,30 @@ std::unique_ptr<OpenScope> open(std::shared_ptr<Mode> mode) {
   return std::make_unique<OpenScope>(kKind, std::move(mode));
 }
 
-// The user's operator whose fake kernel is running, or null.
-const dispatch::Plan* user_operator() {
+// The call of a user's operator whose fake kernel is running, or null.
+const dispatch::Caller* user_operator() {
   const auto* caller = dispatch::Caller::innermost();
   while (caller != nullptr && caller->plan.kernel != dispatch::Kernel::kUser)
     caller = caller->outer;
-  return caller != nullptr ? &caller->plan : nullptr;
+  return caller;
 }
 
-// The size that this kernel asks for with `ctx.new_dynamic_size`.
+// The size that this kernel asks for with `ctx.new_dynamic_size`. With no upper bound, it is taken
+// to pick some of the columns of its first tensor, or at worst some of the longest dimension.
 int64_t assume_dynamic_size(std::optional<int64_t> upper_bound) {
-  const std::string& op = user_operator()->name;
-  const std::string cause = "it depends on data";
-  if (upper_bound) return dispatch::assume_size(op, {cause}, *upper_bound).expect_int();
-  const std::string advice =
-      "Its fake kernel gives no upper bound, so pass a callback as unknown_values that does.";
-  return dispatch::assume({op, {cause, advice}, true, std::nullopt}).toLong();
+  const dispatch::Caller& caller = *user_operator();
+  const std::string& op = caller.plan.name;
+  if (upper_bound)
+    return dispatch::assume_size(op, {"it depends on data"}, *upper_bound).expect_int();
+  std::optional<int64_t> columns;
+  int64_t longest = 0;
+  for (const dispatch::Operand& operand : caller.operands) {
+    for (const int64_t size : operand.tensor->sizes()) longest = std::max(longest, size);
+    if (!columns && operand.tensor->dim() > 0) columns = operand.tensor->size(-1);
+  }
+  const int64_t size = required_mode().assumes_worst ? longest : columns.value_or(0);
+  const std::string cause = "it depends on data, and the fake kernel gives no upper bound";
+  return dispatch::assume({op, {cause}, true, size}).toLong();
 }
 
 }  // namespace
@@ -105,6 +113,13 @@ void bind_mode(py::module_& module) {
       .def_readonly("assumes", &Mode::assumes)
       .def_property_readonly("key",
                              [](const Mode& mode) { return reinterpret_cast<uintptr_t>(&mode); })
+      .def_readwrite("assumes_worst", &Mode::assumes_worst)
+      .def_property_readonly("could_be_worse",
+                             [](const Mode& mode) { return mode.could_be_worse.load(); })
+      .def("hide_devices_from",
+           [](Mode& mode, int first) {
+             mode.options.devices = std::clamp(first, 1, mode.options.devices);
+           })
       .def("enter", &open<Scope::Kind::kEntered>)
       .def("resume", &open<Scope::Kind::kResumed>)
       .def_property_readonly("gpu", [](const Mode& mode) { return mode.gpu; })
@@ -126,6 +141,7 @@ void bind_mode(py::module_& module) {
   module.def("is_faking", [] { return dispatch::current_mode() != nullptr; });
   module.def("in_mode", [] { return dispatch::active().entered; });
   module.def("has_working_gpu", &dispatch::has_working_gpu);
+  module.def("require_cuda_startup", &require_cuda_startup);
   module.def("clear_cache", &dispatch::clear_cache);
   module.def("forget_orphans", &dispatch::forget_orphans);
   module.def("is_installed", &dispatch::is_installed);

@@ -17,8 +17,8 @@ auto peak_fields(const PeakMemory& peak) {
                     peak.location, c10::str(peak));
 }
 
-auto time_fields(Profiler& profiler) {
-  const TimeEstimate time = profiler.clock.estimate();
+auto time_fields(Profiler& profiler, bool with_modules) {
+  const TimeEstimate time = profiler.clock.estimate(with_modules);
   return std::tuple(time.seconds, time.flops, time.bytes_communicated, time.modules);
 }
 
@@ -42,7 +42,10 @@ void bind_profiler(py::module_& module) {
   py::class_<Profiler>(module, "Profiler")
       .def_property_readonly("is_on", &Profiler::is_on)
       .def("now", [](Profiler& self) { return self.clock.now(); })
-      .def("time", &time_fields)
+      .def("time", &time_fields, py::arg("with_modules") = true)
+      .def("take_recent_peak", &Profiler::take_recent_peak)
+      .def_property_readonly("capability_needed",
+                             [](Profiler& self) { return self.capability_needed.load(); })
       .def("peak", [](Profiler& self, int device) { return peak_fields(self.peak(device)); })
       .def("open_window", &Profiler::open_window)
       .def("close_window",

@@ -89,6 +89,7 @@ dispatch::Site find_site(bool with_module) {
 
 void bind_sites(py::module_& module) {
   module.def("set_sites", [](py::module_ rules) { sites = new Sites{std::move(rules)}; });
+  module.def("location", &dispatch::user_location);
   module.def("look_past_libraries", [] { sites->looks_past_libraries = true; });
 }
 

@@ -28,6 +28,7 @@ struct Site {
 struct Group {
   int size = 1;
   int nodes = 1;
+  int64_t id = 0;
 };
 
 struct Host {

@@ -52,6 +52,11 @@ struct Mode : std::enable_shared_from_this<Mode> {
   // Its process groups take all ranks to be alike, so collectives give values.
   bool ranks_are_alike = false;
 
+  // Indices are assumed to pile up in the first places, and counts and sizes to be their largest.
+  bool assumes_worst = false;
+  // Whether a count or a size was assumed that could be larger.
+  std::atomic<bool> could_be_worse = false;
+
   SpinLock mutex;  // guards the assumptions
   std::vector<Assumption> assumptions;
 

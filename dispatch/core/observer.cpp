@@ -7,8 +7,9 @@ thread_local const Caller* innermost_caller = nullptr;
 
 }  // namespace
 
-Caller::Caller(const Plan& operator_plan, Calls calls)
+Caller::Caller(const Plan& operator_plan, Calls calls, std::span<const Operand> its_operands)
     : plan(operator_plan),
+      operands(its_operands),
       outer(std::exchange(innermost_caller, this)),
       hides_calls(calls == Calls::kOnlyFindShapes || (outer != nullptr && outer->hides_calls)) {}
 

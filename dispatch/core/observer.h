@@ -24,7 +24,7 @@ class Caller {
     kOnlyFindShapes,  // as a fake kernel's do. Observers are not told of them.
   };
 
-  Caller(const Plan& operator_plan, Calls calls);
+  Caller(const Plan& operator_plan, Calls calls, std::span<const Operand> its_operands = {});
   ~Caller();
   Caller(const Caller&) = delete;
   Caller& operator=(const Caller&) = delete;
@@ -33,6 +33,7 @@ class Caller {
   static const Caller* innermost();
 
   const Plan& plan;
+  const std::span<const Operand> operands;  // given for a user's operator
   const Caller* const outer;
   const bool hides_calls;
 };

@@ -131,7 +131,7 @@ Inferred run_user_kernel(const Call& call, Outputs& outputs) {
     if (!is_fake_kernel || !operand.written || operand.storage == nullptr) continue;
     written.emplace_back(operand.storage, operand.storage->contents());
   }
-  const Caller caller(call.plan, is_fake_kernel ? kOnlyFindShapes : kRunOnTheDevice);
+  const Caller caller(call.plan, is_fake_kernel ? kOnlyFindShapes : kRunOnTheDevice, call.operands);
   call.plan.op.redispatchBoxed(c10::DispatchKeySet(Key::Meta), &stack);
   take_results(stack, call, outputs);
   // What a fake kernel writes is not what the operator does.

@@ -88,6 +88,11 @@ bool stays_real(const Call& call) {
     if (ended_elsewhere()) return true;
     return !call.device.is_cuda() && (!call.operands.empty() || current_mode() == nullptr);
   }
+  // PyTorch's tracers bring the sizes of their wrapper subclasses up to date in this way.
+  if (plan.traits.changes_metadata &&
+      call.operands[0].tensor->key_set().has(c10::DispatchKey::Python)) {
+    return true;
+  }
   if (plan.writes || plan.traits.special == Special::kLift) return false;
   return plan.is_view || !plan.returns_tensors;
 }

@@ -37,12 +37,14 @@ CachingAllocator::CachingAllocator(c10::DeviceIndex device, const Options& optio
                                    Profiler& profiler, MemoryHistory& history)
     : device_(device),
       capacity_(std::min(options.gpu.memory, kLargestLimit)),
-      usable_(capacity_ - context_bytes(options.gpu)),
-      option_limit_(options.memory_limit == kGpuMemory
-                        ? usable_
-                        : std::min(options.memory_limit.value_or(kLargestLimit), kLargestLimit)),
+      gpu_(options.gpu),
+      is_limited_to_gpu_(options.memory_limit == kGpuMemory),
       profiler_(profiler),
       history_(history),
+      usable_(capacity_ - context_bytes(gpu_)),
+      option_limit_(is_limited_to_gpu_
+                        ? usable_
+                        : std::min(options.memory_limit.value_or(kLargestLimit), kLargestLimit)),
       settings_(options.gpu.capability),
       next_address_((uint64_t{0x30} + static_cast<uint64_t>(device)) << 40) {}
 
@@ -181,6 +183,22 @@ void CachingAllocator::clear_workspaces() {
     return std::exchange(workspaces_, {});
   }();
   for (const auto& [key, block] : taken) free(block);
+}
+
+void CachingAllocator::connect(const Group& group, int peers) {
+  const Request request(*this);
+  auto found = std::ranges::find(communicators_, group.id, &Communicator::group);
+  const int ranks_in_node = group.size / group.nodes;
+  if (found == communicators_.end())
+    found = communicators_.insert(found, {group.id, ranks_in_node});
+  found->peers = std::max(found->peers, std::min(peers, ranks_in_node - 1));
+  usable_ = capacity_ - context_bytes(gpu_) - nccl_bytes(gpu_, communicators_);
+  if (is_limited_to_gpu_) option_limit_ = usable_;
+}
+
+std::vector<Communicator> CachingAllocator::communicators() {
+  const Request request(*this);
+  return communicators_;
 }
 
 void CachingAllocator::empty_cache() {

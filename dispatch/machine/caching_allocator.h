@@ -8,11 +8,13 @@
 #include <thread>
 #include <vector>
 
+#include "dispatch/core/host.h"
 #include "dispatch/core/locks.h"
 #include "dispatch/machine/allocator_settings.h"
 #include "dispatch/machine/free_blocks.h"
 #include "dispatch/machine/memory_history.h"
 #include "dispatch/machine/memory_stats.h"
+#include "dispatch/machine/outside_memory.h"
 #include "fake_tensor/ledgers.h"
 #include "fake_tensor/options.h"
 
@@ -45,6 +47,10 @@ class CachingAllocator {
   void use_workspace(bool for_lt, c10::StreamId stream, bool (*in_backward)());
   void clear_workspaces();
   void empty_cache();
+
+  // NCCL takes its buffers from the device at a group's first collective.
+  void connect(const Group& group, int peers);
+  std::vector<Communicator> communicators();
 
   // What torch.cuda asks and sets (allocator_queries.cpp).
 
@@ -120,12 +126,15 @@ class CachingAllocator {
 
   c10::DeviceIndex device_;
   int64_t capacity_;
-  int64_t usable_;  // what the CUDA context leaves of that
-  int64_t option_limit_;
+  const Gpu& gpu_;
+  bool is_limited_to_gpu_;
   Profiler& profiler_;
   MemoryHistory& history_;
 
   SpinLock lock_;  // guards the members below
+  std::vector<Communicator> communicators_;
+  int64_t usable_;  // what the CUDA context and NCCL leave of the capacity
+  int64_t option_limit_;
   AllocatorSettings settings_;
   std::optional<double> fraction_;
   FreeBlocks free_;

@@ -81,10 +81,10 @@ void Clock::block_host(double time) {
   host_ = std::max(host_, time);
 }
 
-TimeEstimate Clock::estimate() {
+TimeEstimate Clock::estimate(bool with_modules) {
   const std::lock_guard lock(lock_);
   TimeEstimate total{now(), flops_, bytes_communicated_};
-  total.modules.assign(modules_.begin(), modules_.end());
+  if (with_modules) total.modules.assign(modules_.begin(), modules_.end());
   std::ranges::sort(total.modules, [](const auto& a, const auto& b) {
     return std::tie(b.second, a.first) < std::tie(a.second, b.first);
   });

@@ -28,7 +28,7 @@ class Clock {
   void wait(c10::Stream stream, double time);
   void block_host(double time);
 
-  TimeEstimate estimate();
+  TimeEstimate estimate(bool with_modules = true);
 
   // While this has a value it gets every kernel, for fitting the model.
   std::optional<std::vector<KernelTime>> kernels;

@@ -27,6 +27,12 @@ bool is_parameter(const at::Tensor& tensor) {
   return tensor.requires_grad() && tensor.is_leaf();
 }
 
+int capability_for(c10::ScalarType dtype) {
+  using enum c10::ScalarType;
+  if (dtype == Float4_e2m1fn_x2 || dtype == Float8_e8m0fnu) return 100;
+  return c10::isFloat8Type(dtype) ? 89 : dtype == BFloat16 ? 80 : 0;
+}
+
 // What a call's new tensors are, from the categories of its operands. `found` has a bit for each.
 PeakMemory::Category category_of_results(const Event& event, unsigned found, bool in_module) {
   const auto has = [&](PeakMemory::Category category) { return (found >> category & 1) != 0; };
@@ -124,6 +130,10 @@ void Profiler::on_call(const Event& event) {
   const Running call = std::exchange(running_call, {});
   clock.on_call(event, call.site.module);
   if (!is_on() || !event.device.is_cuda()) return;
+  for (const at::Tensor* output : event.outputs) {
+    const int needed = capability_for(output->scalar_type());
+    if (needed > capability_needed.load(std::memory_order_relaxed)) capability_needed = needed;
+  }
   classify_call(event, call.site,
                 event.plan.is_view || event.is_composite ? UINT64_MAX : call.births_before);
 }
@@ -182,6 +192,7 @@ void Profiler::on_block(c10::DeviceIndex device, const void* block, int64_t chan
   const std::lock_guard lock(lock_);
   MemoryHolders& holders = devices_[device];
   if (change > 0) holders.add(block, change, allocated, running_call.site, running_call.plan);
+  if (change > 0 && allocated > recent_peaks_[device]) recent_peaks_[device] = allocated;
   if (change < 0) holders.remove(block);
   if (timeline.is_on())
     timeline.add(device, {clock.now() * 1e6, allocated, reserved, holders.now(allocated)});

@@ -37,6 +37,11 @@ class Profiler final : public Observer {
   PeakMemory close_window(int window, std::optional<int> device = std::nullopt);
   PeakMemory peak(int device);
 
+  // The most that a request has left allocated since the last call, or since one was refused.
+  int64_t take_recent_peak(int device) { return recent_peaks_.at(device).exchange(0); }
+
+  // The oldest GPUs that compute in the dtypes which were used, such as 89 for float8.
+  std::atomic<int> capability_needed = 0;
   Clock clock;
   Timeline timeline;
 
@@ -50,6 +55,7 @@ class Profiler final : public Observer {
   std::atomic<bool> has_clock_ = false;
   std::atomic<bool> is_on_ = false;
   std::atomic<int> windows_ = kWholeRun;
+  std::array<std::atomic<int64_t>, kMaxDevices> recent_peaks_{};
   SpinLock lock_;  // guards the members below
   std::vector<MemoryHolders> devices_;
   // The modules that made the latest autograd nodes, by the nodes' sequence numbers.

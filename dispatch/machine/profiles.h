@@ -44,9 +44,6 @@ std::span<const GpuProfile> all_profiles();
 const GpuProfile& profile_of(const Gpu& gpu);
 const Multiprocessor& multiprocessor_of(const Gpu& gpu);
 
-// What the CUDA context and the loaded kernels take, outside the allocator.
-int64_t context_bytes(const Gpu& gpu);
-
 // The bytes in a size such as "24GB" or "512 MiB". As on a card's label, GB stands for GiB.
 std::optional<int64_t> parse_size(std::string_view text);
 

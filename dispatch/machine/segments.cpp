@@ -207,6 +207,7 @@ void CachingAllocator::release_cache() {
 
 void CachingAllocator::refuse(int64_t pool, int64_t bytes) {
   ++stats_.counts.out_of_memory_errors;
+  if (profiler_.is_on()) profiler_.take_recent_peak(device_);
   const int64_t allocated = total(kAllocatedBytes);
   const int64_t reserved = total(kReservedBytes);
   const int64_t unused = std::max<int64_t>(0, usable_ - reserved);

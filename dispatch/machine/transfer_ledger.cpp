@@ -4,6 +4,7 @@
 #include "dispatch/core/host.h"
 #include "dispatch/machine/caching_allocator.h"
 #include "dispatch/machine/cuda_graph.h"
+#include "dispatch/machine/machine.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -68,6 +69,7 @@ void TransferLedger::add_collective(const Event& event) {
           ? host().group_of(named.isNone() ? event.argument("process_group") : named)
           : Group{event.mode.options.devices};
   if (!device.is_cuda() || group.size < 2) return;
+  machine_of(event.mode).allocator(device.index()).connect(group, event.plan.traits.peers);
   const meta::Traffic traffic = event.plan.traits.traffic;
   const int64_t sent =
       traffic == meta::Traffic::kWhole

@@ -56,7 +56,9 @@ void list(Mode& mode, Assumption made) {
   std::string way_out = request.problem.advice;
   if (request.assumed && request.problem.may_be_assumed) {
     way_out += c10::str(way_out.empty() ? "" : " ", "To go on with ",
-                        request.is_size ? "the upper bound" : "zero",
+                        request.is_upper_bound ? "the upper bound"
+                        : request.is_size      ? "a guess"
+                                               : "zero",
                         in_mode ? ", give the mode " : ", ask inside a mode with ",
                         spelled("UnknownValues::kAssume", "unknown_values=\"assume\""), ".");
   }
@@ -138,7 +140,7 @@ c10::SymInt RuleData::assume_count(const meta::Tensor& mask) {
   const int64_t total = mask.numel();
   const bool is_small = total <= call_.mode.options.known_value_limit;
   std::optional<int64_t> guessed;
-  if (is_small && has_firm_guess(tensor)) {
+  if (is_small && has_firm_guess(tensor, call_.mode)) {
     const at::Tensor values = guessed_values(tensor);
     const ComputingForReal for_real;
     guessed = values.count_nonzero().item<int64_t>();
@@ -154,7 +156,7 @@ c10::SymInt RuleData::assume_count(const meta::Tensor& mask) {
 }
 
 std::optional<c10::SymInt> RuleData::size_by_assumption(int64_t dim) {
-  if (call_.symbolic || !has_firm_guess(*call_.operands[0].tensor)) return std::nullopt;
+  if (call_.symbolic || !has_firm_guess(*call_.operands[0].tensor, call_.mode)) return std::nullopt;
   const meta::Results results = run_on_cpu(/*on_guesses=*/true).value();
   return assume({call_.plan.name, problem(), true, std::get<meta::Spec>(results[0]).sizes[dim]})
       .toSymInt();
@@ -180,7 +182,12 @@ c10::Scalar assume(const ValueRequest& request) {
   Assumption made{request.op, request.problem.cause, user_location(), request.is_size, proposed};
   if (proposed.isSymbolic()) made.answer = proposed.toSymInt().guard_int(__FILE__, __LINE__);
   std::optional<c10::Scalar> answer = options.assume ? options.assume(made) : std::nullopt;
-  if (!answer && assuming) answer = request.assumed;
+  if (!answer && assuming) {
+    answer = request.assumed;
+    if (proposed.isIntegral(/*includeBool=*/false) && !request.is_upper_bound) {
+      scope.mode->could_be_worse = true;
+    }
+  }
   if (!answer) refuse(request, true);
 
   if (!answer->isSymbolic()) {
@@ -213,7 +220,9 @@ at::Tensor assume_values(const std::string& op, const at::Tensor& tensor) {
 
 c10::SymInt assume_size(const std::string& op, const Problem& problem,
                         const c10::SymInt& upper_bound, std::optional<int64_t> guessed) {
-  const c10::SymInt size = assume({op, problem, true, guessed ? *guessed : upper_bound}).toSymInt();
+  const c10::SymInt size = assume({op, problem, true, guessed ? *guessed : upper_bound,
+                                   !guessed || upper_bound == *guessed})
+                               .toSymInt();
   TORCH_CHECK_VALUE(size <= upper_bound, op, ": the size ", size,
                     " was assumed, and the most it can be is ", upper_bound);
   return size;

@@ -38,6 +38,7 @@ struct ValueRequest {
   bool is_size = false;
   // What kAssume answers. With none, only the user's callback can answer.
   std::optional<c10::Scalar> assumed;
+  bool is_upper_bound = false;
 };
 
 // Applies the policy of the mode that this thread has entered, and lists the assumption there.

@@ -283,10 +283,10 @@ void follow_known_values(const Call& call, const FreshTensors& fresh) {
   if (!computes_now) return reclaim_behind(recipe);
   const bool in_place = std::ranges::any_of(recipe->sources, &Recipe::Source::in_place);
   if (compute_now(recipe)) return;
-  if (recipe->failure->may_be_assumed) {
-    mark_unknown(call, fresh, at_once ? Unknown{&plan, nullptr, Reason::kNotComputed} : too_long);
-  } else if (in_place) {
-    raise_unknown(plan.name, {{"what it writes to shared memory", *recipe->failure}});
+  if (!recipe->failure->may_be_assumed) {
+    if (in_place) raise_unknown(plan.name, {{"what it writes to shared memory", *recipe->failure}});
+  } else if (in_place || !at_once) {
+    mark_unknown(call, fresh, in_place ? Unknown{&plan, nullptr, Reason::kNotComputed} : too_long);
   }
 }
 

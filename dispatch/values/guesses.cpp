@@ -49,6 +49,11 @@ std::shared_ptr<Recipe> firm_guess(c10::Storage real, bool is_uniform) {
   return recipe;
 }
 
+// Later answers agree with one that was given, unless each is to be at its worst.
+bool is_settled(const Recipe& guess, const Mode& mode) {
+  return guess.is_firm || (guess.times_computed > 0 && !mode.assumes_worst);
+}
+
 // `values` has one element, or the sizes of `tensor`.
 std::shared_ptr<Recipe> guess_from(const at::Tensor& values, const at::Tensor& tensor) {
   const ComputingForReal for_real;
@@ -60,10 +65,11 @@ std::shared_ptr<Recipe> guess_from(const at::Tensor& values, const at::Tensor& t
 
 // Many positions take each place in turn. A few stand far apart, and so miss the special tokens at
 // the start of a vocabulary. Those along `dim` of one row differ, as topk's do.
-std::shared_ptr<Recipe> spread(const at::Tensor& result, int64_t low, int64_t places,
-                               std::optional<int64_t> dim) {
+std::shared_ptr<Recipe> spread(const Call& call, const at::Tensor& result, int64_t low,
+                               int64_t places, std::optional<int64_t> dim) {
   const int64_t count = result.numel();
   if (count == 0 || places <= 0) return nullptr;
+  if (call.mode.assumes_worst) places = dim ? result.size(*dim) : 1;
   const ComputingForReal for_real;
   const int64_t step = count > 1 ? std::max<int64_t>(places / count, 1) : 1;
   const at::Tensor positions = at::arange(count).remainder_(places).mul_(step).add_(low + step / 2);
@@ -77,9 +83,10 @@ std::shared_ptr<Recipe> spread_positions(const Call& call, const at::Tensor& res
   const at::Tensor& input = *call.operands[0].tensor;
   const c10::IValue& given = call.argument("dim");
   if (input.dim() == 0) return nullptr;
-  if (!given.isInt() && !call.plan.random) return spread(result, 0, input.numel(), std::nullopt);
+  if (!given.isInt() && !call.plan.random)
+    return spread(call, result, 0, input.numel(), std::nullopt);
   const int64_t dim = c10::maybe_wrap_dim(given.isInt() ? given.toInt() : -1, input.dim());
-  return spread(result, 0, input.size(dim),
+  return spread(call, result, 0, input.size(dim),
                 result.dim() == input.dim() ? std::optional(dim) : std::nullopt);
 }
 
@@ -89,7 +96,7 @@ std::shared_ptr<Recipe> spread_draws(const Call& call, const at::Tensor& result)
   };
   const int64_t low = number("low");
   const auto places = static_cast<uint64_t>(number("high") + number("n")) - low;
-  return spread(result, low, static_cast<int64_t>(places), std::nullopt);
+  return spread(call, result, low, static_cast<int64_t>(places), std::nullopt);
 }
 
 bool gives_positions(const Call& call, const FreshTensors& fresh) {
@@ -147,9 +154,25 @@ const Contents& one_zero() {
   return *zero;
 }
 
+Contents one_true() {
+  Contents contents = contents_of(repeated_memory("\1", 1));
+  contents.recipe->is_guess = contents.recipe->is_uniform = true;
+  return contents;
+}
+
+// As in `mask.sum()`, for a mask that neither known values nor assumed indices decide.
+bool is_count_at_worst(const Call& call, const Operand& operand, const Contents& contents) {
+  const bool counts = call.plan.traits.work == meta::Work::kReduction &&
+                      call.plan.traits.values != Values::kAllOrAny &&
+                      operand.tensor->scalar_type() == c10::kBool;
+  return call.mode.assumes_worst && counts && contents.recipe == nullptr &&
+         (contents.guess == nullptr || !contents.guess->is_firm);
+}
+
 Contents source_for(const Call& call, const Operand& operand) {
   if (operand.storage == nullptr) return contents_of(*operand.tensor, &call.plan);
   const Contents contents = operand.storage->contents();
+  if (is_count_at_worst(call, operand, contents)) return one_true();
   if (contents.guess != nullptr) return {contents.guess, contents.guess_slot};
   if (contents.recipe == nullptr || contents.recipe->is_costly || unwritten_part(call, operand)) {
     return one_zero();
@@ -197,8 +220,7 @@ std::shared_ptr<Recipe> record_on_guesses(const Call& call, const FreshTensors& 
     const TensorArgument& argument = *operand.argument;
     Contents source = argument.read || operand.written ? source_for(call, operand) : one_zero();
     const Recipe& earlier = *source.recipe;
-    recipe->is_firm &=
-        !argument.read || !earlier.is_guess || earlier.is_firm || earlier.times_computed > 0;
+    recipe->is_firm &= !argument.read || !earlier.is_guess || is_settled(earlier, call.mode);
     recipe->inputs.push_back(
         {Geometry(*operand.tensor), static_cast<uint32_t>(recipe->sources.size()), operand.index,
          argument.position, argument.is_list, argument.read || !operand.written, operand.written});
@@ -296,10 +318,9 @@ at::Tensor guessed_values(const at::Tensor& tensor) {
   return values.defined() ? values : read(one_zero(), repeating_one(Geometry(tensor))).tensor;
 }
 
-bool has_firm_guess(const at::Tensor& tensor) {
+bool has_firm_guess(const at::Tensor& tensor, const Mode& mode) {
   const auto guess = is_fake(tensor) ? fake_storage(tensor)->contents().guess : nullptr;
-  return guess != nullptr && (guess->is_firm || guess->times_computed > 0) &&
-         computed_guess(tensor).defined();
+  return guess != nullptr && is_settled(*guess, mode) && computed_guess(tensor).defined();
 }
 
 void settle_guess(const at::Tensor& tensor, const at::Tensor& values) {

@@ -22,7 +22,7 @@ void attach_guess(const std::shared_ptr<Recipe>& guess, const Call& call,
 at::Tensor guessed_values(const at::Tensor& tensor);
 
 // Whether those may decide a size. Otherwise the upper bound is the safer answer.
-bool has_firm_guess(const at::Tensor& tensor);
+bool has_firm_guess(const at::Tensor& tensor, const Mode& mode);
 
 // Makes later answers agree with one that was given. `values` has one element or all of them.
 void settle_guess(const at::Tensor& tensor, const at::Tensor& values);

@@ -41,7 +41,8 @@ def name_of(module: torch.nn.Module, frame: FrameType | None) -> str:
     return ".".join(path) or type(module).__name__
 
 
-def ranks_and_nodes(group: Any) -> tuple[int, int]:
+def ranks_and_nodes(group: Any) -> tuple[int, int, int]:
+    """How many of each the group has, and a number that stands for it."""
     c10d = torch.distributed.distributed_c10d
     if isinstance(group, str):
         group = c10d._resolve_process_group(group)  # type: ignore[arg-type]
@@ -49,4 +50,4 @@ def ranks_and_nodes(group: Any) -> tuple[int, int]:
         group = c10d.ProcessGroup.unbox(group)
     ranks = c10d._world.pg_group_ranks.get(group) or range(group.size())
     per_node = int(os.environ.get("LOCAL_WORLD_SIZE") or torch.cuda.device_count() or 1)
-    return len(ranks), len({rank // per_node for rank in ranks})
+    return len(ranks), len({rank // per_node for rank in ranks}), hash(group.group_name)

@@ -1,4 +1,4 @@
-"""The command runs the unmodified scripts in jobs/ to their end, and leaves no checkpoint."""
+"""The command runs the unmodified scripts in jobs/, finds that they fit and leaves no file."""
 
 import os
 from pathlib import Path
@@ -15,10 +15,11 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in JOBS.glob("*.py")))
-def test_the_job_runs(name, tmp_path):
-    done = run(tmp_path, (JOBS / f"{name}.py").read_text(), *OPTIONS.get(name, ()))
+@pytest.mark.parametrize("limit", [(), ("--max-steps", "2")], ids=["whole", "cut short"])
+def test_the_job_runs(name, limit, tmp_path):
+    done = run(tmp_path, (JOBS / f"{name}.py").read_text(), *limit, *OPTIONS.get(name, ()))
     assert (done.returncode, done.report["verdict"]) == (0, "fits"), done.stderr[-6000:]
     assert done.report["memory"][0]["at_peak"]["parameters"] > 0
-    left = [name for _, _, names in os.walk(tmp_path) for name in names]
-    assert not [name for name in left if name.endswith((".pt", ".ckpt", ".safetensors", ".distcp"))]
-    assert not list(tmp_path.rglob("checkpoint-*"))
+    assert sorted(os.listdir(tmp_path)) == ["report.json", "script.py"]
+    if name == "deepspeed_zero3":
+        assert done.report["time"]["steps"] == (2 if limit else 3)

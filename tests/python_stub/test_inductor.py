@@ -111,3 +111,10 @@ def test_each_gpu_gets_code_of_its_own():
         with FakeTensorMode(gpu=gpu):
             compiled(torch.ones(4, device="cuda"))
     assert len(graphs) == 2
+
+
+def test_pooling_of_a_channels_last_tensor_compiles_in_inference_mode():
+    pool = torch.compile(lambda x: torch.nn.functional.adaptive_avg_pool2d(x, 1))
+    with FakeTensorMode(), torch.inference_mode():
+        images = torch.randn(4, 8, 7, 7, device="cuda").to(memory_format=torch.channels_last)
+        assert pool(images).shape == (4, 8, 1, 1)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.attention
 from torch.cuda import device_count, is_available
 
-from fake_tensor import FakeTensorMode, Gpu, UnsupportedOperatorError, suspended
+from fake_tensor import _C, FakeTensorMode, Gpu, UnsupportedOperatorError, suspended
 
 pytestmark = pytest.mark.skipif(is_available(), reason="a working GPU keeps its own device guard")
 
@@ -46,7 +46,7 @@ def test_each_profile_has_clocks_of_its_own_and_every_property():
         with FakeTensorMode(gpu=profile):
             found = torch.cuda.get_device_properties(0)
         speeds.add((found.clock_rate, found.memory_clock_rate, found.total_memory))
-    assert len(speeds) == len(profiles)
+    assert len(speeds) == len(profiles) - 2  # the A800 and the H800 differ only in their links
     if torch.backends.cuda.is_built():
         names = [name for name in dir(torch._C._CudaDeviceProperties) if name[0] != "_"]
         assert [name for name in names if not hasattr(found, name)] == []
@@ -218,7 +218,6 @@ def test_a_copy_of_the_default_generator_draws_what_that_would(duplicate):
     [
         (lambda: torch.cuda.caching_allocator_alloc(8), "raw device memory"),
         (lambda: torch.cuda.cudart().cudaHostRegister(0, 0, 0), "cudaHostRegister"),
-        (lambda: torch.cuda.utilization(), "NVML"),
     ],
 )
 def test_what_is_not_emulated_says_so(call, name):
@@ -237,3 +236,26 @@ def test_the_gpu_of_one_mode_is_the_same_in_another(gpu):
 def test_the_configuration_is_shown_without_a_driver():
     with FakeTensorMode():
         assert "CUDA is emulated" in torch.__config__.show()
+
+
+def test_nvml_answers_from_the_ledger():
+    import pynvml
+
+    with FakeTensorMode(gpu="T4"):
+        kept = torch.empty(2**30, dtype=torch.uint8, device="cuda:1")
+        free, total = torch.cuda.mem_get_info(1)
+        pynvml.nvmlInit()
+        handle = pynvml.nvmlDeviceGetHandleByIndex(1)
+        assert pynvml.nvmlDeviceGetName(handle) == "Tesla T4"
+        assert pynvml.nvmlDeviceGetMemoryInfo(handle).free == free
+        assert torch.cuda.device_memory_used(1) == total - free > kept.nbytes
+        assert (torch.cuda.utilization(), torch.cuda.clock_rate()) == (0, 1590)
+        assert torch.cuda.temperature() > 0 and "GPU:0" in torch.cuda.list_gpu_processes()
+
+
+def test_each_profile_is_found_by_its_key_and_by_the_name_that_the_driver_prints():
+    for key in _C.gpu_profiles():
+        assert _C.Gpu(_C.Gpu(key).name).name == _C.Gpu(key).name
+    assert len({_C.Gpu(key).name for key in _C.gpu_profiles()}) == len(_C.gpu_profiles())
+    typed = {"4060ti": "4060 Ti", "h100 pcie": "PCIe", "RTX 6000 Ada": "Generation", "a10": "A10"}
+    assert all(_C.Gpu(name).name.endswith(end) for name, end in typed.items())

@@ -68,6 +68,19 @@ def test_a_data_dependent_fake_kernel_follows_the_policy(library, x):
         assert torch.ops.mine.some(x).shape == (32,)
 
 
+def test_a_size_with_no_upper_bound_is_assumed_too(library, x):
+    library.define("outliers(Tensor x) -> Tensor")
+
+    @torch.library.register_fake("mine::outliers", lib=library)
+    def _(x):
+        return x.new_empty(torch.library.get_ctx().new_dynamic_size())
+
+    with pytest.raises(UnknownValueError, match="no upper bound"):
+        torch.ops.mine.outliers(x)
+    with FakeTensorMode(unknown_values="assume"):
+        assert torch.ops.mine.outliers(x).shape == x.shape[-1:]
+
+
 def test_roi_align(x):
     torchvision = pytest.importorskip("torchvision")
     images = torch.randn(2, 3, 9, 9, device="cuda", requires_grad=True)
@@ -215,6 +228,6 @@ def test_a_kernel_that_misbehaves_harms_nothing(library, kernel, cause):
 
 def test_a_value_outlives_its_operator_as_an_error():
     with torch.library._scoped_library("mine", "FRAGMENT") as scoped, FakeTensorMode():
-        result = operator(scoped, torch.clone)(torch.ones(2))
+        result = operator(scoped, torch.clone)(torch.ones(2, device="cuda"))
     with pytest.raises(UnknownValueError, match="unloaded"):
         result.tolist()

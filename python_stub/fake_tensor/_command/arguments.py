@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from . import journal, page
+from . import journal, page, visible_devices
 
 _MOST_RANKS = 64
 # How our reports, traces and pages begin.
@@ -102,7 +102,7 @@ def new_parser() -> argparse.ArgumentParser:
 
 
 def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    options = parser.parse_args()
+    options = parser.parse_args(namespace=argparse.Namespace(assumes_worst=False))
     words = options.script[options.script[:1] == ["--"] :]
     if not words:
         parser.error("the following arguments are required: script")
@@ -116,12 +116,16 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     if options.html and importlib.util.find_spec("plotly") is None:
         parser.error("--html needs Plotly: pip install 'fake-tensor[html]'")
     if options.devices is None:
-        options.devices = options.nproc_per_node or 8
+        # The variable may name any GPUs of a usual node.
+        has_list = visible_devices.count(os.environ.get(visible_devices.NAME, ""), 8) > 0
+        options.devices = max(options.nproc_per_node or 8, 8 * has_list)
     if options.nnodes > 1:
         options.nproc_per_node = options.nproc_per_node or 1
     size = (options.nproc_per_node or 0) * options.nnodes
-    if size and options.nproc_per_node > options.devices > 0:
-        parser.error(f"--nproc-per-node is more than the {options.devices} devices of a node")
+    visible = visible_devices.at_start(options.devices)
+    if size and options.nproc_per_node > visible > 0:
+        limit = "of a node" if visible == options.devices else f"in {visible_devices.NAME}"
+        parser.error(f"--nproc-per-node is more than the {visible} devices {limit}")
     if size and options.ranks and options.ranks[-1] >= size:
         parser.error(f"--ranks: a job of {size} has no rank {options.ranks[-1]}")
     return options

@@ -12,7 +12,7 @@ import torch
 from .._errors import UnknownValueError
 from .._patches.functions import Function
 from . import journal
-from .substitutes import notes
+from .substitutes import note
 
 
 def noting(parameter: str, action: str) -> Function:
@@ -41,7 +41,7 @@ def jit_save(original: Function, m: Any, f: Any, *args: Any, **kwargs: Any) -> N
             raise
         if journal.is_path(f):
             journal.note("not saved", f)
-        notes.add("torch.jit.save wrote nothing, since the weights are unknown")
+        note("torch.jit.save wrote nothing, since the weights are unknown")
 
 
 def rename(original: Function, src: Any, dst: Any, **folders: Any) -> None:

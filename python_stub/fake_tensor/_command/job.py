@@ -1,6 +1,7 @@
 """One run of a job. The command forks a supervisor, which guards the files and forks the job."""
 
 import argparse
+import contextlib
 import os
 import pickle
 import signal
@@ -13,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import journal, peers, rank, report
+from . import journal, peers, rank, report, unseen
 from .files import downloads, outputs, places, system_calls
 from .files.keeping import Outcome
 from .files.kernel import call
@@ -22,6 +23,7 @@ from .files.overlay import Overlay
 from .files.protection import Protection
 
 _END_WITH_PARENT, _ADOPT_ORPHANS = 1, 36  # for prctl
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TORCHRUN = {
     "MASTER_ADDR": "127.0.0.1",
     "MASTER_PORT": "29500",
@@ -56,8 +58,8 @@ def _protections(options: argparse.Namespace, words: list[str], work: Path) -> I
 def _be_first_process(options: argparse.Namespace, program: list[str], is_trial: bool) -> int:
     call("prctl", _END_WITH_PARENT, signal.SIGTERM)
     journal.post("first", str(os.getpid()).encode())
-    if is_trial:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    for stream in (0, 1, 2) if options.assumes_worst else (0, 1) if is_trial else ():
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     if not options.unprotected:  # compiled modules would be dropped with the other files
         sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
     peers.program, peers.start_folder = program, os.getcwd()
@@ -74,17 +76,40 @@ def _be_first_process(options: argparse.Namespace, program: list[str], is_trial:
     return rank.run(options, program)
 
 
-def _wait(child: int) -> int:
-    """Gives the exit status. A terminal's interrupt reaches the script by itself."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda number, _frame: os.kill(child, number))
+def _pass_on(number: int, _frame: object) -> None:
+    """Gives a signal to the script's processes. A terminal's interrupt reaches them by itself."""
+    journal.post("interrupted", b"")
+    with contextlib.suppress(OSError), open("/dev/tty") as terminal:
+        if number == signal.SIGINT and os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+            return
+    for process in journal.read("processes") or journal.read("first"):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process, number)
+
+
+def _wait(child: int, on_signal: Any) -> int:
+    """Gives the exit status. Meanwhile the signals that end a process are handled as given."""
+    before = {x: signal.getsignal(x) for x in _ENDINGS if signal.getsignal(x) != signal.SIG_IGN}
+    for number in before:
+        signal.signal(number, on_signal)
     while (ended := os.wait())[0] != child:
         pass
-    # As an exception, so that files which are being kept are put back.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    while any(map(peers.is_running, peers.started())):
+        time.sleep(0.02)
+    for number, handler in before.items():
+        signal.signal(number, handler)
     status = os.waitstatus_to_exitcode(ended[1])
     return status if status >= 0 else 128 - status
+
+
+@contextlib.contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """With an exception, so that files which are being replaced are put back."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _give_up(error: OSError) -> NoReturn:
@@ -94,7 +119,7 @@ def _give_up(error: OSError) -> NoReturn:
 
 def _supervise(protection: Protection, program: list[str]) -> list[str]:
     """Returns only in the script's process, with the words to run there."""
-    call("prctl", _END_WITH_PARENT, signal.SIGTERM)
+    call("prctl", _END_WITH_PARENT, signal.SIGKILL)
     try:
         program = protection.enter(program)
     except OSError as error:
@@ -118,9 +143,7 @@ def _supervise(protection: Protection, program: list[str]) -> list[str]:
         for listener in socket.recv_fds(ours, 1, 1)[1]:
             arguments = listener, protection.before
             threading.Thread(target=system_calls.supervise, args=arguments, daemon=True).start()
-        status = _wait(child)
-        while any(map(peers.is_running, peers.started())):
-            time.sleep(0.02)
+        status = _wait(child, signal.SIG_IGN)
     except Exception:
         traceback.print_exc()
     finally:
@@ -142,7 +165,7 @@ def _run_protected(
         sys.stdout.flush()
         if (child := os.fork()) == 0:
             sys.exit(_be_first_process(options, _supervise(protection, program), is_trial))
-        status = _wait(child)
+        status = _wait(child, _pass_on)
         if not refusal.exists():
             return protection, status
         problems[type(protection)] = refusal.read_text()
@@ -175,13 +198,17 @@ def run(options: argparse.Namespace, program: list[str], is_trial: bool = False)
         started = time.time()
         protection, status = _run_protected(options, program, is_trial, work)
         journal.prefix = protection.prefix
-        reports = _reports(options, status)
-        whole = report.of_job(reports, options)
+        for cause in protection.refusals():
+            way_out = "An absolute path leads to the mirror only from an argument or a variable."
+            journal.append("unseen", [None, unseen.entry("file", "unknown", cause, way_out)])
+        is_interrupted = (journal.folder / "interrupted").exists()
+        whole = report.of_job(_reports(options, status), options, is_interrupted)
         files = Outcome(outputs.collect(protection.changes(), folder))
-        files.keep_downloads()
-        if not is_trial:
-            is_cut_short = any(each["time"]["steps"] == options.max_steps for each in reports)
-            files.keep(options.keep, started, whole["exit_status"], is_cut_short)
+        with _termination_as_interrupt():
+            files.keep_downloads()
+            if not is_trial:
+                status = whole["exit_status"] or 130 * is_interrupted
+                files.keep(options.keep, started, status, whole["is_cut_short"])
         whole |= files.for_report() | {"outputs": str(folder)}
         whole["notes"] += protection.notes() + files.notes
         return whole

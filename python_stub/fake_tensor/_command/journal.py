@@ -21,9 +21,13 @@ def real_path(path: Any) -> Path:
     return whole.parent.resolve() / whole.name
 
 
+def append(name: str, row: object) -> None:
+    with open(folder / name, "a") as file:
+        file.write(json.dumps(row) + "\n")
+
+
 def note(kind: str, path: Any, detail: str = "") -> None:
-    with open(folder / kind, "a") as file:
-        file.write(json.dumps([str(real_path(path)), detail]) + "\n")
+    append(kind, [str(real_path(path)), detail])
 
 
 def read(name: str) -> list[Any]:

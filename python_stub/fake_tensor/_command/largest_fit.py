@@ -3,20 +3,25 @@
 import argparse
 import math
 import sys
-from typing import Any
+from pathlib import Path
 
 from .. import _C
-from . import job
+from . import job, verdict
+from .files import outputs
+from .verdict import Report
 
 _TOLERANCE = 1.02
 _LARGEST = 2**31
 # While the weights and the optimizer make the peak, small values say little about its growth.
 _MOST_GROWTH = 32
 _STEPS = 2  # the second has the optimizer's state
+_CONFIRMING_STEPS = 50
+# Batch norm refuses a batch of one, and many scripts want a multiple of some number.
+_FIRST_VALUES = (1, 2, 4, 8, 12, 16, 32, 40, 64, 128, 256, 512, 1024)
 
 
-def _share_needed(report: dict[str, Any]) -> float:
-    shares = ((x["peak_reserved"] + x["context"]) / x["capacity"] for x in report["memory"])
+def _share_needed(report: Report) -> float:
+    shares = (1 - verdict.spare(x) / x["capacity"] for x in report["memory"])
     return max(shares, default=0.0)
 
 
@@ -62,38 +67,100 @@ def next_value(shares: dict[int, float], low: int, high: float) -> int | None:
     return int(min(max(int(guess), low + 1), high - 1, _LARGEST))
 
 
-def search(options: argparse.Namespace, program: list[str]) -> dict[str, Any]:
-    """Gives the report of the largest value that fits, or else that of 1."""
-    options.max_steps = options.max_steps or _STEPS
-    reports: dict[int, dict[str, Any]] = {}
-    shares: dict[int, float] = {}
-    low, high = 0, math.inf
-    value: int | None = 1
-    while value is not None:
-        words = [word.replace("{}", str(value)) for word in program]
-        report = reports[value] = job.run(options, words, is_trial=True)
-        peak = max((device["peak_reserved"] for device in report["memory"]), default=0)
-        print(
-            f"fake-tensor: {value}: {report['verdict']} ({_C.format_bytes(peak)})", file=sys.stderr
-        )
-        if report["exit_status"] == 130:
-            sys.exit(130)
-        if report["exit_status"] == 0:
-            shares[value] = _share_needed(report)
-        if report["verdict"] == "fits":
-            low = value
-        elif low == 0 and value == 1 and report["verdict"] == "unknown":
-            value = 2  # batch norm refuses a batch of one
-            continue
-        else:
-            high = value
-        value = next_value(shares, low, high) if low else None
-    best = reports[low or 1]
+class _Search:
+    def __init__(self, options: argparse.Namespace, program: list[str]) -> None:
+        self._options = options
+        self.program = program
+        self.steps = options.max_steps or _STEPS
+        self.reports: dict[int, Report] = {}
+        self.folders: set[str] = set()
+        self.tried: list[Report] = []
+        self.multiple = 1
+        """The script runs only with multiples of this, as far as can be told."""
+
+    def words(self, value: int) -> list[str]:
+        return [word.replace("{}", str(value)) for word in self.program]
+
+    def run(self, value: int) -> bool | None:
+        """Whether it fits. None if the trial says nothing about memory."""
+        options = argparse.Namespace(**vars(self._options) | {"max_steps": self.steps})
+        report = self.reports[value] = job.run(options, self.words(value), is_trial=True)
+        steps, peak = report["time"]["steps"], _C.format_bytes(verdict.peak_of(report))
+        self.folders.add(report["outputs"])
+        fits = _fits(report)
+        outcome = report["verdict"] if not fits or report["verdict"] == "tight" else "fits"
+        self.tried.append({"value": value, "verdict": outcome, "steps": steps})
+        print(f"fake-tensor: {value}: {outcome} ({peak}, {steps} steps)", file=sys.stderr)
+        if any(each["kind"] == "interrupt" for each in report["unseen"]):
+            raise KeyboardInterrupt
+        return fits
+
+    def _run_near(self, value: int, low: int, high: float) -> tuple[int, bool | None]:
+        """After a failure it tries a multiple of what has worked so far, then a power of two."""
+        common = math.gcd(*(x for x, report in self.reports.items() if _fits(report) is not None))
+        for unit in (self.multiple, common, 2 ** (value.bit_length() - 1)):
+            near = (value // unit * unit, value // unit * unit + unit)
+            other = next((x for x in near if low < x < high and x not in self.reports), None)
+            if other is not None and (fits := self.run(other)) is not None:
+                self.multiple = unit if unit == common else self.multiple
+                return other, fits
+            if other is None and unit == self.multiple > 1:
+                break
+        return value, None
+
+    def narrow(self, low: int, high: float) -> tuple[int, float]:
+        """`low` fits, and `high` does not or fails."""
+        while high - low > self.multiple:
+            ran = {x: r for x, r in self.reports.items() if r["exit_status"] == 0 and r["memory"]}
+            shares = {x: _share_needed(report) for x, report in ran.items()}
+            if (value := next_value(shares, low, high)) is None:
+                break
+            value, fits = self._run_near(value, low, high)
+            if fits:
+                low = value
+            else:
+                high = value
+        return low, high
+
+    def first(self) -> int:
+        """The smallest of some likely values that runs, if that one fits. Otherwise zero."""
+        for value in _FIRST_VALUES:
+            if (fits := self.run(value)) is not None:
+                return value if fits else 0
+        return 0
+
+
+def _fits(report: Report) -> bool | None:
+    if report["verdict"] == "does not fit" or not all(x["fits"] for x in report["memory"]):
+        return False
+    return True if report["exit_status"] == 0 and report["memory"] else None
+
+
+def search(options: argparse.Namespace, program: list[str]) -> tuple[Report, list[str]]:
+    """Gives the report of the largest value that fits, or else of the last, and its arguments."""
+    state = _Search(options, program)
+    low, high = state.first(), math.inf
+    if low:
+        low, high = state.narrow(low, high)
+    if low and state.reports[low]["is_cut_short"]:
+        state.steps = max(_CONFIRMING_STEPS, 2 * state.steps)
+        if not state.run(low):  # a later step needs more, so all trials must run that far
+            high, state.reports = low, {low: state.reports[low]}
+            if low := state.first():
+                low, high = state.narrow(low, high)
+
+    value = low or next(reversed(state.reports))
+    best = state.reports[value]
+    if not options.max_steps:  # the option was ours
+        best["notes"] = [note for note in best["notes"] if not note.startswith("--max-steps")]
+    for folder in state.folders - {best["outputs"]}:
+        outputs.remove(Path(folder).parent)
+    above = [x for x in sorted(state.reports) if x > low]
     if low >= _LARGEST:
         best["notes"].append("every value fits, so the peak may not depend on it")
-    elif low and reports[int(high)]["verdict"] == "unknown":
-        best["notes"].append(
-            f"memory may not be the limit: with {high}, {reports[int(high)]['reason']}"
-        )
-    tried = [{"value": value, "verdict": each["verdict"]} for value, each in reports.items()]
-    return best | {"largest_fit": low or None, "tried": tried}
+    elif low and above and _fits(state.reports[above[0]]) is None and above[0] == high:
+        reason = state.reports[above[0]]["reason"]
+        best["notes"].append(f"memory may not be the limit: with {high}, {reason}")
+    if state.multiple > 1:
+        best["notes"].append(f"the script ran only with multiples of {state.multiple}")
+    return best | {"largest_fit": low or None, "tried": state.tried}, state.words(value)

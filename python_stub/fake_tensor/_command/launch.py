@@ -6,6 +6,8 @@ import runpy
 import sys
 from types import ModuleType
 
+import torch
+
 _INTERRUPTED = 130
 
 
@@ -27,20 +29,28 @@ def _execute(program: str, is_module: bool) -> None:
     exec(code, vars(main))
 
 
-def run(program: str, arguments: list[str], is_module: bool) -> int:
-    """Gives the exit status."""
+def _is_about_memory(error: BaseException | None) -> bool:
+    seen = set()
+    while error is not None and error not in seen:
+        seen.add(error)
+        error = error.__cause__ or error.__context__
+    return any(isinstance(each, torch.OutOfMemoryError) for each in seen)
+
+
+def run(program: str, arguments: list[str], is_module: bool) -> tuple[int, bool]:
+    """Gives the exit status, and whether the script ended because a device was full."""
     sys.argv = [program, *arguments]
     try:
         _execute(program, is_module)
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
-            return int(stop.code or 0)
+            return int(stop.code or 0), bool(stop.code) and _is_about_memory(stop)
         print(stop.code, file=sys.stderr)
-        return 1
+        return 1, _is_about_memory(stop)
     except BaseException as error:
         trace = error.__traceback__
         while trace is not None and trace.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
             trace = trace.tb_next
         sys.excepthook(type(error), error.with_traceback(trace), trace)
-        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-    return 0
+        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1, _is_about_memory(error)
+    return 0, False

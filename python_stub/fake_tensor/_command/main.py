@@ -1,16 +1,37 @@
 """Runs an unmodified script on a virtual machine, and reports what it did there."""
 
+import argparse
 import json
 import sys
 from pathlib import Path
 
 from .._files.records import whole_or_not_at_all
-from . import arguments, job, largest_fit, page, rank, text, trace
+from . import arguments, job, largest_fit, page, rank, text, trace, verdict
+from .files import outputs
+from .report import for_users
+
+_STEPS_AT_WORST = 2
 
 
 def _write(path: Path, content: str) -> None:
     with whole_or_not_at_all(path) as draft:
         Path(draft).write_text(content + "\n", "utf-8", "replace")
+
+
+def _run(options: argparse.Namespace, program: list[str]) -> verdict.Report:
+    """Where larger sizes or other indices could have been assumed, it tries their worst too."""
+    if options.largest_fit:
+        report, program = largest_fit.search(options, program)
+    else:
+        report = job.run(options, program)
+    if report["could_be_worse"] and report["verdict"] in ("fits", "tight"):
+        steps = min(options.max_steps or _STEPS_AT_WORST, _STEPS_AT_WORST)
+        changes = {"assumes_worst": True, "enforce_memory": False, "max_steps": steps}
+        worst = job.run(argparse.Namespace(**vars(options) | changes), program, is_trial=True)
+        outputs.remove(Path(worst["outputs"]).parent)
+        report["worst_peak_reserved"] = verdict.peak_of(worst)
+        report["unseen"] += verdict.at_worst(report, worst)
+    return verdict.judged(report)
 
 
 def main() -> int:
@@ -22,11 +43,13 @@ def main() -> int:
         parser.error(str(error))
     program = ["-m"] * options.is_module + [options.script, *options.arguments]
     try:
-        report = (largest_fit.search if options.largest_fit else job.run)(options, program)
+        whole = _run(options, program)
+    except KeyboardInterrupt:
+        return 130
     except (job.CannotStart, OSError) as error:
         print(f"fake-tensor: {error}", file=sys.stderr)
         return 2
-    timeline = report.pop("timeline")
+    report, timeline = for_users(whole), whole["timeline"]
     print(text.as_text(report), file=sys.stderr, flush=True)
     if options.json:
         _write(options.json, json.dumps(report, allow_nan=False))

@@ -95,7 +95,8 @@ def _line(location: str) -> str:
 def as_page(report: dict[str, Any], timeline: dict[str, Any]) -> str:
     about = [
         f"{report['script']} on {report['gpu']['name']}: {report['reason']}",
-        *text.time_lines(report)[:1],
+        *text.time_lines(report),
+        *(f"Not seen: {line}" for line in text.unseen_lines(report)),
     ]
     parts = [
         f"<h1>{escape(report['verdict'].capitalize())}</h1>",

@@ -23,9 +23,10 @@ import torch.distributed as dist
 from .. import _C
 from .._mode import for_real
 from .._patches.functions import Function
-from . import journal
+from .._sites import ranks_and_nodes
+from . import journal, processes
+from .startup.sitecustomize import CLAIM
 
-_CLAIM = "FAKE_TENSOR_CLAIM"
 _MOST_ELEMENTS_SENT = 4096
 
 chosen: list[int] | None = None
@@ -81,13 +82,13 @@ def is_running(rank: int) -> bool:
 
 def _as_rank(descriptor: int, words: list[str], options: dict[str, Any]) -> dict[str, Any]:
     command = [sys.executable, "-m", "fake_tensor._command.rank", str(journal.folder), *words]
-    environment = {**options["env"], _CLAIM: str(descriptor)}
+    environment = {**options["env"], CLAIM: str(descriptor)}
     return options | {"args": command, "env": environment, "pass_fds": [descriptor]}
 
 
 def take_claim() -> None:
     """So that the script's own children do not keep the rank alive."""
-    os.set_inheritable(int(os.environ.pop(_CLAIM)), False)
+    os.set_inheritable(int(os.environ.pop(CLAIM)), False)
 
 
 def start(rank: int) -> None:
@@ -109,7 +110,10 @@ def start_child(original: Function, self: Any, *args: Any, **kwargs: Any) -> Non
     words, given = options["args"], options.get("env") or {}
     is_new_rank = given.get("LOCAL_RANK") not in (None, os.environ.get("LOCAL_RANK"))
     is_python = isinstance(words, list | tuple) and "python" in os.path.basename(words[0])
-    if not (is_new_rank and is_python) or _CLAIM in given:
+    if not (is_new_rank and is_python) or CLAIM in given:
+        processes.check_start(words)
+        if kwargs.get("env") is not None and all(isinstance(name, str) for name in given):
+            kwargs["env"] = processes.watched(given)
         return original(self, *args, **kwargs)
     if "LOCAL_RANK" in os.environ:
         is_launched = True
@@ -231,6 +235,9 @@ def receive_objects(_original: Function, object_list: list[Any], **options: Any)
 def barrier(original: Function, **options: Any) -> Any:
     """So that a rank finds the files that another wrote before it."""
     members = _members(options.get("group"))
+    if len(members) > 1 and (mode := _C.current_mode()):  # NCCL's barrier is an all-reduce
+        group = options.get("group") or dist.group.WORLD
+        mode.connect(_C.current_device(), *ranks_and_nodes(group))
     name = _next_name("barrier", members)
     journal.post(f"{name}-{dist.get_rank()}", b"")
     for rank in set(started()).intersection(members):

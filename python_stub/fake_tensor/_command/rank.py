@@ -6,7 +6,9 @@ import functools
 import json
 import os
 import pickle
+import signal
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,21 +16,20 @@ from .. import _C
 from .._files.records import RecordWriter
 from .._mode import Assumption, FakeTensorMode, Number
 from .._patches import lifetimes, threads
-from . import journal, launch, peers, report, substitutes
+from . import (
+    caught_errors,
+    journal,
+    launch,
+    peers,
+    processes,
+    report,
+    substitutes,
+    unseen,
+    visible_devices,
+)
 from .steps import steps
 
 _LARGEST_TENSOR_SAVED = 2**20
-
-
-def _hide_real_gpus() -> None:
-    """The driver reads the variable once, so the script sees its own value again."""
-    name = "CUDA_VISIBLE_DEVICES"
-    before = os.environ.pop(name, None)
-    os.environ[name] = ""
-    _C.has_working_gpu()
-    del os.environ[name]
-    if before is not None:
-        os.environ[name] = before
 
 
 def _answering(answers: dict[str, Number]) -> Callable[[Assumption], Number | None]:
@@ -41,7 +42,7 @@ def _answering(answers: dict[str, Number]) -> Callable[[Assumption], Number | No
 def new_mode(options: argparse.Namespace) -> FakeTensorMode:
     return FakeTensorMode(
         gpu=options.gpu,
-        devices=options.devices,
+        devices=visible_devices.at_start(options.devices),
         memory_limit="gpu" if options.enforce_memory else None,
         unknown_values=_answering(dict(options.assume)) if options.assume else "assume",
         save_unknown=True,
@@ -51,13 +52,18 @@ def new_mode(options: argparse.Namespace) -> FakeTensorMode:
 
 
 def _prepare(options: argparse.Namespace, mode: FakeTensorMode) -> None:
+    visible_devices.hide_real_gpus()
     # In this order, so that the command's patches see a call first.
     lifetimes.begin(lifetimes.Lifetime.FIRST_MODE)
     lifetimes.begin(lifetimes.Lifetime.COMMAND)
-    _hide_real_gpus()
+    unseen.owner = os.getpid()
+    journal.append("processes", unseen.owner)
+    caught_errors.watch()
+    processes.watch_children()
     _C.look_past_libraries()
     threads.follow_every_thread = True
     mode._mode.ranks_are_alike = True
+    mode._mode.assumes_worst = options.assumes_worst
     RecordWriter.leaves_out = True
     if not options.keep:
         RecordWriter.largest_written = _LARGEST_TENSOR_SAVED
@@ -68,13 +74,44 @@ def _prepare(options: argparse.Namespace, mode: FakeTensorMode) -> None:
         mode._mode.profiler.start_timeline()
 
 
+def _report_on_signals() -> None:
+    """A signal that ends the script leaves a report of what was seen."""
+    process, interrupted = os.getpid(), 0.0
+
+    def end(number: int, _frame: object) -> None:
+        for function in substitutes.before_exit if os.getpid() == process else ():
+            function(128 + number)
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+    def interrupt(_number: int, _frame: object) -> None:
+        """One that is sent to the whole group comes twice, since the command passes it on."""
+        nonlocal interrupted
+        before, interrupted = interrupted, time.monotonic()
+        if interrupted - before > 0.5:
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, end)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
+    # A child that is busy in native code must still end at once when it is terminated.
+    os.register_at_fork(
+        after_in_child=lambda: (
+            signal.getsignal(signal.SIGTERM) is end
+            and signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        )
+    )
+
+
 def run(options: argparse.Namespace, program: list[str]) -> int:
     """`program` is a script, or "-m" and a module, and then the arguments. Gives the status."""
     peers.program, peers.chosen = program, options.ranks
     peers.is_launched = "LOCAL_RANK" in os.environ or "RANK" in os.environ
     mode = new_mode(options)
     _prepare(options, mode)
-    process, status = os.getpid(), 0
+    process, status, died_of_memory = os.getpid(), 0, False
     mode.__enter__()
 
     # The script's threads and exit handlers outlast its last line, and belong to the run.
@@ -83,8 +120,12 @@ def run(options: argparse.Namespace, program: list[str]) -> int:
     def finish() -> None:
         if os.getpid() == process:
             mode.__exit__()
+            caught_errors.note_those_alive()
+            for name in steps.never_stepped():
+                way_out = "Its state is not in the peak. Run until it does."
+                unseen.add("optimizer", "unknown", f"the optimizer {name} never stepped", way_out)
             rank = substitutes.ranks[0] if substitutes.ranks else own_rank
-            measured = report.measure(mode, options, status) | {"rank": rank}
+            measured = report.measure(mode, options, status, died_of_memory) | {"rank": rank}
             journal.post(f"report-{process}", json.dumps(measured).encode())
 
     def before_exit(given: int) -> None:
@@ -95,7 +136,8 @@ def run(options: argparse.Namespace, program: list[str]) -> int:
     own_rank = peers.rank_in(os.environ) if peers.is_launched else None
     substitutes.before_exit.append(before_exit)
     is_module = program[0] == "-m"
-    status = launch.run(program[is_module], program[is_module + 1 :], is_module)
+    _report_on_signals()
+    status, died_of_memory = launch.run(program[is_module], program[is_module + 1 :], is_module)
     return status
 
 

@@ -2,97 +2,91 @@
 
 import argparse
 import math
+import os
 import signal
 from typing import Any
 
 from .. import _C
 from .._mode import Assumption, FakeTensorMode
 from .._profile import time_error
-from . import substitutes
-from .steps import steps
+from . import processes, unseen, verdict
+from .steps import growth, steps
+from .verdict import Report
 
 _FORMAT_VERSION = 1
-_WORST_FIRST = ("does not fit", "unknown", "fits")
 
 
-def _listed(rows: dict[str, Any], key: str, unit: str) -> list[dict[str, Any]]:
+def _listed(rows: dict[str, Any], key: str, unit: str) -> list[Report]:
     return [{key: name, unit: amount} for name, amount in rows.items()]
 
 
-def _devices(mode: FakeTensorMode) -> list[dict[str, Any]]:
-    """Those that the script used."""
-    capacity, context = mode.gpu.memory, mode._mode.gpu.context
-    devices = []
-    for index in range(mode.devices):
-        memory = mode.memory(index)
-        refusals = mode._mode.allocator(index).stats()["num_ooms"]
-        if memory.peak_reserved or refusals:
-            peak = mode.memory_at_peak(index)
-            devices.append(
-                {
-                    "device": f"cuda:{index}",
-                    "peak_allocated": memory.peak_allocated,
-                    "peak_reserved": memory.peak_reserved,
-                    "capacity": capacity,
-                    "context": context,
-                    "fits": memory.peak_reserved + context <= capacity and not refusals,
-                    "at_peak": peak.categories,
-                    "peak_op": peak.op,
-                    "peak_location": peak.location,
-                    "modules": _listed(peak.modules, "module", "bytes"),
-                    "lines": _listed(peak.lines, "location", "bytes"),
-                }
-            )
-    return devices
+def _device(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
+    native, memory, peak = mode._mode, mode.memory(index), mode.memory_at_peak(index)
+    has_refused = native.refusals(index) > 0
+    recovered = steps.peak_since_refusal(index) if has_refused and not died_of_memory else 0
+    kept = [end.allocated[index] for end in steps.ends]
+    # The peak of the first step lacks the optimizer's state.
+    peaks = [end.peaks[index] for end in steps.ends][1:]
+    device = {
+        "device": f"cuda:{index}",
+        "peak_allocated": memory.peak_allocated,
+        "peak_reserved": memory.peak_reserved,
+        "capacity": mode.gpu.memory,
+        "context": native.gpu.context,
+        "nccl": native.nccl_bytes(index, native.gpu),
+        "ran_out": has_refused and not recovered,
+        "peak_after_recovery": recovered or None,
+        "kept_by_step": kept[-1] if kept else 0,
+        "growth": max(growth(kept), growth(peaks)),
+        "at_peak": peak.categories,
+        "peak_op": peak.op,
+        "peak_location": peak.location,
+        "modules": _listed(peak.modules, "module", "bytes"),
+        "lines": _listed(peak.lines, "location", "bytes"),
+    }
+    return device | {"fits": verdict.spare(device) >= 0 and not device["ran_out"]}
 
 
-def _verdict(mode: FakeTensorMode, devices: list[dict[str, Any]], status: int) -> tuple[str, str]:
-    """It comes with its reason. A run that stopped short proves an overflow, but no fit."""
-    assumed = ", with sizes that depend on data as assumed" * any(
-        made.is_size for made in mode.assumptions
-    )
-    if full := [device["device"] for device in devices if not device["fits"]]:
-        return "does not fit", f"{', '.join(full)} would run out of memory{assumed}"
-    if status != 0:
-        return "unknown", f"the script ended with status {status}"
-    if steps.has_optimizer and steps.taken == 0:
-        return "unknown", "the script built an optimizer and never stepped"
-    if not devices:
-        return "fits", "the script used no GPU memory"
-    spare = min(each["capacity"] - each["context"] - each["peak_reserved"] for each in devices)
-    after = f", over the first {steps.taken} steps" if steps.taken == steps.limit else ""
-    return "fits", f"{_C.format_bytes(spare)} to spare{after}{assumed}"
-
-
-def _time(mode: FakeTensorMode) -> dict[str, Any]:
+def _time(mode: FakeTensorMode) -> Report:
     whole = mode.estimated_time()
     return {
         "seconds": whole.seconds,
         "flops": whole.flops,
         "bytes_communicated": whole.bytes_communicated,
         "steps": steps.taken,
-        "per_step": steps.last_step(),
+        "per_step": steps.typical(),
         "modules": _listed(whole.modules, "module", "seconds"),
         "error": time_error(mode.gpu.name),
     }
 
 
-def _assumption_fields(made: Assumption) -> dict[str, Any]:
+def _assumption_fields(made: Assumption) -> Report:
     is_json = not isinstance(made.answer, complex) and math.isfinite(made.answer)
     return made._asdict() | {"answer": made.answer if is_json else str(made.answer)}
 
 
-def _holding(devices: list[dict[str, Any]]) -> list[str]:
-    """The known GPUs with room for the peak, the smallest first."""
-    needed = max((device["peak_reserved"] for device in devices), default=0)
-    rooms = {name: _C.Gpu(name).memory - _C.Gpu(name).context for name in _C.gpu_profiles()}
-    return sorted((name for name in rooms if rooms[name] >= needed), key=rooms.__getitem__)
+def _gpus_for(mode: FakeTensorMode, devices: dict[int, Report]) -> list[str]:
+    """The known GPUs that have the job's dtypes and room for its peak, the smallest first."""
+    native = mode._mode
+
+    def can_run(gpu: _C.Gpu) -> bool:
+        card = {"capacity": gpu.memory, "context": gpu.context}
+        there = (x | card | {"nccl": native.nccl_bytes(i, gpu)} for i, x in devices.items())
+        has_room = all(verdict.spare(device) >= 0 and not device["ran_out"] for device in there)
+        return has_room and gpu.capability >= native.profiler.capability_needed
+
+    gpus = {name: _C.Gpu(name) for name in _C.gpu_profiles()}
+    return sorted((name for name in gpus if can_run(gpus[name])), key=lambda x: gpus[x].memory)
 
 
-def measure(mode: FakeTensorMode, options: argparse.Namespace, status: int) -> dict[str, Any]:
-    """The report of one process."""
-    devices = _devices(mode)
-    verdict, reason = _verdict(mode, devices, status)
+def measure(
+    mode: FakeTensorMode, options: argparse.Namespace, status: int, died_of_memory: bool = False
+) -> Report:
+    """The figures of one process, which has no verdict yet."""
+    used = (
+        x for x in range(mode.devices) if mode.memory(x).peak_reserved or mode._mode.refusals(x)
+    )
+    devices = {index: _device(mode, index, died_of_memory) for index in used}
     profiler = mode._mode.profiler
     transfers = [
         row._asdict() | {"source": str(row.source), "destination": str(row.destination)}
@@ -102,53 +96,82 @@ def measure(mode: FakeTensorMode, options: argparse.Namespace, status: int) -> d
         "version": _FORMAT_VERSION,
         "script": options.script,
         "exit_status": status,
-        "verdict": verdict,
-        "reason": reason,
         "gpu": mode.gpu._asdict(),
         "devices": mode.devices,
-        "memory": devices,
-        "fits_on": _holding(devices) if status == 0 and verdict != "unknown" else [],
+        "memory": list(devices.values()),
+        "fits_on": _gpus_for(mode, devices),
         "time": _time(mode),
         "transfers": transfers,
         "assumptions": [_assumption_fields(row) for row in mode.assumptions],
-        "notes": sorted(substitutes.notes),
+        "unseen": [],
+        # The command takes these out.
+        "process": os.getpid(),
+        "has_optimizer": steps.has_optimizer,
+        "is_cut_short": steps.is_cut_short,
+        "could_be_worse": mode._mode.could_be_worse,
         "timeline": {
-            "memory": {x["device"]: profiler.memory_samples(int(x["device"][5:])) for x in devices},
+            "memory": {f"cuda:{index}": profiler.memory_samples(index) for index in devices},
             "transfers": profiler.transfer_events(),
         },
     }
 
 
-def of_crash(options: argparse.Namespace, status: int) -> dict[str, Any]:
+def of_crash(options: argparse.Namespace, status: int) -> Report:
     mode = FakeTensorMode(gpu=options.gpu, devices=options.devices, profile=True)
-    cause = signal.strsignal(status - 128) if 128 < status < 128 + signal.NSIG else None
-    reason = (
-        f"native code ended the process ({cause or f'status {status}'}), and its figures are lost"
+    how = signal.strsignal(status - 128) if 128 < status < 128 + signal.NSIG else f"status {status}"
+    cause = f"native code ended the process ({how}), and its figures are lost"
+    return measure(mode, options, status) | {"unseen": [unseen.entry("crash", "unknown", cause)]}
+
+
+def _of_process(report: Report, is_interrupted: bool) -> Report:
+    added = unseen.added_by(report["process"])
+    if report["exit_status"] != 0:  # the error may be the very one that ended the script
+        added = [each for each in added if each["kind"] != "caught error"]
+    is_cut_short = report["is_cut_short"] or is_interrupted
+    entries = [*report["unseen"], *verdict.of_process(report, is_cut_short), *added]
+    return verdict.judged(report | {"unseen": entries})
+
+
+def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: bool) -> Report:
+    """That of the worst rank, with a line on each and with what any of them did not see."""
+    reports = [_of_process(each, is_interrupted) for each in reports]
+    worst = min(
+        reports, key=lambda x: (verdict.WORST_FIRST.index(x["verdict"]), -verdict.peak_of(x))
     )
-    return measure(mode, options, status) | {"verdict": "unknown", "reason": reason, "fits_on": []}
+    entries = [*unseen.added_by(None), *processes.not_followed(), *worst["unseen"]]
+    if is_interrupted:
+        entries.insert(0, unseen.entry("interrupt", "unknown", "the run was interrupted"))
+    for each in (entry for report in reports for entry in report["unseen"]):
+        if each["kind"] not in {known["kind"] for known in entries}:
+            entries.append(each)
+    if not any(each["memory"] for each in reports):
+        way_out = "Check that it got as far as its work, and that it puts that on cuda."
+        entries.append(unseen.entry("no GPU", "unknown", "the script used no GPU memory", way_out))
 
-
-def _peak(report: dict[str, Any]) -> int:
-    return max((device["peak_reserved"] for device in report["memory"]), default=0)
-
-
-def of_job(reports: list[dict[str, Any]], options: argparse.Namespace) -> dict[str, Any]:
-    """That of the worst rank, with a line on each."""
-    worst = min(reports, key=lambda each: (_WORST_FIRST.index(each["verdict"]), -_peak(each)))
     places = [row["location"] for each in reports for row in each["assumptions"]]
-    notes = worst["notes"] + [
+    notes = [each["cause"] for each in entries if each["kind"] == "substitute"] + [
         f"--assume had no use, since nothing was assumed at {place[1:]}"
         for place, _ in options.assume
         if not any(location.endswith(place) for location in places)
     ]
+    if options.max_steps and not any(each["has_optimizer"] for each in reports):
+        notes.append("--max-steps had no effect, since the script has no torch.optim optimizer")
     ranks = [
         {key: each[key] for key in ("rank", "verdict", "reason", "exit_status")}
-        | {"peak_reserved": _peak(each)}
+        | {"peak_reserved": verdict.peak_of(each)}
         for each in reports
         if each["rank"] is not None
     ]
-    return worst | {
+    whole = worst | {
         "exit_status": next((each["exit_status"] for each in reports if each["exit_status"]), 0),
+        "unseen": entries,
         "ranks": ranks,
         "notes": notes,
+        **{key: any(each[key] for each in reports) for key in ("is_cut_short", "could_be_worse")},
     }
+    return verdict.judged(whole)
+
+
+def for_users(report: Report) -> Report:
+    own = ("process", "has_optimizer", "is_cut_short", "could_be_worse", "timeline")
+    return {key: value for key, value in report.items() if key not in own}

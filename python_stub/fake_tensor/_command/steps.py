@@ -1,58 +1,154 @@
-"""Follows a script's optimizers: for the verdict, for progress and for --max-steps."""
+"""Follows a script's optimizers, to count its training steps as the user does.
 
+A step may have many calls of `Optimizer.step`: one for each network, for each parameter, or for
+each piece of ZeRO's partition. It lasts until the same parameters are stepped again.
+"""
+
+import collections
+import dataclasses
 import sys
 import time
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+from torch.optim import optimizer as optimizers
+from torch.optim.optimizer import Optimizer
 
+from .. import _C
 from .._mode import FakeTensorMode
 from .._patches.functions import Function
 
 _SECONDS_BETWEEN_LINES = 10
+_STEPS_REMEMBERED = 10_000
+
+_Piece = tuple[type, int]
+"""The kind of an optimizer, and the `id` of the first parameter that it steps."""
+
+
+class End(NamedTuple):
+    """How things stood at the end of a step."""
+
+    totals: tuple[float, float, int]
+    """The seconds, FLOPs and bytes communicated so far."""
+    allocated: list[int]
+    peaks: list[int]
+    """For each device, the most that was allocated during the step."""
+
+
+@dataclasses.dataclass
+class _Idle:
+    """An optimizer that has not stepped yet."""
+
+    name: str
+    groups: list[dict[str, Any]]
+    """Its parameters may move to a GPU later. They are let go of together with the optimizer."""
+    is_on_gpu: bool = False
+
+    def has_gpu_parameters(self) -> bool:
+        return self.is_on_gpu or any(x.is_cuda for group in self.groups for x in group["params"])
+
+
+def _piece_of(optimizer: Optimizer) -> _Piece:
+    parameters = (x for group in optimizer.param_groups for x in group["params"])
+    return type(optimizer), id(next(parameters, optimizer))
 
 
 class Steps:
+    limit: int | None = None
     has_optimizer = False
     taken = 0
-    """By the optimizer that has taken the most."""
-    limit: int | None = None
+    is_cut_short = False
 
     def __init__(self) -> None:
-        self._counts: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
+        self.ends: collections.deque[End] = collections.deque(maxlen=_STEPS_REMEMBERED)
+        self._idle: dict[int, _Idle] = {}
+        self._dropped: list[_Idle] = []  # since the latest step
+        self._stepping: set[int] = set()
+        self._pieces: set[_Piece] = set()
+        self._expected: set[_Piece] = set()  # those of the step before, or of the new optimizers
+        self._since_refusal: dict[int, tuple[int, int]] = {}
         self._shown = time.monotonic()
-        self._totals: list[tuple[float, float, int]] = [(0.0, 0.0, 0)]  # after the latest steps
 
     def follow(self, limit: int | None, mode: FakeTensorMode) -> None:
         self.limit = limit
-        self._profiler = mode._mode.profiler
-        register_optimizer_step_post_hook(self._after_step)
+        self._mode = mode._mode
+        optimizers.register_optimizer_step_pre_hook(self._before_step)
+        optimizers.register_optimizer_step_post_hook(self._after_step)
 
-    def on_optimizer(self, original: Function, *args: Any, **kwargs: Any) -> None:
+    def on_optimizer(self, original: Function, new: Optimizer, *args: Any, **kwargs: Any) -> None:
+        original(new, *args, **kwargs)
         self.has_optimizer = True
-        original(*args, **kwargs)
+        self._expected.add(_piece_of(new))
+        self._idle[id(new)] = _Idle(f"{type(new).__name__} at {_C.location()}", new.param_groups)
+        weakref.finalize(new, self._on_dropped, id(new)).atexit = False
 
-    def last_step(self) -> dict[str, float] | None:
-        """Its estimates. Those of a first step include all that came before it."""
-        if self.taken == 0:
-            return None
+    def _on_dropped(self, key: int) -> None:
+        if idle := self._idle.pop(key, None):
+            self._dropped.append(_Idle(idle.name, [], idle.has_gpu_parameters()))
+
+    def never_stepped(self) -> list[str]:
+        """Those with parameters on a GPU, unless training went on after they were discarded."""
+        return [x.name for x in (*self._idle.values(), *self._dropped) if x.has_gpu_parameters()]
+
+    def typical(self) -> dict[str, float] | None:
+        """The estimates of the median step. The first counts only if it is the only one."""
+        totals = [end.totals for end in self.ends]
+        pairs = zip(totals, totals[1:], strict=False)
+        spans = sorted([b - a for a, b in zip(*pair, strict=True)] for pair in pairs) or totals
         keys = ("seconds", "flops", "bytes_communicated")
-        return {key: new - old for key, old, new in zip(keys, *self._totals, strict=True)}
+        return dict(zip(keys, spans[(len(spans) - 1) // 2], strict=True)) if spans else None
+
+    def peak_since_refusal(self, device: int) -> int:
+        """The most that was allocated after the latest out-of-memory error."""
+        self._take_peak(device)
+        return self._since_refusal[device][1]
+
+    def _take_peak(self, device: int) -> int:
+        peak, refusals = self._mode.profiler.take_recent_peak(device), self._mode.refusals(device)
+        before = self._since_refusal.get(device, (0, 0))
+        self._since_refusal[device] = refusals, max(peak, before[1] * (before[0] == refusals))
+        return peak
+
+    def _stop_at_limit(self) -> None:
+        if self.taken == self.limit:
+            self.is_cut_short = True
+            sys.exit(0)
+
+    def _before_step(self, optimizer: Optimizer, *_arguments: Any) -> None:
+        self._stepping.add(id(optimizer))
+        if _piece_of(optimizer) in self._pieces:
+            self._stop_at_limit()
+            self._expected, self._pieces = self._pieces, set()
 
     def _after_step(self, optimizer: Optimizer, *_arguments: Any) -> None:
-        self._counts[optimizer] = self._counts.get(optimizer, 0) + 1
-        # An optimizer may step inside another, as DeepSpeed's do.
-        if self._counts[optimizer] > self.taken:
-            self.taken = self._counts[optimizer]
-            self._totals = [self._totals[-1], self._profiler.time()[:3]]
-        if self.taken == self.limit:
-            sys.exit(0)
+        if id(optimizer) not in self._stepping:  # a subclass that has called its base's `step`
+            return
+        self._stepping.remove(id(optimizer))
+        self._idle.pop(id(optimizer), None)
+        self._dropped.clear()
+        devices = range(self._mode.devices)
+        peaks = list(map(self._take_peak, devices))
+        if self._pieces:
+            peaks = list(map(max, peaks, self.ends.pop().peaks))
+        else:
+            self.taken += 1
+        self._pieces.add(_piece_of(optimizer))
+        allocated = [self._mode.memory(device)[0] for device in devices]
+        self.ends.append(End(self._mode.profiler.time(False)[:3], allocated, peaks))
+        if self._pieces >= self._expected and not self._stepping:
+            self._stop_at_limit()
         if time.monotonic() - self._shown > _SECONDS_BETWEEN_LINES and sys.stderr.isatty():
             self._shown = time.monotonic()
-            print(
-                f"fake-tensor: {self.taken} steps. --max-steps ends a run early.", file=sys.stderr
-            )
+            line = f"fake-tensor: {self.taken} steps. --max-steps ends a run early."
+            print(line, file=sys.stderr)
+
+
+def growth(amounts: list[int]) -> float:
+    """The bytes that each step adds. Zero unless the later half lies above the earlier one."""
+    middle = (len(amounts) - 1) // 2
+    if len(amounts) < 2 or min(amounts[middle + 1 :]) < max(amounts[: middle + 1]):
+        return 0
+    return (amounts[-1] - amounts[middle]) / (len(amounts) - 1 - middle)
 
 
 steps = Steps()

@@ -7,13 +7,15 @@ from typing import Any
 import torch
 
 from .._patches.functions import Function
-from . import peers
+from . import peers, unseen
 
-notes: set[str] = set()
-"""For the report: how the run differed from a real one."""
 ranks: list[int] = []
 """Those that this process has been."""
 before_exit: list[Function] = []
+
+
+def note(difference: str) -> None:
+    unseen.add("substitute", "fits", difference)
 
 
 def exit_at_once(original: Function, status: int) -> None:
@@ -26,7 +28,7 @@ def exit_at_once(original: Function, status: int) -> None:
 
 
 def skip_compilation() -> None:
-    notes.add("torch.compile was skipped (--eager), and fused kernels may need less memory")
+    note("torch.compile was skipped (--eager), and fused kernels may need less memory")
     torch.compiler.set_stance("force_eager")
 
 
@@ -34,7 +36,7 @@ def spawn_only_the_first(original: Function, fn: Function, **options: Any) -> An
     """A new process would have no virtual machine."""
     if not options["join"] or options["nprocs"] < 1:
         return original(fn, **options)
-    notes.add(f"of {options['nprocs']} spawned processes, only the first ran")
+    note(f"of {options['nprocs']} spawned processes, only the first ran")
     peers.is_launched = False
     try:
         fn(0, *options["args"])
@@ -54,9 +56,7 @@ def init_process_group(original: Function, *args: Any, **kwargs: Any) -> None:
     size = size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))
     ranks.append(rank)
     if size > 1:
-        notes.add(
-            f"the script ran as rank {rank} of {size}, and collectives took the ranks to be alike"
-        )
+        note(f"the script ran as rank {rank} of {size}, and collectives took the ranks to be alike")
     original("fake", rank=rank, world_size=size, store=FakeStore())
 
 

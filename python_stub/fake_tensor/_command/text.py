@@ -12,7 +12,8 @@ import torch
 from .. import _C
 from .._machine import Transfer
 
-_ROWS_SHOWN = 3
+_ROWS_SHOWN = 2
+_GPUS_SHOWN = 4
 _MAX_SOURCE_SHOWN = 60
 
 Report = dict[str, Any]
@@ -35,9 +36,12 @@ def _with_source(line: str, location: str) -> str:
 
 
 def _section(title: str, lines: list[str], limit: int = _ROWS_SHOWN) -> list[str]:
+    """A single row stands on the line of its title."""
     if len(lines) > limit:
-        title += f" ({limit} of {len(lines)}, all of which --json lists)"
-    return [f"{title}:", *(f"  {line}" for line in lines[:limit])] if lines else []
+        title += f" ({limit} of {len(lines)})"
+    if len(shown := lines[:limit]) == 1:
+        return [f"{title}: {shown[0]}"]
+    return [f"{title}:", *(f"  {line}" for line in shown)] if lines else []
 
 
 def duration(seconds: float) -> str:
@@ -52,41 +56,35 @@ def by_layer(rows: list[Report], unit: str) -> list[tuple[str, Any]]:
     return totals.most_common()
 
 
-def _memory_lines(report: Report) -> list[str]:
-    devices = sorted(report["memory"], key=lambda device: -device["peak_reserved"])
-    lines = []
-    for device in devices:
-        keys = ("peak_allocated", "peak_reserved", "capacity", "context")
-        allocated, reserved, capacity, context = (_C.format_bytes(device[key]) for key in keys)
-        lines.append(
-            f"{device['device']}: {allocated} allocated, {reserved} reserved, of {capacity}: "
-            f"{'fits' if device['fits'] else 'DOES NOT FIT'} with {context} for the CUDA context"
-        )
-    lines = _section("Peak memory", lines)
-    for device in devices[:1]:
-        place = device["peak_location"]
-        lines.append(
-            _with_source(
-                f"At the peak of {device['device']}, in {device['peak_op']} at {short(place)}",
-                place,
-            )
-        )
-        holders = [
-            sorted(device["at_peak"].items(), key=lambda row: -row[1]),
-            by_layer(device["modules"], "bytes")[:_ROWS_SHOWN],
-            [(short(row["location"]), row["bytes"]) for row in device["lines"][:_ROWS_SHOWN]],
-        ]
-        texts = (
-            ", ".join(f"{name} {_C.format_bytes(n)}" for name, n in rows if n) for rows in holders
-        )
-        lines += [f"  {text}" for text in texts if text]
-    if devices and report["verdict"] != "unknown" and report["exit_status"] == 0:
-        names = report["fits_on"]
-        every = len(names) == len(_C.gpu_profiles())
-        lines.append(
-            f"Room for it: {'every known GPU' if every else ', '.join(names) or 'no known GPU'}"
-        )
-    return lines
+def _memory_line(device: Report) -> str:
+    keys = ("peak_allocated", "peak_reserved", "capacity", "context", "nccl")
+    allocated, reserved, capacity, context, nccl = (_C.format_bytes(device[key]) for key in keys)
+    return (
+        f"{device['device']}: {allocated} allocated, {reserved} reserved, of {capacity}"
+        f"{'' if device['fits'] else ': DOES NOT FIT'}. Outside that: {context} of context"
+        + f", {nccl} for NCCL"
+        * bool(device["nccl"])
+    )
+
+
+def _room_lines(report: Report) -> list[str]:
+    if not report["memory"] or report["verdict"] == "unknown" or report["exit_status"] != 0:
+        return []
+    names = report["fits_on"]
+    larger = f" and {len(names) - _GPUS_SHOWN} larger ones" if len(names) > _GPUS_SHOWN else ""
+    listed = ", ".join(names[:_GPUS_SHOWN]) + larger if names else "no known GPU"
+    return [f"Room for it: {'every known GPU' if len(names) == len(_C.gpu_profiles()) else listed}"]
+
+
+def _peak_lines(device: Report) -> list[str]:
+    place = device["peak_location"]
+    holders = [
+        sorted(device["at_peak"].items(), key=lambda row: -row[1])[:4],
+        by_layer(device["modules"], "bytes")[:_ROWS_SHOWN],
+    ]
+    texts = (", ".join(f"{name} {_C.format_bytes(n)}" for name, n in rows if n) for rows in holders)
+    heading = f"At the peak of {device['device']}, in {device['peak_op']} at {short(place)}"
+    return [_with_source(heading, place), *(f"  {text}" for text in texts if text)]
 
 
 def time_lines(report: Report) -> list[str]:
@@ -94,21 +92,16 @@ def time_lines(report: Report) -> list[str]:
     if not time["seconds"]:
         return []
     span = time["per_step"] or time
-    line = (
-        f"Estimated time: {duration(span['seconds'])}{' for each step' if time['per_step'] else ''}"
-    )
-    line += f", {span['flops'] / 1e12:.3g} TFLOPs"
+    which = {0: "", 1: " up to the end of the first step"}.get(time["steps"], " for each step")
+    line = f"Estimated time: {duration(span['seconds'])}{which}, {span['flops'] / 1e12:.3g} TFLOPs"
     if span["bytes_communicated"]:
         line += f", {_C.format_bytes(span['bytes_communicated'])} communicated"
-    total = time["seconds"]
-    costliest = [
-        f"{name} {s / total:.0%}" for name, s in by_layer(time["modules"], "seconds")[:_ROWS_SHOWN]
-    ]
-    return [
-        f"{line} ({time['error']})",
-        *([f"  {', '.join(costliest)}"] if costliest else []),
-        "  The script's own wall-clock figures, such as tokens per second, mean nothing here.",
-    ]
+    return [f"{line} ({time['error']})"]
+
+
+def unseen_lines(report: Report) -> list[str]:
+    here = os.getcwd() + os.sep
+    return [f"{x['cause']}. {x['way_out']}".strip().replace(here, "") for x in report["unseen"]]
 
 
 def transfer_lines(report: Report, waits: bool) -> list[str]:
@@ -153,28 +146,38 @@ def _file_lines(report: Report) -> list[str]:
 
 
 def as_text(report: Report) -> str:
-    status = report["exit_status"]
-    ending = f"exit status {status}" + (", so the figures may be partial" if status else "")
-    lines = [f"\nVerdict: {report['verdict']} ({report['reason']})"]
+    lines = [
+        f"\nVerdict: {report['verdict']} ({report['reason'].replace(os.getcwd() + os.sep, '')})"
+    ]
+    not_seen = unseen_lines(report)
+    if not_seen and report["unseen"][0]["cause"] == report["reason"]:
+        lines += [f"  {way_out}" for way_out in [report["unseen"][0]["way_out"]] if way_out]
+        del not_seen[0]
     if "largest_fit" in report:
-        lines.append(
-            f"Largest fit: {report['largest_fit'] or 'none'}, from {len(report['tried'])} runs"
-        )
+        steps = report["time"]["steps"]
+        basis = f"which ran for {steps} steps" if steps else "which ran to its end"
+        found = f"{report['largest_fit']}, {basis}" if report["largest_fit"] else "none"
+        lines.append(f"Largest fit: {found} ({len(report['tried'])} runs)")
+    devices = sorted(report["memory"], key=lambda device: -device["peak_reserved"])
     machine = f"{report['devices']} x {report['gpu']['name']}"
-    lines.append(f"fake-tensor: {report['script']} on {machine}, {ending}")
+    lines += _section(f"Peak on {machine}", list(map(_memory_line, devices)))
     if len(report["ranks"]) > 1:
         ranks = (
             f"{x['rank']} {x['verdict']} ({_C.format_bytes(x['peak_reserved'])})"
             for x in report["ranks"]
         )
         lines.append(f"Ranks: {', '.join(ranks)}")
+    causes = {each["cause"] for each in report["unseen"]}
     lines += [
-        *_memory_lines(report),
         *time_lines(report),
-        *_section("Transfers", transfer_lines(report, waits=False)),
+        *_room_lines(report),
+        *_section("Not seen", not_seen, limit=5),
+        "",
+        *(line for device in devices[:1] for line in _peak_lines(device)),
+        *_section("Transfers", transfer_lines(report, waits=False), limit=1),
         *_section("Synchronizations", transfer_lines(report, waits=True)),
         *_section("Assumptions", _assumption_lines(report["assumptions"])),
         *_file_lines(report),
-        *(f"Note: {note}." for note in report["notes"]),
+        *(f"Note: {note}." for note in report["notes"] if note not in causes),
     ]
-    return "\n".join(lines)
+    return "\n".join(lines).rstrip()

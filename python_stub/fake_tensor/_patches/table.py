@@ -9,7 +9,7 @@ import sys
 import torch
 
 from .. import _C
-from .._command import checkpoints, peers, substitutes
+from .._command import checkpoints, peers, processes, substitutes, visible_devices
 from .._command.files import downloads
 from .._command.steps import steps
 from .._files import aot_inductor, archive, folders, loading, programs, safetensors_files, saving
@@ -23,6 +23,7 @@ from . import (
     inductor,
     libraries,
     modules,
+    nvml,
     pointers,
     snapshots,
     storages,
@@ -38,7 +39,7 @@ from . import (
 from . import cuda_memory as memory
 from .functions import answer, constant
 from .lifetimes import Group, Lifetime
-from .unemulated import HANDLES, NVML, RAW_MEMORY, TIMING, refuse
+from .unemulated import HANDLES, RAW_MEMORY, TIMING, refuse
 
 IMPORT, FIRST_MODE, DRY_RUN, COMMAND = Lifetime
 _PT2 = "torch.export.pt2_archive._package"
@@ -295,10 +296,9 @@ TABLE = [
         "torch._C:_cuda_beginAllocate{ToPool,CurrentStreamToPool}": answer(memory.enter_pool),
         "torch._C:_free_And_Remove_DeleterFn": answer(_C.free_memory_of),
     }, adds=True),
+    Group(FIRST_MODE, "In a mode, NVML's answers are those of an idle GPU.", nvml.OF_TORCH),
+    Group(FIRST_MODE, "The same, for programs that ask it directly.", nvml.OF_PYNVML),
     Group(FIRST_MODE, "In a mode, an error names what is not emulated.", {
-        "torch.cuda:_get_pynvml_handler": refuse("NVML", NVML),
-    }),
-    Group(FIRST_MODE, "The same, for raw memory and the handles of CUDA's libraries.", {
         "torch._C:_cuda_cudaCachingAllocator_raw_alloc":
             refuse("caching_allocator_alloc", RAW_MEMORY),
         "torch._C:_cuda_{getCheckpointState,setCheckpointPoolState,checkPoolLiveAllocations}":
@@ -370,6 +370,13 @@ TABLE = [
     Group(COMMAND, "The verdict knows of an optimizer that never stepped, and any exit gets one.", {
         "torch.optim:Optimizer.__init__": steps.on_optimizer,
         "os:_exit": substitutes.exit_at_once,
+    }),
+    Group(COMMAND, "A script may set `CUDA_VISIBLE_DEVICES` itself.", {
+        "os:putenv": visible_devices.putenv,
+    }, by_name=True),
+    Group(COMMAND, "A loader's workers need not be followed.", {
+        "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter.__init__":
+            processes.start_workers,
     }),
     Group(COMMAND, "A new process would be outside the mode.", {
         "torch.multiprocessing:start_processes": substitutes.spawn_only_the_first,

@@ -7,7 +7,6 @@ from .. import _C
 from .._errors import UnsupportedOperatorError
 from .functions import Function, answer
 
-NVML = "load, power and temperature are not emulated."
 RAW_MEMORY = "raw device memory is not emulated. Allocate a tensor instead."
 TIMING = "kernels are not run, so nothing can be tuned. Switch off the option that asks for it."
 HANDLES = "the CUDA runtime and its libraries are not emulated."

@@ -4,7 +4,7 @@ import torch
 config = {
     "train_micro_batch_size_per_gpu": 2,
     "bf16": {"enabled": True},
-    "zero_optimization": {"stage": 3},
+    "zero_optimization": {"stage": 3, "sub_group_size": 2**20},
     "optimizer": {"type": "AdamW", "params": {"torch_adam": True}},
 }
 deepspeed.init_distributed()

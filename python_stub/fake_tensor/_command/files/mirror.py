@@ -172,7 +172,8 @@ class Mirror(Protection):
                 return  # the last is a file with no name, which /proc calls "name (deleted)"
         elif use in (Use.WRITE, Use.REWRITE) and (not path.is_file() or _is_output(path)):
             return
-        journal.note("refused", path)
+        if os.access(path if exists and use is not Use.REMOVE else path.parent, os.W_OK):
+            journal.note("refused", path)
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
     def changes(self) -> Iterator[Change]:
@@ -208,15 +209,13 @@ class Mirror(Protection):
             elif stat.S_ISREG(mode):
                 yield own_place, path
 
+    def refusals(self) -> list[str]:
+        paths = list(journal.notes("refused"))
+        others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+        return [f"the script was refused a change to {path}{others}" for path in paths[-1:]]
+
     def notes(self) -> list[str]:
-        notes = ["the kernel gave no overlay, so the script worked in a mirror of the files"]
-        if refused := list(journal.notes("refused")):
-            others = f" and {len(refused) - 1} more" if len(refused) > 1 else ""
-            notes.append(
-                f"the script was refused a change to {refused[0]}{others}. An absolute path leads "
-                "to the mirror only if it comes from an argument or a variable"
-            )
-        return notes
+        return ["the kernel gave no overlay, so the script worked in a mirror of the files"]
 
 
 def _is_output(path: Path) -> bool:

@@ -35,6 +35,10 @@ class Protection:
     def changes(self) -> Iterator[Change]:
         return iter(())
 
+    def refusals(self) -> list[str]:
+        """What the script was kept from doing that it could have done for real."""
+        return []
+
     def notes(self) -> list[str]:
         """Sentences for the report."""
         return []

@@ -1,0 +1,36 @@
+"""Notices when a script or a library catches one of our errors, and goes on without that work."""
+
+import os
+import weakref
+
+from .. import _errors
+from . import unseen
+
+_OURS = os.path.dirname(_errors.__file__) + os.sep
+_alive: weakref.WeakSet[_errors.Error] = weakref.WeakSet()
+
+
+def _note(error: _errors.Error) -> None:
+    """A traceback starts in the frame that caught it. If that is ours, it was expected."""
+    trace = error.__traceback__
+    file = "" if trace is None else trace.tb_frame.f_code.co_filename
+    if not file.startswith(_OURS):
+        place = f" at {file}:{trace.tb_lineno}" if trace is not None else ""
+        cause = f"an error of fake-tensor was caught{place}, so work may have been skipped"
+        unseen.add("caught error", "unknown", cause, " ".join(str(error).split()))
+
+
+def watch() -> None:
+    """To hold an error would keep the tensors of its frames, so it is noted when it is freed."""
+
+    def init(self: _errors.Error, *args: object) -> None:
+        RuntimeError.__init__(self, *args)
+        _alive.add(self)
+
+    for name, method in (("__init__", init), ("__del__", _note)):
+        setattr(_errors.Error, name, method)
+
+
+def note_those_alive() -> None:
+    for error in list(_alive):
+        _note(error)

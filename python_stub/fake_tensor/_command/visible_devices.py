@@ -1,0 +1,50 @@
+"""Applies `CUDA_VISIBLE_DEVICES` to the virtual machine, and hides real GPUs from the run."""
+
+import os
+from typing import Any
+
+from .. import _C
+from .._patches.functions import Function
+from . import unseen
+
+NAME = "CUDA_VISIBLE_DEVICES"
+
+
+def count(value: str, in_node: int) -> int:
+    """As CUDA does, it reads the list up to the first entry that names no further GPU."""
+    seen: list[str] = []
+    for word in (each.strip() for each in value.split(",")):
+        is_gpu = word.startswith(("GPU-", "MIG-")) or word.isdecimal() and int(word) < in_node
+        if not is_gpu or word in seen:
+            break
+        seen.append(word)
+    return min(len(seen), in_node)
+
+
+def at_start(in_node: int) -> int:
+    """A list with no GPU in it hides a machine's real ones, and leaves the virtual ones."""
+    return count(os.environ.get(NAME, ""), in_node) or in_node
+
+
+def hide_real_gpus() -> None:
+    """The driver reads the variable once, so the script sees its own value again."""
+    before = os.environ.pop(NAME, None)
+    os.environ[NAME] = ""
+    _C.has_working_gpu()
+    del os.environ[NAME]
+    if before is not None:
+        os.environ[NAME] = before
+
+
+def putenv(original: Function, name: Any, value: Any) -> None:
+    """A script may set the variable itself, until it has used a GPU."""
+    original(name, value)
+    mode = _C.current_mode()
+    if os.fsdecode(name) != NAME or mode is None:
+        return
+    if not any(mode.memory(index)[3] for index in range(mode.devices)):
+        if visible := count(os.fsdecode(value), max(mode.devices, 8)):
+            mode.hide_devices_from(visible)
+        else:
+            cause = f"the script hid all GPUs with {NAME}, and still saw the virtual ones"
+            unseen.add("hidden GPUs", "unknown", cause, "Take that line out.")
