@@ -1,18 +1,21 @@
-# Every target does all the set-up that it needs. docs/install.md has the details.
+# Every target does all the set-up that it needs. docs/guides/install.md has the details.
 #
 #   make demo         train and export real models on a GPU that is not there
 #   make test         the C++ and Python tests
 #   make bench        the benchmarks; ONLY="import threads" picks some
 #   make conformance  every operator sample against the real CPU and PyTorch's CUDA host code
 #   make ecosystem    the tests with large packages of others, such as ExecuTorch and DeepSpeed
+#   make samples      a few minutes of each of those two; SEED=1 draws other samples
+#   make docs         the manual, as a site in build/site/
 #   make wheels       a checked wheel for each supported release of torch
 #   make sanitize     the C++ tests under AddressSanitizer and UBSan
-#   make lint         clang-format, ruff, mypy and clang-tidy
+#   make lint         clang-format, ruff, mypy, clang-tidy and the manual's links
 #
 # PYTHON=/path/to/python builds against the torch of that Python, and leaves its packages alone.
 
 PYTHON = python3
 JOBS = $(shell nproc)
+SEED = 0
 
 ifeq ($(origin PYTHON),command line)
   BUILD := build/$(shell command -v $(PYTHON) | cksum | cut -d ' ' -f 1)
@@ -43,7 +46,8 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 PYTEST = $(VENV_PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 
-.PHONY: demo test bench conformance ecosystem wheels sanitize lint package system-packages
+.PHONY: demo test bench conformance ecosystem samples docs wheels sanitize lint package \
+        system-packages
 .DELETE_ON_ERROR:
 # The steps share one environment and one build tree, and each is parallel inside.
 .NOTPARALLEL:
@@ -77,6 +81,14 @@ ecosystem: $(VENV)/.has-ecosystem $(VISION) package
 	cmake --build $(BUILD) --target write_archives
 	$(PYTEST) tests/ecosystem
 
+samples: $(VENV)/.has-ecosystem-sample $(VISION) package
+	cmake --build $(BUILD) --target tests/conformance/all
+	$(VENV_PYTHON) -m tests.conformance.sample --seed $(SEED)
+	$(PYTEST) tests/ecosystem --sample $(SEED)
+
+docs: $(VENV)/.has-docs
+	$(VENV_PYTHON) -m mkdocs build --strict
+
 wheels: system-packages
 	tools/build_wheels.sh $(PYTHON) 2.14 2.15 2.16
 
@@ -90,7 +102,7 @@ sanitize: $(VENV)/.has-build system-packages
 
 # From version 22, clang-tidy skips system headers, where nearly all of its time would go.
 CLANG_VERSION = 22
-lint: $(VENV)/.has-lint system-packages
+lint: $(VENV)/.has-lint system-packages docs
 	@tools/install_packages.sh clang-format-14 clang-$(CLANG_VERSION) clang-tidy-$(CLANG_VERSION)
 	@$(MAKE) --no-print-directory --file tools/lint.mk --jobs $(JOBS) --keep-going --output-sync \
 	  VENV_PYTHON=$(VENV_PYTHON) STAMPS=$(BUILD)-lint CLANG_VERSION=$(CLANG_VERSION)

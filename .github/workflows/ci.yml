@@ -14,12 +14,12 @@ jobs:
     runs-on: ubuntu-latest
     # The Debian release that the project is tried on.
     container: debian:12
-    timeout-minutes: 60
+    timeout-minutes: 75
     strategy:
       fail-fast: false
       matrix:
         include:
-          - name: Tests and linters
+          - name: Tests, samples and linters
             command: .ci/run
           - name: Sanitizers
             command: make sanitize
