@@ -21,7 +21,7 @@ def blocks(page, language):
 
 def test_the_guide_to_ci(tmp_path):
     subprocess.run(
-        [sys.executable, "-c", *blocks("guide-ci.md", "python")], cwd=tmp_path, check=True
+        [sys.executable, "-c", *blocks("guides/ci.md", "python")], cwd=tmp_path, check=True
     )
     assert (tmp_path / "model.pt2").exists()
 
@@ -31,19 +31,19 @@ def test_the_guide_to_an_export_tool(tmp_path):
     if not Path(fake_tensor.cmake_prefix_path, "lib").exists():
         pytest.skip("fake_tensor runs from a build tree")
     for name, language in (("CMakeLists.txt", "cmake"), ("export_tool.cpp", "cpp")):
-        [text] = blocks("guide-cpp-export.md", language)
+        [text] = blocks("guides/cpp-export.md", language)
         assert text == (ROOT / "examples/export_tool" / name).read_text()
         (tmp_path / name).write_text(text)
     model, images = torch.nn.Conv2d(3, 4, 3), torch.randn(7, 3, 32, 32)
     compile_script(model).save(tmp_path / "model.pt")
-    commands = blocks("guide-cpp-export.md", "sh")[0].replace("python", sys.executable)
+    commands = blocks("guides/cpp-export.md", "sh")[0].replace("python", sys.executable)
     subprocess.run(["sh", "-ec", commands], cwd=tmp_path, check=True)
     program = fake_tensor.load_on_cpu(tmp_path / "model.pt2")
     torch.testing.assert_close(program.module()(images), model(images))
 
 
 def test_the_reference_has_every_public_name():
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/reference/api.md").read_text()
     members = [name for name in vars(fake_tensor.FakeTensorMode) if name[0] != "_"]
     names = [*fake_tensor.__all__, *fake_tensor.testing.__all__, *members]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
