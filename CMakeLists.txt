@@ -25,15 +25,16 @@ target_link_libraries(fake_tensor_dependencies INTERFACE
   nlohmann_json::nlohmann_json)
 
 # Adds the sources in `folders` to `target`. Most of a file's time goes into libtorch's headers, so
-# the files of a folder compile together, and their private names must differ. In a release build,
-# `level` is the optimisation: code that is not on an operator's path gains little from more.
+# the files of a folder compile in groups, and their private names must differ. A group is small
+# enough to rebuild in under a minute. In a release build, `level` is the optimisation: code that is
+# not on an operator's path gains little from more.
 function(fake_tensor_sources target level)
   foreach(folder IN LISTS ARGN)
     string(MAKE_C_IDENTIFIER "${target}_${folder}" objects)
     file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/*.cpp")
     add_library(${objects} OBJECT ${sources})
     set_target_properties(${objects} PROPERTIES UNITY_BUILD ${FAKE_TENSOR_UNITY_BUILD}
-                          UNITY_BUILD_BATCH_SIZE 0 VISIBILITY_INLINES_HIDDEN ON)
+                          UNITY_BUILD_BATCH_SIZE 11 VISIBILITY_INLINES_HIDDEN ON)
     target_include_directories(${objects} PRIVATE "${PROJECT_SOURCE_DIR}")
     target_link_libraries(${objects} PRIVATE FakeTensor::libtorch fake_tensor_dependencies)
     # Most loops run over a few dimensions, where vector code costs more to set up than it saves.
@@ -44,8 +45,9 @@ function(fake_tensor_sources target level)
 endfunction()
 
 add_library(fake_tensor SHARED)
-fake_tensor_sources(fake_tensor -O3 dispatch/core dispatch/machine dispatch/engine)
-fake_tensor_sources(fake_tensor -O2 meta_kernels meta_kernels/cuda dispatch/compat dispatch/values)
+fake_tensor_sources(fake_tensor -O3 dispatch/core dispatch/device dispatch/report dispatch/engine)
+fake_tensor_sources(fake_tensor -O2 meta_kernels meta_kernels/cuda dispatch/compat dispatch/values
+                    dispatch/assume dispatch/sparse)
 fake_tensor_sources(fake_tensor -O1 dispatch/trace dispatch/trace/capture dispatch/trace/symbolic
                     fake_tensor fake_tensor/export)
 set_target_properties(fake_tensor_meta_kernels_cuda fake_tensor_dispatch_trace

@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios in one run. docs/performance.md has the method."""
+"""Speed and memory, as ratios in one run. docs/internals/performance.md has the method."""

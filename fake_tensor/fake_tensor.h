@@ -5,10 +5,10 @@
 //   model->forward(torch::randn({8, 3, 224, 224}, torch::kCUDA)).sum().backward();
 #pragma once
 
-#include "fake_tensor/dry_run.h"         // IWYU pragma: export
 #include "fake_tensor/errors.h"          // IWYU pragma: export
 #include "fake_tensor/export.h"          // IWYU pragma: export
 #include "fake_tensor/gpu.h"             // IWYU pragma: export
+#include "fake_tensor/infer_outputs.h"   // IWYU pragma: export
 #include "fake_tensor/ledgers.h"         // IWYU pragma: export
 #include "fake_tensor/mode.h"            // IWYU pragma: export
 #include "fake_tensor/options.h"         // IWYU pragma: export

@@ -69,7 +69,7 @@ struct PeakMemory {
 
 std::ostream& operator<<(std::ostream& stream, const PeakMemory& peak);
 
-// How long the GPUs would have taken so far. docs/time.md says how far off it may be.
+// How long the GPUs would have taken so far. docs/reference/time.md says how far off it may be.
 struct TimeEstimate {
   double seconds = 0;
   double flops = 0;                // of matrix products, convolutions and attention

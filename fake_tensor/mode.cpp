@@ -5,7 +5,7 @@
 #include "dispatch/compat/autograd.h"
 #include "dispatch/core/mode.h"
 #include "dispatch/core/originals.h"
-#include "dispatch/machine/machine.h"
+#include "dispatch/report/reports.h"
 
 namespace fake_tensor {
 
@@ -28,7 +28,7 @@ std::vector<Assumption> FakeTensorMode::assumptions() const {
 }
 
 std::vector<Transfer> FakeTensorMode::transfers() const {
-  return dispatch::machine_of(*mode_).transfers.rows();
+  return dispatch::reports_of(*mode_).transfers.rows();
 }
 
 MemoryUsage FakeTensorMode::memory(int device) const {
@@ -36,18 +36,18 @@ MemoryUsage FakeTensorMode::memory(int device) const {
 }
 
 PeakMemory FakeTensorMode::memory_at_peak(int device) const {
-  return dispatch::machine_of(*mode_).whole_profile("memory_at_peak").peak(device);
+  return dispatch::reports_of(*mode_).whole_profile("memory_at_peak").peak(device);
 }
 
 TimeEstimate FakeTensorMode::estimated_time() const {
-  return dispatch::machine_of(*mode_).whole_profile("estimated_time").clock.estimate();
+  return dispatch::reports_of(*mode_).whole_profile("estimated_time").clock.estimate();
 }
 
 PeakMemory internal::peak_memory_of(const std::function<void()>& code) {
   dispatch::Mode* mode = dispatch::current_mode();
   TORCH_CHECK(mode != nullptr, "memory is counted only inside a FakeTensorMode");
   const std::shared_ptr<dispatch::Mode> kept = mode->shared_from_this();
-  dispatch::Profiler& profiler = dispatch::machine_of(*kept).profile;
+  dispatch::Profiler& profiler = dispatch::reports_of(*kept).profile;
   const int window = profiler.open_window();
   absl::Cleanup on_error = [&] { profiler.close_window(window); };
   code();
@@ -59,9 +59,9 @@ std::vector<Transfer> internal::transfers_made_by(const std::function<void()>& c
   dispatch::Mode* mode = dispatch::current_mode();
   TORCH_CHECK(mode != nullptr, "transfers are recorded only inside a FakeTensorMode");
   const std::shared_ptr<dispatch::Mode> kept = mode->shared_from_this();
-  const std::vector<Transfer> before = dispatch::machine_of(*kept).transfers.rows();
+  const std::vector<Transfer> before = dispatch::reports_of(*kept).transfers.rows();
   code();
-  return dispatch::machine_of(*kept).transfers.rows_since(before);
+  return dispatch::reports_of(*kept).transfers.rows_since(before);
 }
 
 Suspend::Suspend() : scope_(std::make_unique<Scope>(Scope::Kind::kSuspended, nullptr)) {

@@ -5,9 +5,9 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "dispatch/compat/autograd.h"
+#include "dispatch/core/components.h"
 #include "dispatch/core/host.h"
 #include "dispatch/core/originals.h"
-#include "dispatch/core/parts.h"
 #include "dispatch/core/progress.h"
 #include "dispatch/values/draws.h"
 #include "dispatch/values/evaluate.h"
@@ -35,7 +35,7 @@ class Materializer {
     const dispatch::ComputingForReal for_real;
     at::Tensor& real = reading.tensor;
     Shared& shared = storages_[dispatch::fake_storage(fake)];
-    if (!dispatch::is_fake(fake) || dispatch::has_parts(fake) || fake.numel() == 0 ||
+    if (!dispatch::is_fake(fake) || dispatch::has_components(fake) || fake.numel() == 0 ||
         real.storage().nbytes() > 2 * std::max(shared.bytes_asked, real.nbytes()) + kSpareBytes) {
       return {real.to(device_, real.scalar_type(), /*non_blocking=*/false, /*copy=*/true)};
     }

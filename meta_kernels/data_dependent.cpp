@@ -184,7 +184,10 @@ void repeat_interleave_scratch(const Call& call, Scratch& scratch) {
 const Rules kDataDependentRules = {
     {"nonzero", nonzero, nonzero_scratch},
     {"nonzero_static", nonzero_static, nonzero_static_scratch},
-    {"masked_select", masked_select, kNoAliasing, cuda::masked_select},
+    {"masked_select",
+     masked_select,
+     {.values = Values::kGathered, .aliasing = Aliasing::kNone},
+     cuda::masked_select},
     {"_unique _unique2 unique_dim unique_consecutive unique_dim_consecutive", unique, cuda::unique},
     {"bincount", bincount, bincount_scratch},
     {"repeat_interleave", repeat_interleave, repeat_interleave_scratch},

@@ -241,23 +241,37 @@ constexpr Traits kScatters{
 constexpr Traits kUpdatesSlices{
     .indices = {"index"}, .aliasing = Aliasing::kOnlySelf, .spares_temporary = true};
 
+constexpr Traits replacing(Traits traits) {
+  traits.values = Values::kScattered;
+  return traits;
+}
+
 const Rules kGatherScatterRules = {
-    {"gather", gather, {.indices = kPerElement, .aliasing = Aliasing::kNone}},
-    {"scatter scatter_add", scatter, kScatters},
+    {"gather",
+     gather,
+     {.values = Values::kGathered, .indices = kPerElement, .aliasing = Aliasing::kNone}},
+    {"scatter", scatter, replacing(kScatters)},
+    {"scatter_add", scatter, kScatters},
     {"scatter_reduce", scatter_reduce, kScatters, cuda::mean_by_index},
-    {"index_select", index_select, {.indices = {"index"}, .aliasing = Aliasing::kNone}},
-    {"index_copy", index_copy, kUpdatesSlices},
+    {"index_select",
+     index_select,
+     {.values = Values::kGathered, .indices = {"index"}, .aliasing = Aliasing::kNone}},
+    {"index_copy", index_copy, replacing(kUpdatesSlices)},
     {"index_add", index_add, kUpdatesSlices},
     {"index_reduce", nondeterministic_on_cuda(index_reduce), kUpdatesSlices, cuda::mean_by_index},
     {"index_fill",
      index_fill,
-     {.anywhere = "value",
+     {.values = Values::kScattered,
+      .anywhere = "value",
       .indices = {.argument = "index", .may_be_negative = true},
       .writes_expanded = true},
      reads("value")},
-    {"take", take, {.indices = kFlat, .aliasing = Aliasing::kNone}},
+    {"take", take, {.values = Values::kGathered, .indices = kFlat, .aliasing = Aliasing::kNone}},
     {"put", put, {.indices = kFlat, .aliasing = Aliasing::kNone, .spares_temporary = true}},
-    {"masked_scatter", masked_scatter, {.spares_temporary = true}, cuda::masked_scatter},
+    {"masked_scatter",
+     masked_scatter,
+     {.values = Values::kScattered, .spares_temporary = true},
+     cuda::masked_scatter},
     {"masked_scatter_backward", masked_scatter_backward, cuda::masked_scatter_backward},
 };
 

@@ -156,7 +156,7 @@ Results mixed_dtypes_linear(const Call& call) {
 const Rules kIntegerMatmulRules = {
     {"_int_mm", int_mm, {.work = Work::kMatmul}},
     {"_weight_int8pack_mm", int8_weight_mm, {.work = Work::kMatmul}},
-    {"_convert_weight_to_int4pack", pack_int4_tiles, {.substitute = Substitute::kInt4Tiles}},
+    {"_convert_weight_to_int4pack", pack_int4_tiles},
     {"_weight_int4pack_mm", int4_tiles_mm, {.work = Work::kMatmul}},
     {"_convert_weight_to_int4pack_for_cpu", pack_int4_pairs},
     {"_weight_int4pack_mm_for_cpu", int4_pairs_mm},

@@ -9,10 +9,12 @@ namespace fake_tensor::meta {
 
 // How the values of the results come from those of the arguments.
 enum class Values : uint8_t {
-  kComputed,       // followed up to known_value_limit
-  kCopied,         // only rearranged: followed at any size
-  kConstant,       // the same number in each element: likewise
-  kSameBytes,      // copied, and no byte changes unless the dtype or the layout does
+  kComputed,   // followed up to known_value_limit
+  kCopied,     // only rearranged: followed at any size
+  kGathered,   // picked from the first argument by the others
+  kScattered,  // some elements of the first argument are replaced by `value(s)`, `src` or `source`
+  kConstant,   // the same number in each element: likewise
+  kSameBytes,  // copied, and no byte changes unless the dtype or the layout does
   kUninitialized,  // as from `empty`
   kNotRun,         // by a compiled kernel, which the mode does not run
   kReceived,       // another rank sends them
@@ -46,16 +48,6 @@ enum class Traffic : uint8_t {
   kAllReduce,    // twice that
 };
 
-// What computes the values of an operator that has no CPU kernel.
-enum class Substitute : uint8_t {
-  kNone,
-  kClone,
-  kAttention,
-  kFlashAttention,
-  kBatchNorm,
-  kInt4Tiles
-};
-
 // An argument that holds indices into the first one.
 struct Indices {
   enum class Into : uint8_t { kRows, kDim, kElements, kClasses, kEachDim };
@@ -79,7 +71,6 @@ struct Traits {
   // It is found in networks, and not in work on weights. Past the bounds on values, a result that
   // went through one is unknown, where any other can still be saved.
   bool is_layer = false;
-  Substitute substitute = Substitute::kNone;
   // How many random numbers the CPU's kernel uses depends on the number of elements alone.
   bool draws_evenly = false;
   Work work = Work::kElementwise;

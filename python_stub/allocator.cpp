@@ -2,7 +2,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/profiler/python/combined_traceback.h>
 
-#include "dispatch/machine/machine.h"
+#include "dispatch/report/reports.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -12,18 +12,8 @@ namespace py = pybind11;
 using dispatch::Block;
 using dispatch::CachingAllocator;
 using dispatch::MemoryHistory;
-using dispatch::MemoryStats;
 using dispatch::Mode;
 using py::literals::operator""_a;
-
-// In the order of their enumerators.
-constexpr std::array kPools{"large_pool", "small_pool", "all"};
-constexpr std::array kMetrics{
-    "allocation",       "allocated_bytes", "requested_bytes",      "segment",
-    "reserved_bytes",   "inactive_split",  "inactive_split_bytes", "oversize_allocations",
-    "oversize_segments"};
-static_assert(kMetrics.size() == MemoryStats::kMetrics &&
-              kPools.size() == dispatch::kBothSizes + 1);
 
 py::dict settings_of(CachingAllocator& allocator) {
   const dispatch::AllocatorSettings settings = allocator.settings();
@@ -33,29 +23,34 @@ py::dict settings_of(CachingAllocator& allocator) {
                   "expandable_segments"_a = settings.expandable_segments);
 }
 
-py::dict figures_of(const dispatch::Tally& tally) {
-  py::dict pools;
-  for (size_t pool = 0; pool < kPools.size(); ++pool) {
-    const auto counter = tally.figures(static_cast<dispatch::SizeClass>(pool));
-    pools[kPools.at(pool)] = py::dict("current"_a = counter.current, "peak"_a = counter.peak,
-                                      "allocated"_a = counter.allocated, "freed"_a = counter.freed);
-  }
-  return pools;
+py::dict figures_of(const c10::CachingAllocator::Stat& stat) {
+  return py::dict("current"_a = stat.current, "peak"_a = stat.peak, "allocated"_a = stat.allocated,
+                  "freed"_a = stat.freed);
+}
+
+py::dict figures_of(const c10::CachingAllocator::StatArray& stats) {
+  return py::dict("all"_a = figures_of(stats[0]), "small_pool"_a = figures_of(stats[1]),
+                  "large_pool"_a = figures_of(stats[2]));
 }
 
 py::dict stats_of(CachingAllocator& allocator) {
-  const auto [tallies, private_pools, counts] = allocator.stats();
-  py::dict all("num_alloc_retries"_a = counts.retries, "num_ooms"_a = counts.out_of_memory_errors,
-               "num_sync_all_streams"_a = counts.flushes,
-               "num_device_alloc"_a = counts.device_allocations,
-               "num_device_free"_a = counts.device_frees);
-  for (size_t metric = 0; metric < kMetrics.size(); ++metric) {
-    all[kMetrics.at(metric)] = figures_of(tallies.at(metric));
-  }
+  const c10::CachingDeviceAllocator::DeviceStats all = allocator.stats();
   py::dict by_pool;
-  for (const auto& [pool, tally] : private_pools) by_pool[py::int_(pool)] = figures_of(tally);
-  all["reserved_bytes_by_private_pools"] = by_pool;
-  return all;
+  for (const auto& [pool, stats] : all.reserved_bytes_by_private_pools) {
+    by_pool[py::cast(pool)] = figures_of(stats);
+  }
+#define FAKE_TENSOR_COUNT(name) py::arg(#name) = all.name
+#define FAKE_TENSOR_FIGURES(name) py::arg(#name) = figures_of(all.name)
+  return py::dict(FAKE_TENSOR_COUNT(num_alloc_retries), FAKE_TENSOR_COUNT(num_ooms),
+                  FAKE_TENSOR_COUNT(num_sync_all_streams), FAKE_TENSOR_COUNT(num_device_alloc),
+                  FAKE_TENSOR_COUNT(num_device_free), FAKE_TENSOR_COUNT(max_split_size),
+                  FAKE_TENSOR_FIGURES(allocation), FAKE_TENSOR_FIGURES(allocated_bytes),
+                  FAKE_TENSOR_FIGURES(active), FAKE_TENSOR_FIGURES(active_bytes),
+                  FAKE_TENSOR_FIGURES(segment), FAKE_TENSOR_FIGURES(reserved_bytes),
+                  FAKE_TENSOR_FIGURES(inactive_split), FAKE_TENSOR_FIGURES(inactive_split_bytes),
+                  FAKE_TENSOR_FIGURES(requested_bytes), FAKE_TENSOR_FIGURES(oversize_allocations),
+                  FAKE_TENSOR_FIGURES(oversize_segments), "num_oom_rejections"_a = 0,
+                  "reserved_bytes_by_private_pools"_a = by_pool);
 }
 
 // For each segment, its private pool and its stream, whether it is small and whether it is
@@ -128,11 +123,9 @@ void bind_allocator(py::module_& module) {
       .def("stats", &stats_of)
       .def("settings", &settings_of)
       .def("segments", &segments_of)
-      .def("available", &CachingAllocator::available)
-      .def("empty_cache", &CachingAllocator::empty_cache)
+      .def("blocks_in_use",
+           [](CachingAllocator& self) { return self.stats().allocation[0].current; })
       .def("clear_workspaces", &CachingAllocator::clear_workspaces)
-      .def("reset_peaks", &CachingAllocator::reset_peaks)
-      .def("reset_totals", &CachingAllocator::reset_totals)
       .def("hold_pool", &CachingAllocator::hold_pool)
       .def("holders_of", &CachingAllocator::holders_of)
       .def("enter_pool", &CachingAllocator::enter_pool)

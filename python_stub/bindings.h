@@ -15,7 +15,7 @@ using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
 void bind_allocator(pybind11::module_& module);
 void bind_builtins(pybind11::module_& module);
 void bind_cuda(pybind11::module_& module);
-void bind_dry_run(pybind11::module_& module);
+void bind_infer_outputs(pybind11::module_& module);
 void bind_files(pybind11::module_& module);
 void bind_host(pybind11::module_& module);
 void bind_machine(pybind11::module_& module);
@@ -38,7 +38,7 @@ void skip_cuda_startup();
 // Undoes that, until the next mode begins.
 void require_cuda_startup();
 
-// Parts of that, to be called once and with the GIL.
+// The steps of `skip_cuda_startup` that are taken once and with the GIL.
 void replace_ddp_timer();
 void wrap_indexing();
 

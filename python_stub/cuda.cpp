@@ -4,8 +4,8 @@
 
 #include <bit>
 
-#include "dispatch/machine/machine.h"
-#include "dispatch/machine/virtual_device.h"
+#include "dispatch/device/virtual_device.h"
+#include "dispatch/report/reports.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {

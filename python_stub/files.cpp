@@ -1,6 +1,9 @@
-// Writing files whole or not at all, and the record that lists a file's unknown tensors.
+// Writing files whole or not at all, the record that lists a file's unknown tensors, and the CPU
+// forms of the operators in an archive.
 #include <pybind11/stl.h>
+#include <torch/csrc/jit/python/pybind_utils.h>
 
+#include "dispatch/values/cpu_substitutes.h"
 #include "fake_tensor/export/placeholders.h"
 #include "fake_tensor/export/whole_file.h"
 #include "python_stub/bindings.h"
@@ -31,6 +34,18 @@ void bind_files(py::module_& module) {
       .def(
           "commit", [](Draft& open) { open.file.value().commit(); }, WithoutGil())
       .def("close", [](Draft& open) { open.file.reset(); });
+
+  static const auto plan_of = [](const std::string& name) -> const dispatch::Plan& {
+    return dispatch::plan_for(c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), ""));
+  };
+  module.def("substituted_results",
+             [](const std::string& name) { return substituted_results(plan_of(name)); });
+  module.def("run_cpu_substitute",
+             [](const std::string& name, const py::args& args, const py::kwargs& kwargs) {
+               const dispatch::Plan& plan = plan_of(name);
+               return run_cpu_substitute(
+                   plan, torch::jit::createStackForSchema(plan.op.schema(), args, kwargs, {}));
+             });
 
   py::class_<Placeholders>(module, "Placeholders")
       .def(py::init())

@@ -8,8 +8,8 @@
 #include "dispatch/compat/autograd.h"
 #include "dispatch/compat/kernels.h"
 #include "dispatch/core/tensor.h"
+#include "dispatch/device/virtual_device.h"
 #include "dispatch/engine/steps.h"
-#include "dispatch/machine/virtual_device.h"
 #include "python_stub/bindings.h"
 
 // Its header would double the time that this folder takes to compile.
@@ -45,7 +45,7 @@ void check_interrupt() {
 
 dispatch::Group group_of(const c10::IValue& group) {
   const py::gil_scoped_acquire gil;
-  const auto [size, nodes, id] = py::module_::import("fake_tensor._sites")
+  const auto [size, nodes, id] = py::module_::import("fake_tensor._distributed.ranks")
                                      .attr("ranks_and_nodes")(torch::jit::toPyObject(group))
                                      .cast<std::tuple<int, int, int64_t>>();
   return {size, nodes, id};
@@ -87,7 +87,7 @@ void apply_patches() {
   static std::atomic<bool> applied = false;
   if (applied || Py_IsInitialized() == 0) return;
   const py::gil_scoped_acquire gil;
-  py::module_::import("fake_tensor._patches.lifetimes").attr("begin")();
+  py::module_::import("fake_tensor._patching.lifetimes").attr("begin")();
   applied = true;
 }
 
@@ -96,8 +96,8 @@ const dispatch::BeforeMode kPatch(&apply_patches, dispatch::BeforeMode::When::kE
 }  // namespace
 
 void skip_cuda_startup() {
-  if (dispatch::has_working_gpu()) return;
-  torch::utils::set_requires_device_init(at::kCUDA, false);
+  // A real GPU is started by the first call outside a mode. Inside one, that start does nothing.
+  if (!dispatch::has_working_gpu()) torch::utils::set_requires_device_init(at::kCUDA, false);
   static std::once_flag once;
   std::call_once(once, [] {
     replace_ddp_timer();

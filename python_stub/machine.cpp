@@ -1,12 +1,11 @@
 // GPU profiles, and the ledgers of a mode's virtual machine.
-#include "dispatch/machine/machine.h"
-
 #include <ATen/core/functional.h>
 #include <absl/cleanup/cleanup.h>
 #include <pybind11/stl.h>
 
 #include "dispatch/core/tensor.h"
-#include "dispatch/machine/profiles.h"
+#include "dispatch/device/profiles.h"
+#include "dispatch/report/reports.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -58,7 +57,7 @@ std::vector<Row> transfers_since(Mode& mode, const std::vector<Row>& earlier) {
   std::vector<Transfer> before;
   std::ranges::transform(earlier, std::back_inserter(before), from_row);
   std::vector<Row> rows;
-  for (const Transfer& made : machine_of(mode).transfers.rows_since(before)) {
+  for (const Transfer& made : reports_of(mode).transfers.rows_since(before)) {
     rows.emplace_back(kKinds.at(static_cast<size_t>(made.kind)), made.op, made.location,
                       made.source, made.destination, made.blocking, made.bytes, made.count);
   }
@@ -73,7 +72,7 @@ void note_download(const at::Tensor& tensor, std::string op) {
   }
   Mode* mode = dispatch::current_mode();
   if (mode == nullptr) mode = dispatch::fake_storage(tensor)->mode().get();
-  machine_of(*mode).transfers.add_copy(std::move(op), tensor.device(), c10::kCPU,
+  reports_of(*mode).transfers.add_copy(std::move(op), tensor.device(), c10::kCPU,
                                        static_cast<int64_t>(tensor.nbytes()),
                                        /*non_blocking=*/false);
 }
@@ -119,13 +118,12 @@ void bind_machine(py::module_& module) {
            })
       .def("refusals",
            [](Mode& mode, c10::DeviceIndex device) {
-             return machine_of(mode).allocator(device).stats().counts.out_of_memory_errors;
+             return machine_of(mode).allocator(device).stats().num_ooms;
            })
       .def("transfers", &transfers_since, "since"_a = py::list())
       .def_property(
-          "sync_debug_mode",
-          [](Mode& mode) { return machine_of(mode).transfers.on_blocking.load(); },
-          [](Mode& mode, int level) { machine_of(mode).transfers.on_blocking = level; });
+          "sync_debug_mode", [](Mode& mode) { return machine_of(mode).on_blocking.load(); },
+          [](Mode& mode, int level) { machine_of(mode).on_blocking = level; });
 
   module.attr("GPU_MEMORY") = kGpuMemory;
   module.def("gpu_profiles", [] {

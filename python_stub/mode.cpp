@@ -2,11 +2,11 @@
 #include <ATen/core/functional.h>
 #include <pybind11/stl.h>
 
+#include "dispatch/assume/assumptions.h"
 #include "dispatch/core/originals.h"
+#include "dispatch/device/virtual_device.h"
 #include "dispatch/engine/cache.h"
-#include "dispatch/machine/machine.h"
-#include "dispatch/machine/virtual_device.h"
-#include "dispatch/values/assumptions.h"
+#include "dispatch/report/reports.h"
 #include "dispatch/values/draws.h"
 #include "dispatch/values/evaluate.h"
 #include "python_stub/bindings.h"
@@ -116,10 +116,7 @@ void bind_mode(py::module_& module) {
       .def_readwrite("assumes_worst", &Mode::assumes_worst)
       .def_property_readonly("could_be_worse",
                              [](const Mode& mode) { return mode.could_be_worse.load(); })
-      .def("hide_devices_from",
-           [](Mode& mode, int first) {
-             mode.options.devices = std::clamp(first, 1, mode.options.devices);
-           })
+      .def("show_devices", [](Mode& mode, int count) { mode.options.devices = count; })
       .def("enter", &open<Scope::Kind::kEntered>)
       .def("resume", &open<Scope::Kind::kResumed>)
       .def_property_readonly("gpu", [](const Mode& mode) { return mode.gpu; })

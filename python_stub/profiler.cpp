@@ -1,8 +1,9 @@
 // What takes a mode's memory and its time.
 #include <ATen/core/functional.h>
+#include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
-#include "dispatch/machine/machine.h"
+#include "dispatch/report/reports.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -64,13 +65,14 @@ void bind_profiler(py::module_& module) {
 
   py::class_<dispatch::Mode, std::shared_ptr<dispatch::Mode>>(module.attr("Mode"))
       .def_property_readonly(
-          "profiler", [](dispatch::Mode& mode) -> Profiler& { return machine_of(mode).profile; })
+          "profiler", [](dispatch::Mode& mode) -> Profiler& { return reports_of(mode).profile; })
       .def(
           "whole_profile",
           [](dispatch::Mode& mode, std::string_view caller) -> Profiler& {
-            return machine_of(mode).whole_profile(caller);
+            return reports_of(mode).whole_profile(caller);
           },
           py::return_value_policy::reference_internal);
+  module.def("kernel_seconds", py::vectorize(&dispatch::kernel_seconds));
   module.attr("CATEGORIES") = PeakMemory::kCategoryNames;
 }
 

@@ -4,10 +4,10 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "dispatch/core/components.h"
 #include "dispatch/core/observer.h"
 #include "dispatch/core/originals.h"
-#include "dispatch/core/parts.h"
-#include "dispatch/machine/virtual_device.h"
+#include "dispatch/device/virtual_device.h"
 #include "dispatch/values/addresses.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/raw_memory.h"
@@ -43,7 +43,7 @@ c10::Storage clone_storage(const at::Tensor& tensor) {
                                           : dispatch::contents_of_exposed(tensor.storage());
   const c10::Storage* real = dispatch::exposed_memory(contents);
   const bool copies_now = real != nullptr && dispatch::is_foreign(*real) &&
-                          dispatch::is_readable(*real) && !contents.recipe->rest_unknown;
+                          dispatch::is_readable(*real) && !contents.recipe->origin.rest_unknown;
   FakeStorage::of(copy)->set_contents(copies_now
                                           ? dispatch::contents_of(dispatch::copy_of_storage(*real))
                                           : contents_for_reader(contents, nullptr));

@@ -1,4 +1,4 @@
-"""Prints the errors of the estimates. docs/time.md says where the measurements come from."""
+"""Prints the errors of the estimates. docs/reference/time.md names the measurements."""
 
 import argparse
 import itertools

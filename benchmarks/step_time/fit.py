@@ -1,4 +1,4 @@
-"""Fits the slowdowns of dispatch/machine/durations.cpp, and a factor on each GPU's rates."""
+"""Fits the slowdowns of dispatch/device/durations.cpp, and a factor on each GPU's rates."""
 
 import zlib
 from collections import Counter
@@ -7,10 +7,10 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from benchmarks.step_time.workloads import Result
-from fake_tensor import FakeTensorMode
+from fake_tensor import _C, FakeTensorMode
 
 FOLDS = 5
-LAUNCH_SECONDS = 2e-6
+NUDGE = 1e-6  # by which a time is changed to find a slope
 TENSOR_CORE_CLASSES = 7
 # For each class of meta_kernels/cost.h, the slowdown in computing that the fit is drawn towards.
 EXPECTED = [1, 1.5, 1.1, 1.4, 2, 1.5, 2.5, 3, 6, 100, 150, 50, 50, 50, 100]
@@ -48,13 +48,15 @@ class Model:
     def _predict(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The seconds of each row, and the slopes of their logarithms."""
         logs = parameters[self._places]
-        one = (self._computing * np.exp(logs[0] + logs[1])) ** 4
-        other = (self._accessing * np.exp(logs[2] + logs[3])) ** 4
-        both = (one + other) ** 0.25
-        seconds = np.bincount(self._row, (both + LAUNCH_SECONDS) * self._times)
+        one = self._computing * np.exp(logs[0] + logs[1])
+        other = self._accessing * np.exp(logs[2] + logs[3])
+        each = _C.kernel_seconds(one, other)
+        seconds = np.bincount(self._row, each * self._times)
+        by_one = _C.kernel_seconds(one * (1 + NUDGE), other) - each
+        by_other = _C.kernel_seconds(one, other * (1 + NUDGE)) - each
         slopes = np.zeros(len(seconds) * len(parameters))
-        for places, part in zip(self._places, (one, one, other, other), strict=True):
-            share = part / (one + other + 1e-60) * both * self._times
+        for places, rise in zip(self._places, (by_one, by_one, by_other, by_other), strict=True):
+            share = rise / NUDGE * self._times
             slopes += np.bincount(self._row * len(parameters) + places, share, len(slopes))
         return seconds, slopes.reshape(len(seconds), -1) / seconds[:, None]
 

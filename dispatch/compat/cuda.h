@@ -3,6 +3,7 @@
 
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/native/DispatchStub.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/headeronly/version.h>
 
@@ -23,18 +24,35 @@ inline bool enables_timing(c10::EventFlag flag) { return (static_cast<int>(flag)
 
 // A device guard with the methods that only some releases have.
 struct DeviceGuard : c10::impl::DeviceGuardImplInterface {
+  // The guard that answers in this one's place at the moment, or null.
+  virtual const DeviceGuardImplInterface* real() const = 0;
+
 #if TORCH_VERSION_MINOR >= 16
   void waitStream(const c10::Stream& waiter, const c10::Stream& source) const override {
+    if (real() != nullptr) return real()->waitStream(waiter, source);
     void* event = nullptr;
     record(&event, source, source.device_index(), c10::EventFlag::PYTORCH_DEFAULT);
     block(event, waiter);
   }
+  uint64_t getStreamCaptureId(const c10::Stream& stream) const override {
+    return real() != nullptr ? real()->getStreamCaptureId(stream) : 0;
+  }
 #endif
+  bool isStreamCapturing(const c10::Stream& stream) const override {
+    return real() != nullptr && real()->isStreamCapturing(stream);
+  }
 };
 
 inline void replace_cuda_guard(const DeviceGuard* guard) {
   auto& registered = c10::impl::device_guard_impl_registry[static_cast<size_t>(c10::kCUDA)];
   if (registered.load(std::memory_order_relaxed) != guard) registered.store(guard);
+}
+
+// Null in a build without CUDA, where asking is an error.
+inline c10::DeviceAllocator* cuda_allocator() try {
+  return c10::getDeviceAllocator(c10::kCUDA);
+} catch (const c10::Error&) {
+  return nullptr;
 }
 
 // A device stub's CUDA function, or null. It has a setter but no getter.

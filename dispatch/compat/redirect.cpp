@@ -1,6 +1,7 @@
 #include "dispatch/compat/redirect.h"
 
 #include <c10/util/Exception.h>
+#include <c10/util/Type.h>
 #include <dlfcn.h>
 #include <link.h>
 #include <sys/mman.h>
@@ -64,11 +65,13 @@ struct Library {
     return 0;
   }
 
+  // The same for an address. glibc has added the base to most of them.
+  uintptr_t address(Elf64_Sxword tag) const { return entry(tag) + (entry(tag) < base ? base : 0); }
+
   // The places where the linker puts the address of a symbol: for calls, and for data.
   std::array<std::span<const Elf64_Rela>, 2> relocations() const {
     const auto table = [&](Elf64_Sxword start, Elf64_Sxword bytes) {
-      const uintptr_t address = entry(start);  // glibc has added the base to most of them
-      return std::span(at_address<const Elf64_Rela>(address < base ? base + address : address),
+      return std::span(at_address<const Elf64_Rela>(address(start)),
                        entry(bytes) / sizeof(Elf64_Rela));
     };
     return {table(DT_JMPREL, DT_PLTRELSZ), table(DT_RELA, DT_RELASZ).subspan(entry(DT_RELACOUNT))};
@@ -78,7 +81,11 @@ struct Library {
 struct Replacement {
   uintptr_t from;
   uintptr_t to;
+  // Until an entry for it is found in the tables of the library that defines it.
+  const Elf64_Sym* unproven;
+  Dl_info place;
 };
+std::string failure;
 std::vector<Replacement> unfinished;
 // Each replacement that callers go to, and where it keeps the function that it calls in turn.
 std::vector<std::pair<void*, void**>> in_front;
@@ -102,7 +109,7 @@ void* libtorch_symbol(const char* mangled_name) {
   return symbol;
 }
 
-void replace_function(void* function, void* replacement, void** original) {
+void replace_function(void* function, void* replacement, void** original, Callers callers) {
   for (const auto& [first, next] : in_front) {
     if (function != first && function != *next) continue;
     *original = std::exchange(*next, replacement);
@@ -111,11 +118,13 @@ void replace_function(void* function, void* replacement, void** original) {
   in_front.emplace_back(replacement, original);
   *original = function;
   const auto to = reinterpret_cast<uintptr_t>(replacement);
-  unfinished.push_back({reinterpret_cast<uintptr_t>(function), to});
   Dl_info owner{};
   void* symbol = nullptr;
   dladdr1(function, &owner, &symbol, RTLD_DL_SYMENT);
   TORCH_INTERNAL_ASSERT(symbol != nullptr && owner.dli_saddr == function);
+  const auto* unproven =
+      callers == Callers::kOnlyOthers ? nullptr : static_cast<Elf64_Sym*>(symbol);
+  unfinished.push_back({reinterpret_cast<uintptr_t>(function), to, unproven, owner});
   // For the calls that the linker has yet to resolve, also those of libraries that are loaded
   // later.
   for (const Library& library : loaded_libraries()) {
@@ -126,18 +135,30 @@ void replace_function(void* function, void* replacement, void** original) {
 // A sanitizer takes some entries of the tables for the gaps between globals.
 [[gnu::no_sanitize("address")]] void finish_redirects() {
   for (const Library& library : loaded_libraries()) {
+    const auto* symbols = at_address<const Elf64_Sym>(library.address(DT_SYMTAB));
     for (const std::span<const Elf64_Rela> table : library.relocations()) {
       for (const Elf64_Rela& relocation : table) {
         if (relocation.r_offset % sizeof(uintptr_t) != 0) continue;
         auto* word = at_address<uintptr_t>(library.base + relocation.r_offset);
         const uintptr_t value = *word;
-        for (const auto [from, to] : unfinished) {
-          if (value == from) library.overwrite(*word, to);
+        const Elf64_Sym* symbol = symbols + ELF64_R_SYM(relocation.r_info);
+        for (Replacement& one : unfinished) {
+          if (value == one.from) library.overwrite(*word, one.to);
+          if (symbol == one.unproven) one.unproven = nullptr;
         }
       }
     }
   }
-  unfinished.clear();
+  for (const Replacement& one : std::exchange(unfinished, {})) {
+    if (one.unproven == nullptr || !failure.empty()) continue;
+    failure = c10::str(
+        "FakeTensorMode: ", one.place.dli_fname, " calls its own ",
+        c10::demangle(one.place.dli_sname),
+        " directly, as it does when linked with -Bsymbolic. Fake tensors would go unnoticed there, "
+        "and could be saved as zeros. Use a build of PyTorch that was linked without that option.");
+  }
 }
+
+void check_redirects() { TORCH_CHECK(failure.empty(), failure); }
 
 }  // namespace fake_tensor::compat

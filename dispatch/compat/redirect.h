@@ -5,7 +5,7 @@
 //
 // Calls between shared libraries, and within libtorch, go through tables that the dynamic linker
 // fills. We correct those tables, so it works whichever library was loaded first, as in Python.
-// It lasts until the process ends. Each use is listed in docs/architecture.md.
+// It lasts until the process ends. Each use is listed in docs/internals/architecture.md.
 #pragma once
 
 #include <utility>
@@ -16,13 +16,20 @@ namespace fake_tensor::compat {
 // function takes its first argument.
 void* libtorch_symbol(const char* mangled_name);
 
+// Whether the library that defines a function also calls it. A library that was linked with
+// -Bsymbolic makes such calls directly, where no table can be corrected.
+enum class Callers : bool { kAlsoItsLibrary, kOnlyOthers };
+
 // Stores `function` in `*original`, and has its callers go to `replacement`. A second replacement
 // of one function goes between the first and that function.
-void replace_function(void* function, void* replacement, void** original);
+void replace_function(void* function, void* replacement, void** original, Callers callers);
 
 // The calls that the linker has resolved already follow only after this. It serves all functions in
 // one pass, which takes a few milliseconds.
 void finish_redirects();
+
+// Throws if the calls to some function cannot be redirected, since a guarantee rests on each.
+void check_redirects();
 
 template <auto kHandler>
 struct Redirected;
@@ -39,10 +46,11 @@ struct Redirected<kHandler> {
 };
 
 template <auto kHandler>
-void redirect(typename Redirected<kHandler>::Function* function) {
+void redirect(typename Redirected<kHandler>::Function* function,
+              Callers callers = Callers::kAlsoItsLibrary) {
   replace_function(reinterpret_cast<void*>(function),
                    reinterpret_cast<void*>(&Redirected<kHandler>::call),
-                   &Redirected<kHandler>::original);
+                   &Redirected<kHandler>::original, callers);
 }
 
 template <auto kHandler>
@@ -55,9 +63,9 @@ void redirect(const char* mangled_name) {
 inline constexpr const char* kUnpickle = "_ZN5torch3jit9Unpickler12parse_ivalueEv";
 inline constexpr const char* kAddGradient =
     "_ZN5torch8autograd11InputBuffer3addEmON2at6TensorERKSt8optionalIN3c106StreamEESA_PNS0_4NodeE";
-inline constexpr const char* kSetCooParts =
+inline constexpr const char* kSetCooComponents =
     "_ZN2at16SparseTensorImpl29set_indices_and_values_unsafeERKNS_6TensorES3_";
-inline constexpr const char* kSetCompressedParts =
+inline constexpr const char* kSetCompressedComponents =
     "_ZN2at19SparseCsrTensorImpl18set_member_tensorsERKNS_6TensorES3_S3_"
     "N3c108ArrayRefINS4_6SymIntEEE";
 inline constexpr const char* kUsesMkldnn = "_ZNK2at7Context17userEnabledMkldnnEv";

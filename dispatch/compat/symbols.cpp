@@ -36,9 +36,10 @@ void hook_const_pointers(bool (*hook)(const c10::StorageImpl&, bool)) {
   using Tensor = const c10::TensorImpl*;
   using Storage = const c10::Storage&;
   const_pointer_hook = hook;
-  redirect<&on_const_pointer>(&c10::impl::cow::check_cow_read);
+  redirect<&on_const_pointer>(&c10::impl::cow::check_cow_read, Callers::kOnlyOthers);
   redirect<&without_reading<at::MemOverlapStatus, Tensor, Tensor>>(&at::get_overlap_status);
-  redirect<&without_reading<bool, Storage, Storage>>(&c10::isSharedStorageAlias);
+  redirect<&without_reading<bool, Storage, Storage>>(&c10::isSharedStorageAlias,
+                                                     Callers::kOnlyOthers);
   redirect<&without_reading<void, void*>>(kCallProfilers);
   // It tells the allocator which streams use a gradient's memory.
   redirect<&without_reading<void, void*, size_t, void*, void*, void*, void*>>(kAddGradient);

@@ -1,14 +1,14 @@
 #include "dispatch/core/call.h"
 
+#include "dispatch/core/components.h"
 #include "dispatch/core/originals.h"
-#include "dispatch/core/parts.h"
 
 namespace fake_tensor::dispatch {
 namespace {
 
 Operand::Kind kind_without_storage(const at::Tensor& tensor) {
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return Operand::Kind::kNumber;
-  if (has_parts(tensor)) {
+  if (has_components(tensor)) {
     return fake_storage_in(tensor) != nullptr ? Operand::Kind::kFake : Operand::Kind::kReal;
   }
   // Inductor's CUDA graphs take the storage from an output that they overwrite. Asking says so.
@@ -41,8 +41,8 @@ Call::Call(const Plan& operator_plan, c10::ArrayRef<c10::IValue> values, Mode& i
       if (tensor.is_meta()) restore_device(tensor, *storage);
       if (storage->original != nullptr) storage->original->note_use(tensor);
     }
-    if (dispatch::has_parts(tensor)) {
-      has_parts = true;
+    if (dispatch::has_components(tensor)) {
+      has_components = true;
       storage = nullptr;
     }
     const Operand::Kind kind =

@@ -54,7 +54,7 @@ struct Call {
   bool in_mode;  // whether the user's guard is active, and the mode not merely resumed
   uint8_t kinds = 0;
   bool symbolic = false;
-  bool has_parts = false;  // some operand is sparse or quantized
+  bool has_components = false;  // some operand is sparse or quantized
   c10::Device device = c10::kCPU;
 };
 

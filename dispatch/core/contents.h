@@ -41,7 +41,7 @@ struct Contents {
   uint32_t slot = 0;
   // Also says why a costly recipe is computed only for a save (values/recipe.h).
   Unknown unknown{};
-  // How to compute what unknown bytes are assumed to be (values/guesses.h). Null for zeros.
+  // How to compute what unknown bytes are assumed to be (assume/guesses.h). Null for zeros.
   std::shared_ptr<Recipe> guess{};
   uint32_t guess_slot = 0;
 };

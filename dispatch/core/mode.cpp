@@ -88,7 +88,8 @@ void force_keys(void (*original)(c10::impl::LocalDispatchKeySet),
 }
 
 const BeforeMode kInstallMode([] {
-  compat::redirect<&force_keys>(&c10::impl::_force_tls_local_dispatch_key_set);
+  compat::redirect<&force_keys>(&c10::impl::_force_tls_local_dispatch_key_set,
+                                compat::Callers::kOnlyOthers);
 });
 
 std::atomic<bool> installed = false;
@@ -105,6 +106,7 @@ void install() {
     compat::finish_redirects();
     installed = true;
   });
+  compat::check_redirects();
   for (const auto step : installers(BeforeMode::When::kEach)) step();
 }
 

@@ -61,7 +61,7 @@ struct Mode : std::enable_shared_from_this<Mode> {
   std::vector<Assumption> assumptions;
 
  protected:
-  // Every mode is a Machine (machine/machine.h), which brings the ledgers.
+  // Every mode is a Machine (device/machine.h).
   explicit Mode(Options chosen);
 };
 

@@ -4,8 +4,8 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "dispatch/compat/autograd.h"
+#include "dispatch/core/components.h"
 #include "dispatch/core/mode.h"
-#include "dispatch/core/parts.h"
 
 namespace fake_tensor::dispatch {
 
@@ -68,7 +68,7 @@ bool is_plain_real(const at::Tensor& tensor) {
   constexpr c10::DispatchKeySet kWrappers{c10::DispatchKey::Fake, c10::DispatchKey::Python,
                                           c10::DispatchKey::Functionalize};
   return !tensor.key_set().has_any(kWrappers) && !tensor.is_meta() &&
-         (has_parts(tensor) ||
+         (has_components(tensor) ||
           (tensor.has_storage() && tensor.key_set().has(c10::DispatchKey::Dense)));
 }
 
@@ -127,9 +127,10 @@ void before_set_data(const at::Tensor& tensor, const at::Tensor& data) {
     const FakeStorage* before = fake_storage_in(tensor);
     if (before != nullptr && successor->original == nullptr) successor->original = before->original;
   } else if (active().entered && is_plain_real(tensor) && is_plain_real(data) &&
-             (has_parts(tensor) || !(tensor.is_alias_of(data) && tensor.sizes() == data.sizes() &&
-                                     tensor.strides() == data.strides() &&
-                                     tensor.storage_offset() == data.storage_offset()))) {
+             (has_components(tensor) ||
+              !(tensor.is_alias_of(data) && tensor.sizes() == data.sizes() &&
+                tensor.strides() == data.strides() &&
+                tensor.storage_offset() == data.storage_offset()))) {
     add_entry(tensor)->outlasts_handles = true;
   }
 }
@@ -151,10 +152,10 @@ void restore_originals(c10::ArrayRef<at::Tensor> tensors) {
   // If the module has that original elsewhere, this tensor was derived from it.
   for (const at::Tensor& tensor : tensors) {
     const auto handle =
-        is_fake(tensor) && !has_parts(tensor) ? fake_storage(tensor)->original : nullptr;
+        is_fake(tensor) && !has_components(tensor) ? fake_storage(tensor)->original : nullptr;
     if (handle == nullptr) continue;
     const at::Tensor& real = handle->entry().data;
-    if (!has_parts(real) && is_whole_move_of(tensor, real) &&
+    if (!has_components(real) && is_whole_move_of(tensor, real) &&
         !in_use.contains(real.storage().unsafeGetStorageImpl())) {
       put_back(tensor, handle->entry());
     }

@@ -115,8 +115,8 @@ void read_tags(Plan& plan) {
   plan.talks_to_ranks =
       plan.name.substr(0, plan.name.find(':')).find("c10d") != std::string::npos ||
       plan.name.starts_with("_dtensor::") || plan.name.starts_with("symm_mem::");
-  plan.on_parts = plan.rule == nullptr && plan.name.starts_with("aten::") &&
-                  meta::exclusion_reason(plan.signature.name) == meta::kOnParts;
+  plan.on_components = plan.rule == nullptr && plan.name.starts_with("aten::") &&
+                       meta::exclusion_reason(plan.signature.name) == meta::kOnParts;
   plan.random = plan.op.hasTag(at::Tag::nondeterministic_seeded) || plan.generator != Plan::kAbsent;
   plan.copies = plan.traits.values == kCopied || plan.traits.values == kConstant ||
                 plan.traits.values == kSameBytes || plan.op.hasTag(at::Tag::view_copy);

@@ -80,7 +80,7 @@ struct Plan {
   bool random = false;
   bool copies = false;  // only moves data or fills in a constant
   bool talks_to_ranks = false;
-  bool on_parts = false;  // it is only for sparse or quantized tensors
+  bool on_components = false;  // it is only for sparse or quantized tensors
   // Its library is gone, so `op` must not be used.
   mutable std::atomic<bool> is_unloaded = false;
 };

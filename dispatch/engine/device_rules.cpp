@@ -1,6 +1,6 @@
 // Which device a call runs on, and which mixtures of devices real CUDA accepts.
+#include "dispatch/device/virtual_device.h"
 #include "dispatch/engine/steps.h"
-#include "dispatch/machine/virtual_device.h"
 
 namespace fake_tensor::dispatch {
 namespace {

@@ -1,12 +1,12 @@
 // Works out the results of a call that the cache does not know.
 #include <ATen/MemoryOverlap.h>
 
+#include "dispatch/assume/assumptions.h"
 #include "dispatch/compat/kernels.h"
 #include "dispatch/core/host.h"
 #include "dispatch/core/observer.h"
+#include "dispatch/device/machine.h"
 #include "dispatch/engine/steps.h"
-#include "dispatch/machine/machine.h"
-#include "dispatch/values/assumptions.h"
 #include "meta_kernels/exclusions.h"
 
 namespace fake_tensor::dispatch {

@@ -2,9 +2,10 @@
 #include <pthread.h>
 
 #include "dispatch/compat/kernels.h"
-#include "dispatch/core/parts.h"
+#include "dispatch/core/components.h"
 #include "dispatch/engine/steps.h"
-#include "dispatch/machine/machine.h"
+#include "dispatch/report/reports.h"
+#include "dispatch/sparse/run.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -28,7 +29,7 @@ bool runs_on_meta(const Call& call, c10::DispatchKeySet keys) {
 
 void run_on_meta(const Call& call, c10::DispatchKeySet keys, Stack& stack) {
   if (!call.has(Kind::kFake)) return pass_down(call.plan.op, keys, stack);
-  if (call.has_parts) refuse_parts(call, "the meta device is not emulated for them");
+  if (call.has_components) refuse_components(call, "the meta device is not emulated for them");
   if (call.device.is_meta()) check_devices(call);
   Stack on_meta = call.arguments_with([](const Operand& operand) {
     return operand.kind == Kind::kFake ? as_meta(*operand.tensor) : *operand.tensor;

@@ -1,10 +1,11 @@
 // Takes the steps of a call that is to be faked.
+#include "dispatch/assume/assumptions.h"
+#include "dispatch/assume/guesses.h"
 #include "dispatch/core/host.h"
 #include "dispatch/core/observer.h"
 #include "dispatch/engine/cache.h"
 #include "dispatch/engine/steps.h"
-#include "dispatch/values/assumptions.h"
-#include "dispatch/values/follow.h"
+#include "dispatch/sparse/run.h"
 #include "dispatch/values/raw_memory.h"
 
 namespace fake_tensor::dispatch {
@@ -23,13 +24,25 @@ void check_emulated(const Call& call) {
           suspend_name(), "."));
 }
 
+void follow_and_guess(const Call& call, const Outputs& outputs) {
+  const Plan& plan = call.plan;
+  const FreshTensors fresh = fresh_tensors(call, outputs);
+  if (fresh.empty() && !plan.writes) return;
+  if (plan.writes) check_memory_is_writable(call);
+  const auto lock = plan.writes ? lock_for_writing(call) : std::unique_lock<Lock>();
+  const bool guesses = call.mode.assumes || plan.traits.values == meta::Values::kValidityCheck;
+  const auto guess = guesses && !is_symbolic(call, fresh) ? record_guess(call, fresh) : nullptr;
+  follow_values(call, fresh);
+  if (guess != nullptr) attach_guess(guess, call, fresh);
+  if (!plan.writes) return;
+  update_memory(call);
+  write_assumed_values(call);
+}
+
 // The steps that each call inside a composite operator takes for itself.
 void finish_direct_call(const Call& call, Outputs& outputs) {
   if (!call.plan.traits.indices.argument.empty()) check_index_ranges(call);
-  const bool may_write_memory = call.plan.writes && !call.plan.traits.changes_metadata;
-  if (may_write_memory) check_memory_is_writable(call);
-  follow_values(call, outputs);
-  if (may_write_memory) update_memory(call);
+  if (!call.plan.is_view && !call.plan.traits.changes_metadata) follow_and_guess(call, outputs);
   // Autograd leaves it to a foreach kernel to count its own writes.
   if (!call.plan.is_foreach || !call.plan.signature.in_place) return;
   for (const Operand& operand : call.operands) {
@@ -39,8 +52,9 @@ void finish_direct_call(const Call& call, Outputs& outputs) {
 
 // Whether the fast path would do all that `run_fake` does for a call with this one's cache key.
 bool allows_fast_path(const Call& call, const Outputs& outputs) {
-  return call.plan.traits.indices.argument.empty() && !needs_finishing(call) &&
-         only_passes_on_unknown(call, outputs);
+  if (!call.plan.traits.indices.argument.empty() || needs_finishing(call)) return false;
+  return call.plan.is_view || call.plan.traits.values == meta::Values::kUninitialized ||
+         (only_passes_on_unknown(call) && !may_start_guess(call, fresh_tensors(call, outputs)));
 }
 
 // A hit would not resize an `out=` tensor.
@@ -100,7 +114,11 @@ bool stays_real(const Call& call) {
 void run_fake(const Call& call, Lookup* lookup, Outputs& outputs) {
   check_emulated(call);
   protect_real_data(call);
-  if (needs_parts(call)) return run_on_parts(call, outputs);
+  if (needs_components(call)) {
+    if (!call.plan.talks_to_ranks) return run_on_components(call, outputs, &check_devices);
+    infer(call, outputs);
+    return;
+  }
   meta::Steps steps;
   Inferred inferred = Inferred::kDirectly;
   if (call.plan.traits.special == Special::kNone || !run_special(call, outputs)) {

@@ -45,11 +45,6 @@ void run_fake(const Call& call, Lookup* lookup, Outputs& outputs);
 void protect_real_data(const Call& call);
 void protect_real_gradient();
 
-// Serves a call that takes or makes sparse or quantized tensors, or refuses it (parts.cpp).
-bool needs_parts(const Call& call);
-void run_on_parts(const Call& call, Outputs& outputs);
-[[noreturn]] void refuse_parts(const Call& call, std::string_view cause);
-
 // For operators with a `special` trait. If the first gives false, the call is served like any
 // other, and then finished if it needs that (special.cpp).
 bool run_special(const Call& call, Outputs& outputs);
@@ -62,6 +57,10 @@ void check_devices(const Call& call);
 // Asks our rule, else libtorch's C++ kernel, else the kernel that a user registered (infer.cpp).
 enum class Inferred : uint8_t { kDirectly, kThroughOtherOperators };
 Inferred infer(const Call& call, Outputs& outputs);
+
+// Throws what the device would for an index that is out of range, where the indices are known and
+// cheap to read (index_ranges.cpp).
+void check_index_ranges(const Call& call);
 
 // What the CUDA kernel of a call that was inferred directly does on the way (infer.cpp).
 void find_steps(const Call& call, const Outputs& outputs, meta::Steps& steps);

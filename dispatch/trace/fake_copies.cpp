@@ -4,9 +4,9 @@
 #include <ATen/ops/_has_compatible_shallow_copy_type_ops.h>
 #include <ATen/ops/equal_ops.h>
 
+#include "dispatch/assume/assumptions.h"
 #include "dispatch/compat/call_stack.h"
 #include "dispatch/core/tensor.h"
-#include "dispatch/values/assumptions.h"
 #include "dispatch/values/recipe.h"
 
 namespace fake_tensor::trace {

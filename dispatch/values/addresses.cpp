@@ -88,7 +88,7 @@ void* address_of(const c10::Storage& fake) {
   const std::lock_guard lock(recipes_lock());
   const std::shared_ptr<Recipe> recipe = storage.contents().recipe;
   const bool can_wait = storage.logical_device().is_cpu() && !storage.mode()->is_exporting &&
-                        recipe != nullptr && !recipe->rest_unknown &&
+                        recipe != nullptr && !recipe->origin.rest_unknown &&
                         storage.nbytes() > kSmallBytes && memory_of(storage) == nullptr;
   if (!can_wait) return host_memory(storage, /*may_fill=*/false).mutable_data();
   c10::Storage& pages = storage.memory().reserved;

@@ -19,20 +19,22 @@ void find_origin(const Call& call, Recipe& recipe) {
     return operand.tensor->requires_grad() ||
            (host().is_parameter != nullptr && host().is_parameter(*operand.tensor));
   };
-  recipe.ran_layer = compat::in_backward();
-  recipe.is_host_data = call.device.is_cpu() && !recipe.ran_layer && !recipe.is_guess &&
-                        std::ranges::none_of(call.operands, is_parameter);
+  recipe.origin.ran_layer = compat::in_backward();
+  recipe.origin.is_host_data = call.device.is_cpu() && !recipe.origin.ran_layer &&
+                               !recipe.origin.is_guess &&
+                               std::ranges::none_of(call.operands, is_parameter);
   for (const Recipe::Source& source : recipe.sources) {
     if (source.contents.recipe == nullptr) continue;
-    recipe.ran_layer |= source.contents.recipe->ran_layer;
-    recipe.is_host_data &= source.contents.recipe->is_host_data;
+    recipe.origin.ran_layer |= source.contents.recipe->origin.ran_layer;
+    recipe.origin.is_host_data &= source.contents.recipe->origin.is_host_data;
   }
-  recipe.ran_layer |= recipe.plan->traits.is_layer && !recipe.is_host_data;
+  recipe.origin.ran_layer |= recipe.plan->traits.is_layer && !recipe.origin.is_host_data;
   recipe.settings = Settings::now(recipe.plan->traits.work != meta::Work::kElementwise);
 }
 
 void estimate_cost(Recipe& recipe) {
-  const int64_t own_work = recipe.plan->copies || recipe.is_host_data ? 0 : recipe.own_largest;
+  const int64_t own_work =
+      recipe.plan->copies || recipe.origin.is_host_data ? 0 : recipe.own_largest;
   int64_t depth = 0;
   int64_t work = own_work;
   int64_t largest = recipe.own_largest;
@@ -43,12 +45,13 @@ void estimate_cost(Recipe& recipe) {
   for (const Recipe::Source& source : recipe.sources) {
     const Recipe* earlier = source.contents.recipe.get();
     if (earlier == nullptr) continue;
-    depth = std::max(depth, earlier->depth.load(std::memory_order_relaxed));
-    work = std::min(work + earlier->work.load(std::memory_order_relaxed), int64_t{1} << 60);
-    largest = std::max(largest, earlier->largest.load(std::memory_order_relaxed));
-    drawn = std::max(drawn, earlier->pending_drawn_elements.load(std::memory_order_relaxed));
-    held = std::min(held + earlier->held_bytes.load(std::memory_order_relaxed), int64_t{1} << 60);
-    begun = std::min(begun, earlier->begun.load(std::memory_order_relaxed));
+    depth = std::max(depth, earlier->cost.depth.load(std::memory_order_relaxed));
+    work = std::min(work + earlier->cost.work.load(std::memory_order_relaxed), int64_t{1} << 60);
+    largest = std::max(largest, earlier->cost.largest.load(std::memory_order_relaxed));
+    drawn = std::max(drawn, earlier->draw.pending_drawn_elements.load(std::memory_order_relaxed));
+    held =
+        std::min(held + earlier->cost.held_bytes.load(std::memory_order_relaxed), int64_t{1} << 60);
+    begun = std::min(begun, earlier->cost.begun.load(std::memory_order_relaxed));
   }
   // The sum counts a recipe once for each path to it, and so doubles at each residual connection.
   // All that was done since the work began is another upper bound.
@@ -56,37 +59,37 @@ void estimate_cost(Recipe& recipe) {
     work = std::min(work, std::max(now - begun + own_work, kCheapElements));
   // Capped, so that one call on a list of thousands of tensors is still followed.
   const int64_t own_depth = std::clamp<int64_t>(std::ssize(recipe.inputs), 1, kMaxTinyDepth);
-  recipe.depth.store(depth + own_depth, std::memory_order_relaxed);
-  recipe.work.store(work, std::memory_order_relaxed);
-  recipe.largest.store(largest, std::memory_order_relaxed);
-  recipe.pending_drawn_elements.store(drawn, std::memory_order_relaxed);
-  recipe.held_bytes.store(held, std::memory_order_relaxed);
-  recipe.begun.store(begun, std::memory_order_relaxed);
+  recipe.cost.depth.store(depth + own_depth, std::memory_order_relaxed);
+  recipe.cost.work.store(work, std::memory_order_relaxed);
+  recipe.cost.largest.store(largest, std::memory_order_relaxed);
+  recipe.draw.pending_drawn_elements.store(drawn, std::memory_order_relaxed);
+  recipe.cost.held_bytes.store(held, std::memory_order_relaxed);
+  recipe.cost.begun.store(begun, std::memory_order_relaxed);
 }
 
-std::optional<Unknown> why_costly(const Recipe& recipe, const Call& call) {
+std::optional<Unknown> why_past_bounds(const Recipe& recipe, const Call& call) {
   for (const Recipe::Source& source : recipe.sources) {
-    if (source.contents.recipe == nullptr || !source.contents.recipe->is_costly) continue;
+    if (source.contents.recipe == nullptr || !source.contents.recipe->is_past_bounds) continue;
     return source.contents.unknown;
   }
-  const bool has_limit = !recipe.plan->copies && (call.device.is_cuda() || recipe.ran_layer);
+  const bool has_limit = !recipe.plan->copies && (call.device.is_cuda() || recipe.origin.ran_layer);
   if (!has_limit || recipe.own_largest <= call.mode.options.known_value_limit) return std::nullopt;
   return Unknown{recipe.plan, nullptr, Reason::kTooLarge};
 }
 
 Chain judge_chain(const Recipe& recipe, const Options& options) {
-  const bool tiny = recipe.largest <= kTinyElements;
+  const bool tiny = recipe.cost.largest <= kTinyElements;
   // Half of the depth is left for what a GPU does with the data.
-  if (recipe.is_host_data) {
-    return recipe.depth <= (tiny ? kMaxTinyDepth : kMaxDepth / 2) ? Chain::kShort
-                                                                  : Chain::kToComputeNow;
+  if (recipe.origin.is_host_data) {
+    return recipe.cost.depth <= (tiny ? kMaxTinyDepth : kMaxDepth / 2) ? Chain::kShort
+                                                                       : Chain::kToComputeNow;
   }
   const int64_t allowance = std::max(options.known_value_limit, kTinyElements);
-  if (recipe.depth <= (tiny ? kMaxTinyDepth : kMaxDepth) &&
-      recipe.work / kMaxWorkInLimits <= allowance) {
+  if (recipe.cost.depth <= (tiny ? kMaxTinyDepth : kMaxDepth) &&
+      recipe.cost.work / kMaxWorkInLimits <= allowance) {
     return Chain::kShort;
   }
-  const bool cheap = recipe.own_largest <= kTinyElements && recipe.work <= allowance;
+  const bool cheap = recipe.own_largest <= kTinyElements && recipe.cost.work <= allowance;
   return tiny || cheap ? Chain::kToComputeNow : Chain::kTooLong;
 }
 

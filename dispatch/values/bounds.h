@@ -13,7 +13,7 @@
 namespace fake_tensor::dispatch {
 
 // Past this, a costly chain becomes unknown too.
-inline constexpr int64_t kMaxCostlyDepth = 32768;
+inline constexpr int64_t kMaxDepthPastBounds = 32768;
 
 // Notes what a new recipe comes from: host data, weights or a network, and under which settings.
 void find_origin(const Call& call, Recipe& recipe);
@@ -22,7 +22,7 @@ void find_origin(const Call& call, Recipe& recipe);
 void estimate_cost(Recipe& recipe);
 
 // The first cause that takes a recipe past the bounds, other than the length of its chain.
-std::optional<Unknown> why_costly(const Recipe& recipe, const Call& call);
+std::optional<Unknown> why_past_bounds(const Recipe& recipe, const Call& call);
 
 enum class Chain : uint8_t { kShort, kToComputeNow, kTooLong };
 Chain judge_chain(const Recipe& recipe, const Options& options);

@@ -64,7 +64,7 @@ size_t real_state() {
 
 std::shared_ptr<Recipe> start_from(at::Generator generator) {
   auto start = std::make_shared<Recipe>();
-  start->generator_after = std::move(generator);
+  start->draw.generator_after = std::move(generator);
   return start;
 }
 
@@ -110,11 +110,11 @@ Draws current_draws(Mode* mode, bool holds_real_mutex) {
 
 std::shared_ptr<Recipe> without_backlog(const Draws& draws, bool for_weight) {
   const std::shared_ptr<Recipe>& draw = draws.last;
-  const int64_t replayed = draw->pending_replayed_elements;
-  if (draw->pending_draws >= kPendingDraws && replayed <= kCheapElements) {
+  const int64_t replayed = draw->draw.pending_replayed_elements;
+  if (draw->draw.pending >= kPendingDraws && replayed <= kCheapElements) {
     if (const auto generator = generator_after(draw)) return start_from(*generator);
   }
-  if (draw->pending_draws < (for_weight ? kMaxPendingWeights : kPendingDraws) &&
+  if (draw->draw.pending < (for_weight ? kMaxPendingWeights : kPendingDraws) &&
       (for_weight || replayed < kMaxReplayedElements)) {
     return draw;
   }
@@ -138,7 +138,7 @@ bool has_draws_in_use(const Draws& draws) {
   const std::shared_ptr<Recipe>* draw = &draws.last;
   for (long owners = 2; *draw != nullptr && *draw != draws.from_real; owners = 1) {
     if (draw->use_count() > owners || (*draw)->times_computed > 0) return true;
-    draw = &(*draw)->previous_draw;
+    draw = &(*draw)->draw.previous;
   }
   return *draw == nullptr;
 }
@@ -288,17 +288,17 @@ bool may_be_weight(const Recipe& draw) {
 bool draw_from_own(const std::shared_ptr<Recipe>& recipe, const at::Generator& own) {
   if (!own.device().is_cpu()) {
     const uint64_t stream = own.get_offset() * kSeedStep;
-    recipe->generator_before = at::detail::createCPUGenerator(own.current_seed() + stream);
+    recipe->draw.generator_before = at::detail::createCPUGenerator(own.current_seed() + stream);
     return true;
   }
-  recipe->generator_before = own.clone();
+  recipe->draw.generator_before = own.clone();
   if (can_skip(*recipe)) {
     skip(*recipe, own);
     return true;
   }
   if (!compute_once(recipe)) return false;
   const ComputingForReal for_real;
-  own.get<Cpu>()->set_state(*recipe->generator_after.value().get<Cpu>()->get_state());
+  own.get<Cpu>()->set_state(*recipe->draw.generator_after.value().get<Cpu>()->get_state());
   return true;
 }
 
@@ -311,12 +311,12 @@ bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
   if (given.defined() && given != real_generator()) return draw_from_own(recipe, given);
 
   Draws draws = current_draws(&mode, /*holds_real_mutex=*/false);
-  recipe->previous_draw = without_backlog(draws, may_be_weight(*recipe));
-  recipe->pending_draws = recipe->previous_draw->pending_draws + 1;
-  recipe->pending_drawn_elements =
-      recipe->previous_draw->pending_drawn_elements + recipe->own_largest;
-  recipe->pending_replayed_elements = recipe->previous_draw->pending_replayed_elements +
-                                      (can_skip(*recipe) ? 0 : recipe->own_largest);
+  recipe->draw.previous = without_backlog(draws, may_be_weight(*recipe));
+  recipe->draw.pending = recipe->draw.previous->draw.pending + 1;
+  recipe->draw.pending_drawn_elements =
+      recipe->draw.previous->draw.pending_drawn_elements + recipe->own_largest;
+  recipe->draw.pending_replayed_elements = recipe->draw.previous->draw.pending_replayed_elements +
+                                           (can_skip(*recipe) ? 0 : recipe->own_largest);
   draws.last = recipe;
   set_draws(&mode, std::move(draws));
   return true;

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "dispatch/core/parts.h"
+#include "dispatch/core/components.h"
 #include "dispatch/core/plan.h"
 #include "dispatch/core/progress.h"
 #include "dispatch/core/tensor.h"
@@ -73,9 +73,9 @@ class Evaluation {
         earlier.has_new_user |= !is_needed_often(*recipe);
         stack.push_back(source.contents.recipe);
       }
-      if (recipe->previous_draw == nullptr) continue;
-      const std::shared_ptr<Recipe>& draw = last_unskipped(recipe->previous_draw);
-      if (!draw->generator_after) stack.push_back(draw);
+      if (recipe->draw.previous == nullptr) continue;
+      const std::shared_ptr<Recipe>& draw = last_unskipped(recipe->draw.previous);
+      if (!draw->draw.generator_after) stack.push_back(draw);
     }
   }
 
@@ -132,7 +132,7 @@ class Evaluation {
         {c10::str("computing ", recipe.plan->name, " on the CPU failed (",
                   message.substr(0, message.find_first_of(".\n")), ")"),
          "Values come from the CPU's kernels, so give it arguments that those take.",
-         /*may_be_assumed=*/!recipe.is_host_data || recipe.plan->kernel == Kernel::kUser});
+         /*may_be_assumed=*/!recipe.origin.is_host_data || recipe.plan->kernel == Kernel::kUser});
   }
 
   static void keep(Recipe& recipe, std::vector<Bytes> results) {
@@ -155,14 +155,15 @@ class Evaluation {
     for (const Recipe::Source& source : recipe.sources) {
       sources.push_back(take(source.contents, source.written && (must_keep || often)));
     }
-    if (recipe.previous_draw != nullptr) {
-      recipe.generator_before = skip_to_end_of(recipe.previous_draw);
-      recipe.previous_draw = nullptr;
+    if (recipe.draw.previous != nullptr) {
+      recipe.draw.generator_before = skip_to_end_of(recipe.draw.previous);
+      recipe.draw.previous = nullptr;
     }
     std::vector<Bytes> results = run_on_cpu(recipe, std::move(sources));
-    recipe.pending_draws = recipe.pending_drawn_elements = recipe.pending_replayed_elements = 0;
+    recipe.draw.pending = recipe.draw.pending_drawn_elements =
+        recipe.draw.pending_replayed_elements = 0;
     ++recipe.times_computed;
-    if (!recipe.plan->copies && !recipe.is_host_data) advance_work_clock(recipe.own_largest);
+    if (!recipe.plan->copies && !recipe.origin.is_host_data) advance_work_clock(recipe.own_largest);
     // To refer to the user's weight again costs nothing, or for a save no more than to write it.
     const Bytes::Owner owner = results.at(0).owner;
     const bool is_free = owner == kUser || (owner != kRecipe && times_before_keeping_ > 1);
@@ -189,7 +190,7 @@ std::vector<Bytes> evaluate(const std::shared_ptr<Recipe>& recipe, bool keep,
 // What a network gives may be assumed, whatever keeps it from being computed.
 Problem problem_of(const Recipe& recipe, const MissingBytes& missing) {
   Problem problem = missing.problem;
-  problem.may_be_assumed |= recipe.ran_layer;
+  problem.may_be_assumed |= recipe.origin.ran_layer;
   return problem;
 }
 
@@ -210,15 +211,15 @@ Reading of_symbolic_sizes() {
   return {{}, {"its sizes are symbolic", "Read it outside the traced code."}};
 }
 
-Reading read_parts(const at::Tensor& tensor, Effort effort) {
-  Parts parts = parts_of(tensor);
+Reading read_components(const at::Tensor& tensor, Effort effort) {
+  Components parts = components_of(tensor);
   for (at::Tensor& part : parts) {
     Reading reading = read(part, effort);
     if (!reading) return reading;
     part = std::move(reading.tensor);
   }
   const ComputingForReal for_real;
-  return {with_parts(tensor, parts)};
+  return {with_components(tensor, parts)};
 }
 
 }  // namespace
@@ -241,7 +242,7 @@ bool ComputingForReal::is_active() { return computing_for_real > 0; }
 Reading read(const Contents& contents, const Geometry& geometry, Effort effort) {
   const bool needs_bytes = geometry.numel() > 0 && !geometry.bits.has(c10::DispatchKey::ZeroTensor);
   if (contents.recipe == nullptr && needs_bytes) return {{}, contents.unknown.explain()};
-  if (needs_bytes && contents.recipe->is_costly && effort == Effort::kBounded) {
+  if (needs_bytes && contents.recipe->is_past_bounds && effort == Effort::kBounded) {
     return {{},
             {contents.unknown.explain().cause,
              c10::str("A save or ", materialize_name(), " computes it all the same.")}};
@@ -263,7 +264,7 @@ Reading read(const Contents& contents, const Geometry& geometry, Effort effort) 
 }
 
 Reading read(const at::Tensor& tensor, Effort effort) {
-  if (has_parts(tensor)) return read_parts(tensor, effort);
+  if (has_components(tensor)) return read_components(tensor, effort);
   if (!is_fake(tensor)) {
     if (tensor.is_meta()) return {{}, {"it is a meta tensor", "Load real weights into it."}};
     const ComputingForReal for_real;
@@ -300,20 +301,20 @@ at::Tensor values_to_save(std::string_view op, const std::string& name, const at
 
 bool is_host_data(const at::Tensor& tensor) {
   if (!tensor.is_cpu() || tensor.requires_grad()) return false;
-  if (has_parts(tensor)) return std::ranges::all_of(parts_of(tensor), is_host_data);
+  if (has_components(tensor)) return std::ranges::all_of(components_of(tensor), is_host_data);
   if (!is_fake(tensor)) return true;
   const std::shared_ptr<Recipe> recipe = fake_storage(tensor)->contents().recipe;
-  return recipe != nullptr && recipe->is_host_data;
+  return recipe != nullptr && recipe->origin.is_host_data;
 }
 
 bool is_cheap_to_read(const at::Tensor& tensor) {
-  if (has_parts(tensor)) return std::ranges::all_of(parts_of(tensor), is_cheap_to_read);
+  if (has_components(tensor)) return std::ranges::all_of(components_of(tensor), is_cheap_to_read);
   if (tensor.numel() > kCheapElements) return false;
   if (!is_fake(tensor)) return tensor.is_cpu();
   const std::shared_ptr<Recipe> recipe = fake_storage(tensor)->contents().recipe;
-  return recipe != nullptr && !recipe->is_costly &&
-         std::max({recipe->work.load(), recipe->largest.load(),
-                   recipe->pending_drawn_elements.load()}) <= kCheapElements;
+  return recipe != nullptr && !recipe->is_past_bounds &&
+         std::max({recipe->cost.work.load(), recipe->cost.largest.load(),
+                   recipe->draw.pending_drawn_elements.load()}) <= kCheapElements;
 }
 
 void release_mapped_pages(const at::Tensor& fake) {
@@ -354,7 +355,7 @@ bool compute_once(const std::shared_ptr<Recipe>& recipe) {
 std::optional<at::Generator> generator_after(const std::shared_ptr<Recipe>& draw) {
   const std::lock_guard lock(recipes_lock());
   const std::shared_ptr<Recipe> start = last_unskipped(draw);
-  if (!start->generator_after && !compute_once(start)) return std::nullopt;
+  if (!start->draw.generator_after && !compute_once(start)) return std::nullopt;
   return skip_to_end_of(draw);
 }
 

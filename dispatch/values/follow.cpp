@@ -3,7 +3,6 @@
 #include "dispatch/values/bounds.h"
 #include "dispatch/values/draws.h"
 #include "dispatch/values/evaluate.h"
-#include "dispatch/values/guesses.h"
 #include "dispatch/values/reclaim.h"
 
 namespace fake_tensor::dispatch {
@@ -14,26 +13,6 @@ using Reason = Unknown::Reason;
 
 bool is_and_or(const Plan& plan) {
   return plan.traits.values == Values::kAnd || plan.traits.values == Values::kOr;
-}
-
-FreshTensors fresh_tensors(const Call& call, const Outputs& outputs) {
-  FreshTensors fresh;
-  uint32_t index = 0;
-  const auto add = [&](const c10::IValue& value) {
-    if (!value.isTensor()) return;
-    const at::Tensor& tensor = value.toTensor();
-    const FakeStorage* storage = tensor.defined() ? fake_storage(tensor) : nullptr;
-    const auto shares = [&](const Operand& operand) { return operand.storage == storage; };
-    const bool is_fresh =
-        storage != nullptr && (tensor.storage().use_count() + tensor.use_count() == 2 ||
-                               std::none_of(call.operands.begin(), call.operands.end(), shares));
-    if (is_fresh) fresh.push_back({&tensor, index});
-    ++index;
-  };
-  for (const c10::IValue& output : outputs) {
-    std::ranges::for_each(output.isList() ? output.toListRef() : c10::ArrayRef(output), add);
-  }
-  return fresh;
 }
 
 // `x & False` and `x | True` are known whatever x is. A loop that stops at a maximum length or at
@@ -49,7 +28,7 @@ const Operand* absorbed_operand(const Call& call) {
   };
   const auto is_unknown = [&](const Operand& one) {
     const std::shared_ptr<Recipe> recipe = recipe_of(one);
-    return one.storage != nullptr && (recipe == nullptr || recipe->is_costly);
+    return one.storage != nullptr && (recipe == nullptr || recipe->is_past_bounds);
   };
   const bool first_unknown = is_unknown(call.operands[0]);
   const Operand& absorbed = call.operands[first_unknown ? 0 : 1];
@@ -57,7 +36,7 @@ const Operand* absorbed_operand(const Call& call) {
   if (!is_unknown(absorbed) || is_unknown(other)) return nullptr;
   if (is_or && absorbed.tensor->scalar_type() != c10::kBool) return nullptr;
   const std::shared_ptr<Recipe> recipe = recipe_of(other);
-  if ((recipe != nullptr ? recipe->largest.load() : 0) > kTinyElements) return nullptr;
+  if ((recipe != nullptr ? recipe->cost.largest.load() : 0) > kTinyElements) return nullptr;
   if (other.tensor->numel() > kTinyElements) return nullptr;
   const Reading reading = read(*other.tensor);
   if (!reading || (is_or && other.tensor->scalar_type() != c10::kBool)) return nullptr;
@@ -65,20 +44,21 @@ const Operand* absorbed_operand(const Call& call) {
   return reading.tensor.ne(0).eq(is_or).all().item<bool>() ? &absorbed : nullptr;
 }
 
-bool is_read(const Call& call, const Operand& operand, const Operand* absorbed) {
-  return &operand != absorbed && operand.argument->read &&
-         (call.symbolic || operand.tensor->numel() > 0);
+// As in `buffer[indices] = rows`, where the buffer is from `empty` and not yet whole.
+bool is_filled_by_index(const Call& call, const Operand& operand) {
+  if (call.plan.traits.values != Values::kScattered || operand.argument->position != 0 ||
+      !operand.written || call.argument("accumulate") == true ||
+      !call.argument("reduce").isNone()) {
+    return false;
+  }
+  const Contents contents = operand.storage->contents();
+  return contents.recipe != nullptr ? contents.recipe->origin.rest_unknown.has_value()
+                                    : contents.unknown.reason == Reason::kUninitialized;
 }
 
-bool is_symbolic(const Call& call, const FreshTensors& fresh) {
-  const auto symbolic_number = [](const c10::IValue& value) {
-    return value.isSymInt() || value.isSymFloat() || value.isSymBool();
-  };
-  const auto symbolic_output = [](const Fresh& output) {
-    return output.tensor->unsafeGetTensorImpl()->has_symbolic_sizes_strides();
-  };
-  return call.symbolic || std::any_of(fresh.begin(), fresh.end(), symbolic_output) ||
-         std::any_of(call.arguments.begin(), call.arguments.end(), symbolic_number);
+bool is_read(const Call& call, const Operand& operand, const Operand* absorbed) {
+  return &operand != absorbed && operand.argument->read &&
+         (call.symbolic || operand.tensor->numel() > 0) && !is_filled_by_index(call, operand);
 }
 
 // Whether a user's operator can be run later, on other tensors with the same values.
@@ -155,13 +135,15 @@ absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Opera
     }
     auto& [contents, written, in_place] = recipe.sources[source];
     in_place |= operand.written && is_in_its_memory(*operand.storage);
-    const bool is_partly_kept = operand.written && !covers_storage(tensor);
+    const bool is_partly_kept =
+        operand.written && (!covers_storage(tensor) || is_filled_by_index(call, operand));
     // What is neither read nor partly kept must not hold the old value's chain alive.
     if (contents.recipe == nullptr && (read || is_partly_kept || in_place)) {
       contents = contents_to_read(operand);
     }
     if (is_partly_kept) {
-      recipe.rest_unknown = contents.recipe ? contents.recipe->rest_unknown : contents.unknown;
+      recipe.origin.rest_unknown =
+          contents.recipe ? contents.recipe->origin.rest_unknown : contents.unknown;
     }
     recipe.inputs.push_back({Geometry(tensor), source, operand.index, argument.position,
                              argument.is_list, read, operand.written});
@@ -193,12 +175,12 @@ bool picks_from_real_memory(const Call& call, const Recipe& recipe) {
 // Others must see a write to shared memory, and may change that memory right after it is read.
 bool cannot_wait(const Call& call, const Recipe& recipe) {
   const auto is_urgent = [&](const Recipe::Source& source) {
-    return source.in_place || (recipe.is_host_data && large_memory(source) != nullptr &&
+    return source.in_place || (recipe.origin.is_host_data && large_memory(source) != nullptr &&
                                is_foreign(*large_memory(source)));
   };
   // A user's kernel may consult any state of the program.
   const bool is_users = call.plan.kernel == Kernel::kUser && call.plan.row == nullptr;
-  return (is_users && recipe.is_host_data && !call.plan.random) ||
+  return (is_users && recipe.origin.is_host_data && !call.plan.random) ||
          std::ranges::any_of(recipe.sources, is_urgent) || picks_from_real_memory(call, recipe);
 }
 
@@ -213,7 +195,7 @@ void hold_real_sources(Recipe& recipe) {
     }
     contents = contents_for_reader(std::move(contents), recipe.plan,
                                    written ? std::nullopt : std::optional(std::move(spans)));
-    recipe.held_bytes += contents.recipe->held_bytes;
+    recipe.cost.held_bytes += contents.recipe->cost.held_bytes;
   }
 }
 
@@ -230,6 +212,39 @@ void set_results(const Call& call, const FreshTensors& fresh,
   }
 }
 
+}  // namespace
+
+FreshTensors fresh_tensors(const Call& call, const Outputs& outputs) {
+  FreshTensors fresh;
+  uint32_t index = 0;
+  const auto add = [&](const c10::IValue& value) {
+    if (!value.isTensor()) return;
+    const at::Tensor& tensor = value.toTensor();
+    const FakeStorage* storage = tensor.defined() ? fake_storage(tensor) : nullptr;
+    const auto shares = [&](const Operand& operand) { return operand.storage == storage; };
+    const bool is_fresh =
+        storage != nullptr && (tensor.storage().use_count() + tensor.use_count() == 2 ||
+                               std::none_of(call.operands.begin(), call.operands.end(), shares));
+    if (is_fresh) fresh.push_back({&tensor, index});
+    ++index;
+  };
+  for (const c10::IValue& output : outputs) {
+    std::ranges::for_each(output.isList() ? output.toListRef() : c10::ArrayRef(output), add);
+  }
+  return fresh;
+}
+
+bool is_symbolic(const Call& call, const FreshTensors& fresh) {
+  const auto symbolic_number = [](const c10::IValue& value) {
+    return value.isSymInt() || value.isSymFloat() || value.isSymBool();
+  };
+  const auto symbolic_output = [](const Fresh& output) {
+    return output.tensor->unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+  };
+  return call.symbolic || std::any_of(fresh.begin(), fresh.end(), symbolic_output) ||
+         std::any_of(call.arguments.begin(), call.arguments.end(), symbolic_number);
+}
+
 // Threads may write to different parts of one storage, and neither write may get lost.
 std::unique_lock<Lock> lock_for_writing(const Call& call) {
   struct alignas(64) Stripe {
@@ -244,7 +259,7 @@ std::unique_lock<Lock> lock_for_writing(const Call& call) {
   return {};
 }
 
-void follow_known_values(const Call& call, const FreshTensors& fresh) {
+void follow_values(const Call& call, const FreshTensors& fresh) {
   const Plan& plan = call.plan;
   const Operand* absorbed = absorbed_operand(call);
   if (const auto unknown = why_unknown(call, fresh, absorbed)) {
@@ -264,22 +279,25 @@ void follow_known_values(const Call& call, const FreshTensors& fresh) {
 
   const Unknown too_long{&plan, nullptr, Reason::kTooLong};
   const bool at_once = cannot_wait(call, *recipe);
-  std::optional<Unknown> costly = at_once ? std::nullopt : why_costly(*recipe, call);
+  std::optional<Unknown> past_bounds = at_once ? std::nullopt : why_past_bounds(*recipe, call);
   const bool draws = plan.draws_random_numbers(call.arguments);
-  if (draws && ((costly && recipe->ran_layer) || !attach_generator(recipe, call.mode))) {
-    return mark_unknown(call, fresh, costly.value_or(Unknown{&plan, nullptr, Reason::kRandom}));
+  if (draws &&
+      ((past_bounds && recipe->origin.ran_layer) || !attach_generator(recipe, call.mode))) {
+    return mark_unknown(call, fresh,
+                        past_bounds.value_or(Unknown{&plan, nullptr, Reason::kRandom}));
   }
   const Chain chain = at_once ? Chain::kToComputeNow : judge_chain(*recipe, call.mode.options);
-  if (!costly && chain == Chain::kTooLong) costly = too_long;
-  const bool is_lost = costly && (recipe->ran_layer || recipe->depth > kMaxCostlyDepth);
-  const bool computes_now = !costly && chain == Chain::kToComputeNow;
+  if (!past_bounds && chain == Chain::kTooLong) past_bounds = too_long;
+  const bool is_lost =
+      past_bounds && (recipe->origin.ran_layer || recipe->cost.depth > kMaxDepthPastBounds);
+  const bool computes_now = !past_bounds && chain == Chain::kToComputeNow;
   // Later draws may have to run this one, even if its own result is of no use.
   if (!computes_now && (!is_lost || draws)) hold_real_sources(*recipe);
-  if (is_lost) return mark_unknown(call, fresh, recipe->ran_layer ? *costly : too_long);
-  recipe->is_costly.store(costly.has_value(), std::memory_order_relaxed);
+  if (is_lost) return mark_unknown(call, fresh, recipe->origin.ran_layer ? *past_bounds : too_long);
+  recipe->is_past_bounds.store(past_bounds.has_value(), std::memory_order_relaxed);
 
   // First, so that the storages let go of their old values, which can then be written in place.
-  set_results(call, fresh, storages, {recipe, 0, costly.value_or(Unknown{})});
+  set_results(call, fresh, storages, {recipe, 0, past_bounds.value_or(Unknown{})});
   if (!computes_now) return reclaim_behind(recipe);
   const bool in_place = std::ranges::any_of(recipe->sources, &Recipe::Source::in_place);
   if (compute_now(recipe)) return;
@@ -289,8 +307,6 @@ void follow_known_values(const Call& call, const FreshTensors& fresh) {
     mark_unknown(call, fresh, in_place ? Unknown{&plan, nullptr, Reason::kNotComputed} : too_long);
   }
 }
-
-}  // namespace
 
 int64_t largest_tensor(const Call& call, const FreshTensors& fresh) {
   int64_t largest = 0;
@@ -306,31 +322,20 @@ bool covers_storage(const at::Tensor& tensor) {
 
 std::optional<Unknown> unwritten_part(const Call& call, const Operand& operand) {
   if (!call.mode.assumes || call.symbolic) return std::nullopt;
+  if (call.plan.traits.values == Values::kGathered && operand.argument->position == 0 &&
+      call.device.is_cpu()) {
+    return std::nullopt;  // only running it tells which elements it picks
+  }
   const std::shared_ptr<Recipe> recipe = operand.storage->contents().recipe;
-  const bool is_unwritten = recipe != nullptr && recipe->rest_unknown &&
+  const bool is_unwritten = recipe != nullptr && recipe->origin.rest_unknown &&
                             recipe->result_bytes <= kCheapElements &&
                             is_cheap_to_read(*operand.tensor) && !read(*operand.tensor);
-  return is_unwritten ? recipe->rest_unknown : std::nullopt;
+  return is_unwritten ? recipe->origin.rest_unknown : std::nullopt;
 }
 
-bool only_passes_on_unknown(const Call& call, const Outputs& outputs) {
-  const Plan& plan = call.plan;
-  if (plan.is_view || plan.traits.values == Values::kUninitialized) return true;
+bool only_passes_on_unknown(const Call& call) {
   const auto read = [&](const Operand& operand) { return is_read(call, operand, nullptr); };
-  return !is_and_or(plan) && std::ranges::all_of(call.operands, read) &&
-         !may_start_guess(call, fresh_tensors(call, outputs));
-}
-
-void follow_values(const Call& call, const Outputs& outputs) {
-  const Plan& plan = call.plan;
-  if (plan.is_view || plan.traits.changes_metadata) return;
-  const FreshTensors fresh = fresh_tensors(call, outputs);
-  if (fresh.empty() && !plan.writes) return;
-  const auto lock = plan.writes ? lock_for_writing(call) : std::unique_lock<Lock>();
-  const bool guesses = call.mode.assumes || plan.traits.values == Values::kValidityCheck;
-  const auto guess = guesses && !is_symbolic(call, fresh) ? record_guess(call, fresh) : nullptr;
-  follow_known_values(call, fresh);
-  if (guess != nullptr) attach_guess(guess, call, fresh);
+  return !is_and_or(call.plan) && std::ranges::all_of(call.operands, read);
 }
 
 }  // namespace fake_tensor::dispatch

@@ -5,10 +5,6 @@
 
 namespace fake_tensor::dispatch {
 
-// Throws what the device would for an index that is out of range, where the indices are known and
-// cheap to read. For a call whose shapes were accepted (index_ranges.cpp).
-void check_index_ranges(const Call& call);
-
 // A result with a storage of its own.
 struct Fresh {
   const at::Tensor* tensor;
@@ -16,6 +12,8 @@ struct Fresh {
 };
 using FreshTensors = absl::InlinedVector<Fresh, 3>;
 
+FreshTensors fresh_tensors(const Call& call, const Outputs& outputs);
+bool is_symbolic(const Call& call, const FreshTensors& fresh);
 int64_t largest_tensor(const Call& call, const FreshTensors& fresh);
 bool covers_storage(const at::Tensor& tensor);
 
@@ -24,10 +22,12 @@ bool covers_storage(const at::Tensor& tensor);
 std::optional<Unknown> unwritten_part(const Call& call, const Operand& operand);
 
 // Gives each new or written storage a recipe, or the reason why its values are unknown.
-void follow_values(const Call& call, const Outputs& outputs);
+// The caller holds the lock for the call's writes.
+void follow_values(const Call& call, const FreshTensors& fresh);
+std::unique_lock<Lock> lock_for_writing(const Call& call);
 
 // Whether all that `follow_values` does, once an operand is unknown, is to give the first such
 // operand's reason to the new and the written storages.
-bool only_passes_on_unknown(const Call& call, const Outputs& outputs);
+bool only_passes_on_unknown(const Call& call);
 
 }  // namespace fake_tensor::dispatch

@@ -1,7 +1,6 @@
 #include "dispatch/values/raw_memory.h"
 
 #include <ATen/core/Formatting.h>
-#include <absl/cleanup/cleanup.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -12,7 +11,6 @@
 #include "dispatch/compat/redirect.h"
 #include "dispatch/compat/symbols.h"
 #include "dispatch/values/addresses.h"
-#include "dispatch/values/assumptions.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/run_recipe.h"
 
@@ -58,7 +56,7 @@ void use_memory(FakeStorage& storage, Bytes bytes) {
   if (before != nullptr && !before->is_alias_of(bytes.storage)) memory.earlier.push_back(*before);
   bytes.storage.unsafeGetStorageImpl()->set_resizable(false);
   memory.contents = contents_of_exposed(bytes.storage);
-  if (bytes.missing.defined()) memory.contents.recipe->rest_unknown = bytes.why_missing;
+  if (bytes.missing.defined()) memory.contents.recipe->origin.rest_unknown = bytes.why_missing;
   bytes.owner = Bytes::Owner::kUser;
   memory.contents.recipe->results[0] = std::move(bytes);
   storage.set_contents(memory.contents);
@@ -101,10 +99,6 @@ const c10::Storage& memory_with_values(FakeStorage& storage, bool may_have_holes
   return *memory_of(storage);
 }
 
-bool is_shared(const HostMemory& memory) {
-  return memory.is_shared || (memory.lent && !memory.lent->expired());
-}
-
 // An atomic addition of zero, which the kernel refuses for a read-only page.
 bool is_writable(const c10::Storage& real) {
   const uintptr_t word = reinterpret_cast<uintptr_t>(real.data()) / 4 * 4;
@@ -113,27 +107,6 @@ bool is_writable(const c10::Storage& real) {
          syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0, word,
                  FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0 ||
          errno != EFAULT;
-}
-
-// Others are looking, so the mode's policy must give values, or refuse the write.
-void write_assumed_values(const Call& call) {
-  const auto is_due = [](const Operand& operand) {
-    return operand.written && operand.storage != nullptr &&
-           memory_of(*operand.storage) != nullptr && is_shared(operand.storage->memory()) &&
-           !is_in_its_memory(*operand.storage);
-  };
-  std::vector<const Operand*> due;
-  for (const Operand& operand : call.operands) {
-    if (is_due(operand)) due.push_back(&operand);
-  }
-  const absl::Cleanup shares_again = [&] {
-    for (const Operand* one : due) one->storage->set_contents(one->storage->memory().contents);
-  };
-  for (const Operand* one : due) {
-    const at::Tensor values = assume_values(call.plan.name + " into shared memory", *one->tensor);
-    const ComputingForReal for_real;
-    view_of({*memory_of(*one->storage)}, Geometry(*one->tensor)).copy_(values);
-  }
 }
 
 bool has_bytes(const c10::StorageImpl& storage) { return storage.sym_nbytes().maybe_as_int() != 0; }
@@ -199,6 +172,12 @@ void share_memory(FakeStorage& storage, c10::Storage memory) {
   storage.memory().is_shared = true;
 }
 
+bool is_shared(FakeStorage& storage) {
+  if (memory_of(storage) == nullptr) return false;
+  const HostMemory& memory = storage.memory();
+  return memory.is_shared || (memory.lent && !memory.lent->expired());
+}
+
 void check_memory_is_writable(const Call& call) {
   for (const Operand& operand : call.operands) {
     if (!operand.written || operand.storage == nullptr) continue;
@@ -215,9 +194,8 @@ void update_memory(const Call& call) {
     if (!operand.written || operand.storage == nullptr) continue;
     FakeStorage& storage = *operand.storage;
     if (memory_of(storage) == nullptr || is_in_its_memory(storage)) continue;
-    if (is_shared(storage.memory())) {
-      write_assumed_values(call);
-    } else if (read(storage, Effort::kBounded)) {
+    if (is_shared(storage)) continue;
+    if (read(storage, Effort::kBounded)) {
       host_memory(storage, /*may_fill=*/false);
     } else if (storage.nbytes() > 0) {
       // Nothing tells whether a raw pointer is still in use. In each floating type this is NaN.

@@ -18,11 +18,14 @@ c10::Storage lend_memory(FakeStorage& storage);
 // Makes `memory`, which others can read and write, the storage's own. It has the values already.
 void share_memory(FakeStorage& storage, c10::Storage memory);
 
+// Whether an array or another process can see its memory.
+bool is_shared(FakeStorage& storage);
+
 // Throws unless the memory that the call would write to may be written.
 void check_memory_is_writable(const Call& call);
 
-// To be called when the call's values have been followed. Where it wrote unknown values, the memory
-// must not go on showing the old ones.
+// To be called when the call's values have been followed. Where it wrote unknown values, memory
+// that a raw pointer leads to must not go on showing the old ones.
 void update_memory(const Call& call);
 
 }  // namespace fake_tensor::dispatch

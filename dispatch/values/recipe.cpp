@@ -50,7 +50,7 @@ Contents as_it_is_now(const c10::Storage& real, Spans spans, const Plan* reader)
     recipe.watch = std::make_unique<Watch>(real, std::move(spans));
     if (recipe.watch->is_file()) held = 0;
   }
-  recipe.held_bytes.store(held, std::memory_order_relaxed);
+  recipe.cost.held_bytes.store(held, std::memory_order_relaxed);
   return contents;
 }
 
@@ -91,12 +91,12 @@ Recipe::~Recipe() {
   std::vector<std::shared_ptr<Recipe>> doomed;
   const auto take_links = [&](Recipe& recipe) {
     const auto take = [&](std::shared_ptr<Recipe>& link) {
-      if (link != nullptr && (link->depth > 64 || link->pending_draws > 64)) {
+      if (link != nullptr && (link->cost.depth > 64 || link->draw.pending > 64)) {
         doomed.push_back(std::move(link));
       }
     };
     for (Source& source : recipe.sources) take(source.contents.recipe);
-    take(recipe.previous_draw);
+    take(recipe.draw.previous);
   };
   take_links(*this);
   while (!doomed.empty()) {
@@ -109,9 +109,9 @@ Recipe::~Recipe() {
 void Recipe::forget_sources() {
   sources.clear();
   arguments.clear();
-  depth = work = largest = held_bytes = 0;
-  begun = kNever;
-  is_costly = false;
+  cost.depth = cost.work = cost.largest = cost.held_bytes = 0;
+  cost.begun = kNever;
+  is_past_bounds = false;
 }
 
 c10::Storage new_real_storage(size_t bytes) {
@@ -155,7 +155,7 @@ Contents contents_for_reader(Contents contents, const Plan* reader, std::optiona
     const ComputingForReal for_real;
     now.recipe->results[0].missing = bytes.missing.clone();
     now.recipe->results[0].why_missing = bytes.why_missing;
-    now.recipe->rest_unknown = contents.recipe->rest_unknown;
+    now.recipe->origin.rest_unknown = contents.recipe->origin.rest_unknown;
   }
   return now;
 }

@@ -78,6 +78,42 @@ struct Recipe {
 
   static constexpr int64_t kNever = INT64_MAX;
 
+  // Estimates of what computing it would take, with all that it depends on. Zero once it is kept.
+  struct Cost {
+    std::atomic<int64_t> depth = 0;
+    std::atomic<int64_t> work = 0;
+    std::atomic<int64_t> largest = 0;
+    std::atomic<int64_t> begun = kNever;  // the work clock at the oldest part of that work
+    std::atomic<int64_t> held_bytes = 0;  // of real tensors, except those that reclaim.cpp knows of
+  };
+  // A random draw starts from the generator that the draw before it left.
+  struct Draw {
+    std::shared_ptr<Recipe> previous;
+    std::optional<at::Generator> generator_before;
+    std::optional<at::Generator> generator_after;
+    // The draws up to this one that have not been made yet, and their sizes.
+    std::atomic<int64_t> pending = 0;
+    std::atomic<int64_t> pending_drawn_elements = 0;
+    std::atomic<int64_t> pending_replayed_elements = 0;  // of those that cannot be skipped
+  };
+  // What lies behind the values.
+  struct Origin {
+    // The host computes them, with no parameter and no GPU on the way. No bound applies to them.
+    bool is_host_data = true;
+    // A network ran, forward or backward.
+    bool ran_layer = false;
+    // They are assumed (assume/guesses.h).
+    bool is_guess = false;
+    // Only some of the storage was written, and the rest was unknown for this reason.
+    std::optional<Unknown> rest_unknown;
+  };
+  struct Guess {
+    // All elements of the result are equal, and only one is stored.
+    bool is_uniform = false;
+    // The guess rests only on assumed indices and on answers that were given.
+    bool decides_sizes = false;
+  };
+
   Recipe() = default;
   ~Recipe();
   Recipe(const Recipe&) = delete;
@@ -86,6 +122,7 @@ struct Recipe {
   // Once it has its results, or a failure.
   void forget_sources();
 
+  // The call.
   const Plan* plan = nullptr;
   std::vector<c10::IValue> arguments;  // without their tensors
   std::vector<Source> sources;         // one for each distinct storage among the inputs
@@ -95,45 +132,23 @@ struct Recipe {
   int64_t result_bytes = 0;
   Settings settings{};
 
-  // The slots: one for each output, then one for each source, filled if that was written.
-  // Empty until computed.
+  // What has come of it. There is a result for each output, and then one for each source, which is
+  // filled if that was written. They are empty until computed.
   std::vector<Bytes> results;
-  std::unique_ptr<Watch> watch;
-  // The result is memory that NumPy or a raw pointer may write to, which its tensor is to see.
-  bool is_exposed = false;
-  // Why it has let go of its sources without having been computed.
   std::unique_ptr<Problem> failure;
   int times_computed = 0;
 
-  // A random draw starts from the generator that the draw before it left.
-  std::shared_ptr<Recipe> previous_draw;
-  std::optional<at::Generator> generator_before;
-  std::optional<at::Generator> generator_after;
+  // For a leaf, whose result is real memory. Either a watch notices changes there, or it is
+  // exposed: NumPy or a raw pointer may write to it, and its tensor is to see that.
+  std::unique_ptr<Watch> watch;
+  bool is_exposed = false;
 
-  // Estimates of what computing this would take, with all that it depends on. Zero once it is kept.
-  std::atomic<int64_t> depth = 0;
-  std::atomic<int64_t> work = 0;
-  std::atomic<int64_t> largest = 0;
-  std::atomic<int64_t> begun = kNever;  // the work clock at the oldest part of that work
-  std::atomic<int64_t> pending_draws = 0;
-  std::atomic<int64_t> pending_drawn_elements = 0;
-  std::atomic<int64_t> pending_replayed_elements = 0;  // of those draws that cannot be skipped
-  std::atomic<int64_t> held_bytes = 0;  // of real tensors, except those that reclaim.cpp knows of
-  // Past the bounds on values: too much work for a read, but a save or `materialize` does it.
-  std::atomic<bool> is_costly = false;
-  // The host computes it, with no parameter and no GPU on the way. No bound applies to it.
-  bool is_host_data = true;
-  // It comes from running a network, forward or backward.
-  bool ran_layer = false;
-  // It, or an earlier write, filled only a part of a storage that was unknown for this reason.
-  std::optional<Unknown> rest_unknown;
-
-  // It gives assumed values (guesses.h).
-  bool is_guess = false;
-  // All of its result's elements are equal, and only one is stored.
-  bool is_uniform = false;
-  // It rests only on assumed indices and on answers that were given, and so decides sizes.
-  bool is_firm = false;
+  // Too much work for a read, though a save or `materialize` does it (bounds.h).
+  std::atomic<bool> is_past_bounds = false;
+  Cost cost;
+  Draw draw;
+  Origin origin;
+  Guess guess;
 };
 
 // Resizable memory on the CPU, uninitialized or with the bytes of `real`.

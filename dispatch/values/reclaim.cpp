@@ -42,7 +42,7 @@ std::vector<const Recipe*> owned_by(const Recipes& holders) {
 // Those of `owned` that lead to a real tensor which its user has let go of.
 absl::flat_hash_set<const Recipe*> leading_to_orphans(const std::vector<const Recipe*>& owned) {
   const auto real_memory_of = [](const Recipe& recipe) {
-    const bool is_real_tensor = recipe.held_bytes > 0 && !recipe.results.empty();
+    const bool is_real_tensor = recipe.cost.held_bytes > 0 && !recipe.results.empty();
     return is_real_tensor ? &recipe.results[0].storage : nullptr;
   };
   absl::flat_hash_map<const c10::StorageImpl*, size_t> uses;
@@ -75,7 +75,7 @@ void sweep(Holders& holders) {
   for (const std::shared_ptr<Recipe>& recipe : alive) {
     if (!with_orphans.contains(recipe.get())) {
       holders.recipes.push_back(recipe);
-    } else if (recipe->ran_layer && recipe->work > kMaxNetworkWork) {
+    } else if (recipe->origin.ran_layer && recipe->cost.work > kMaxNetworkWork) {
       recipe->failure = std::make_unique<Problem>(
           Problem{"the computation behind " + recipe->plan->name +
                       " was dropped, to free the host tensors that only it kept alive",
@@ -92,15 +92,16 @@ void sweep(Holders& holders) {
 }  // namespace
 
 void reclaim_behind(const std::shared_ptr<Recipe>& recipe) {
-  const int64_t held = recipe->held_bytes.load(std::memory_order_relaxed);
+  const int64_t held = recipe->cost.held_bytes.load(std::memory_order_relaxed);
   // To quantize a weight is costly work that nobody may ask for. An average of many is not left to
   // hold them all, nor is the norm of each.
   int64_t own = recipe->result_bytes;
   for (const Recipe::Input& input : recipe->inputs) {
-    if (recipe->is_costly && own > kSmallBytes) own = std::max(own, input.geometry.storage_bytes);
+    if (recipe->is_past_bounds && own > kSmallBytes)
+      own = std::max(own, input.geometry.storage_bytes);
   }
-  if (held <= kSmallBytes || held / kHolderRatio < own || recipe->previous_draw != nullptr) return;
-  recipe->held_bytes.store(0, std::memory_order_relaxed);
+  if (held <= kSmallBytes || held / kHolderRatio < own || recipe->draw.previous != nullptr) return;
+  recipe->cost.held_bytes.store(0, std::memory_order_relaxed);
   auto& holders = compat::per_thread<Holders>();
   holders.recipes.push_back(recipe);
   holders.bytes_since += std::min(held, kBytesBetweenSweeps);

@@ -5,8 +5,10 @@
 #include <cstring>
 
 #include "dispatch/core/call.h"
+#include "dispatch/values/cpu_substitutes.h"
 #include "dispatch/values/draws.h"
 #include "dispatch/values/repeated_memory.h"
+#include "meta_kernels/names.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -94,7 +96,7 @@ torch::jit::Stack cpu_arguments(const Recipe& recipe) {
   torch::jit::Stack stack = recipe.arguments;
   if (plan.device != Plan::kAbsent) stack[plan.device] = c10::Device(c10::kCPU);
   if (plan.pin_memory != Plan::kAbsent) stack[plan.pin_memory] = false;
-  if (recipe.generator_before) stack[plan.generator] = recipe.generator_before->clone();
+  if (recipe.draw.generator_before) stack[plan.generator] = recipe.draw.generator_before->clone();
   // A draw is skipped under other settings than its own.
   const size_t dtype = plan.signature.position_of("dtype");
   if (dtype < stack.size() && plan.device != Plan::kAbsent && recipe.outputs.size() == 1) {
@@ -143,7 +145,33 @@ std::optional<std::vector<Bytes>> as_constant(Recipe& recipe, const std::vector<
   return results;
 }
 
-// It may be wrong about what it writes to and what it draws, which must harm nothing real.
+[[noreturn]] void throw_partly_written(const Bytes& bytes) {
+  const Problem rest = bytes.why_missing.explain();
+  throw MissingBytes(
+      {"only a part of it was written, and for the rest, " + rest.cause, rest.advice});
+}
+
+// Runs a gather or a scatter on the flags of its first argument, for each byte of an element. A
+// gather then shows whether it picks a missing byte, and a scatter clears the flags where it
+// writes.
+void run_on_flags(const Plan& plan, const torch::jit::Stack& arguments, const Bytes& bytes,
+                  const Geometry& geometry) {
+  for (const at::Tensor& flags : flags_under(bytes.missing, geometry).unbind(-1)) {
+    torch::jit::Stack stack = arguments;
+    stack[0] = flags;
+    for (size_t position = 1; position < stack.size(); ++position) {
+      if (!meta::lists("value values src source", plan.signature.arguments[position])) continue;
+      c10::IValue& value = stack[position];
+      value = value.isTensor() ? c10::IValue(flags.new_zeros({}).expand(value.toTensor().sizes()))
+                               : c10::IValue(false);
+    }
+    plan.op.callBoxed(stack);
+    if (!plan.writes && stack[0].toTensor().any().item<bool>()) throw_partly_written(bytes);
+  }
+}
+
+// A user's kernel may be wrong about what it writes to and what it draws, which must harm nothing
+// real.
 void run_user_kernel(const Recipe& recipe, torch::jit::Stack& stack) {
   const Plan& plan = *recipe.plan;
   if (plan.is_unloaded) throw MissingBytes({"the library of " + plan.name + " was unloaded"});
@@ -170,9 +198,7 @@ at::Tensor view_of(const Bytes& bytes, const Geometry& geometry) {
         {"its storage was resized, which left it uninitialized", Unknown{}.explain().advice});
   }
   if (bytes.missing.defined() && flags_under(bytes.missing, geometry).any().item<bool>()) {
-    const Problem rest = bytes.why_missing.explain();
-    throw MissingBytes(
-        {"only a part of it was written, and for the rest, " + rest.cause, rest.advice});
+    throw_partly_written(bytes);
   }
   return over(bytes.storage, geometry);
 }
@@ -205,33 +231,45 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
     if (auto results = as_constant(recipe, sources)) return std::move(*results);
   }
   const bool is_users = plan.kernel == Kernel::kUser && plan.row == nullptr;
+  const bool scatters = plan.traits.values == meta::Values::kScattered &&
+                        recipe.inputs[0].written && !recipe.inputs[0].read;
+  const bool gathers = plan.traits.values == meta::Values::kGathered && !plan.writes;
   std::vector<bool> prepared(sources.size());
   for (const Recipe::Input& input : recipe.inputs) {
     if (!input.written || prepared[input.source] || recipe.sources[input.source].in_place) continue;
     prepared[input.source] = true;
     Bytes& bytes = sources[input.source];
     const Geometry& geometry = input.geometry;
-    const bool whole =
-        !bytes.storage && is_dense_from_start(over(new_real_storage(0), geometry), geometry);
+    const bool whole = !bytes.storage && !scatters &&
+                       is_dense_from_start(over(new_real_storage(0), geometry), geometry);
     bytes = writable(std::move(bytes), geometry.storage_bytes, whole);
   }
 
   torch::jit::Stack stack = cpu_arguments(recipe);
   for (const Recipe::Input& input : recipe.inputs) {
     const Bytes& bytes = sources[input.source];
-    at::Tensor tensor = input.read      ? view_of(bytes, input.geometry)
-                        : input.written ? over(bytes.storage, input.geometry)
-                                        : uninitialized(input.geometry);
+    const bool is_checked_below = gathers && input.position == 0;
+    at::Tensor tensor =
+        input.read      ? view_of(is_checked_below ? Bytes{bytes.storage} : bytes, input.geometry)
+        : input.written ? over(bytes.storage, input.geometry)
+                        : uninitialized(input.geometry);
     if (is_users && !input.written) tensor = tensor.clone();
     put_operand(stack[input.position], input.is_list, input.index, std::move(tensor));
   }
-  const c10::IValue generator = recipe.generator_before ? stack[plan.generator] : c10::IValue();
+  if ((gathers || scatters) && sources[0].missing.defined()) {
+    run_on_flags(plan, stack, sources[0], recipe.inputs[0].geometry);
+  }
+  const c10::IValue generator =
+      recipe.draw.generator_before ? stack[plan.generator] : c10::IValue();
   if (is_users) {
     run_user_kernel(recipe, stack);
-  } else if (!run_cpu_substitute(plan, stack)) {
+  } else if (const auto first = run_cpu_substitute(plan, stack); !first.empty()) {
+    stack.assign(first.begin(), first.end());
+    stack.resize(plan.returned_arguments.size(), at::Tensor());
+  } else {
     plan.op.callBoxed(stack);
   }
-  if (recipe.generator_before) recipe.generator_after = generator.toGenerator();
+  if (recipe.draw.generator_before) recipe.draw.generator_after = generator.toGenerator();
 
   std::vector<at::Tensor> returned;
   for (const c10::IValue& value : stack) {
@@ -241,7 +279,7 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
   }
   for (const at::Tensor& result : returned) {
     // Assumed values are finite, so that 0 / 0 skips no step.
-    if (recipe.is_guess && result.defined() && result.is_floating_point() &&
+    if (recipe.origin.is_guess && result.defined() && result.is_floating_point() &&
         result.itemsize() > 1) {
       result.nan_to_num_(0, 0, 0);
     }
@@ -252,7 +290,8 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
   }
   for (const Recipe::Input& input : recipe.inputs) {
     const at::Tensor& missing = sources[input.source].missing;
-    if (input.written && missing.defined()) flags_under(missing, input.geometry).fill_(false);
+    if (input.written && !scatters && missing.defined())
+      flags_under(missing, input.geometry).fill_(false);
   }
   for (size_t source = 0; source < sources.size(); ++source) {
     results.push_back(prepared[source] ? std::move(sources[source]) : Bytes{});

@@ -23,9 +23,4 @@ at::Tensor run_for_elements(const Recipe& recipe, int64_t elements,
                             const std::vector<Bytes>& sources,
                             const std::optional<at::Generator>& generator = std::nullopt);
 
-// Computes an operator that has no CPU kernel, as a boxed call does, and leaves undefined the
-// results that only CUDA can give. False, with the stack untouched, for any other
-// (cpu_substitutes.cpp).
-bool run_cpu_substitute(const Plan& plan, torch::jit::Stack& stack);
-
 }  // namespace fake_tensor::dispatch

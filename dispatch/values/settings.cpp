@@ -51,14 +51,16 @@ at::Float32Precision precision(at::Float32Precision (*original)(const Context*, 
 void redirect_getters() {
   static std::once_flag once;
   std::call_once(once, [] {
-    compat::redirect<&scalar_type>(&c10::get_default_dtype_as_scalartype);
-    compat::redirect<&dtype>(&c10::get_default_dtype);
-    compat::redirect<&complex_dtype>(&c10::get_default_complex_dtype);
+    using enum compat::Callers;
+    compat::redirect<&scalar_type>(&c10::get_default_dtype_as_scalartype, kOnlyOthers);
+    compat::redirect<&dtype>(&c10::get_default_dtype, kOnlyOthers);
+    compat::redirect<&complex_dtype>(&c10::get_default_complex_dtype, kOnlyOthers);
     compat::redirect<&flag<&Settings::Global::uses_mkldnn>>(compat::kUsesMkldnn);
     compat::redirect<&flag<&Settings::Global::is_deterministic>>(compat::kIsDeterministic);
     compat::redirect<&precision>(compat::kFloat32Precision);
     compat::finish_redirects();
   });
+  compat::check_redirects();
 }
 
 void use_threads(int count) {

@@ -136,22 +136,22 @@ void skip(const Recipe& draw, const at::Generator& generator) {
 
 const std::shared_ptr<Recipe>& last_unskipped(const std::shared_ptr<Recipe>& draw) {
   const std::shared_ptr<Recipe>* last = &draw;
-  while (!(*last)->generator_after && (*last)->previous_draw != nullptr && can_skip(**last)) {
-    last = &(*last)->previous_draw;
+  while (!(*last)->draw.generator_after && (*last)->draw.previous != nullptr && can_skip(**last)) {
+    last = &(*last)->draw.previous;
   }
   return *last;
 }
 
 std::optional<at::Generator> skip_to_end_of(const std::shared_ptr<Recipe>& draw) {
   const Recipe* start = last_unskipped(draw).get();
-  if (start == draw.get() || !start->generator_after) return start->generator_after;
+  if (start == draw.get() || !start->draw.generator_after) return start->draw.generator_after;
   uint64_t words = 0;
-  for (const Recipe* one = draw.get(); one != start; one = one->previous_draw.get()) {
+  for (const Recipe* one = draw.get(); one != start; one = one->draw.previous.get()) {
     words += words_drawn(*one);
   }
-  const at::Generator generator = start->generator_after->clone();
+  const at::Generator generator = start->draw.generator_after->clone();
   discard(generator, words);
-  return draw->generator_after = generator;
+  return draw->draw.generator_after = generator;
 }
 
 }  // namespace fake_tensor::dispatch

@@ -5,18 +5,21 @@ with fake_tensor.FakeTensorMode():
 """
 
 from . import _build  # isort: skip  (it checks the version of torch before the extension loads)
-from ._dry_run import infer_outputs
-from ._errors import Error, RealTensorError, UnknownValueError, UnsupportedOperatorError
-from ._files.on_cpu import load_on_cpu
+from ._core.errors import Error, RealTensorError, UnknownValueError, UnsupportedOperatorError
+from ._core.scopes import suspended
+from ._inference.outputs import infer_outputs
+from ._inference.specs import Dim, TensorSpec, check_inputs
 from ._machine import Gpu, MemoryUsage, Transfer
-from ._mode import Assumption, FakeTensorMode, suspended
-from ._modules import device_of, devices_of, is_fake, materialize, restore
-from ._patches import lifetimes as _lifetimes
-from ._patches.table import TABLE as _TABLE
+from ._mode import Assumption, FakeTensorMode
+from ._patches import PATCHES as _PATCHES
+from ._patching import lifetimes as _lifetimes
 from ._profile import PeakMemory, TimeEstimate
-from ._specs import Dim, TensorSpec, check_inputs
+from ._restore import restore
+from ._serialization.on_cpu import load_on_cpu
+from ._tensors.materialize import device_of, devices_of, is_fake, materialize
 
-_lifetimes.start(_TABLE)
+_lifetimes.add(_PATCHES)
+_lifetimes.start()
 
 __version__: str = _build.version
 cmake_prefix_path: str = _build.cmake_prefix_path

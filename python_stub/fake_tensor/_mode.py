@@ -1,19 +1,17 @@
-"""The context managers that switch faking on and off for the calling thread."""
+"""`FakeTensorMode`: its options, and what it tells of a run."""
 
 import contextlib
 import numbers
-import os
-import threading
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import torch
 
 from . import _C
+from ._compile.triton_kernels import compiling_modes
+from ._core.scopes import Entry, entered, within
+from ._cuda.graphs import ending_captures
 from ._machine import Gpu, MemoryUsage, Transfer, gpu_index, native_gpu, native_limit
-from ._patches.caches import forget_device_properties, own_caches
-from ._patches.cuda_graphs import ending_captures
 from ._profile import PeakMemory, TimeEstimate, peak_from, watch_optimizers
 
 Number = bool | int | float | complex
@@ -33,42 +31,6 @@ class Assumption(NamedTuple):
     answer: Number
     times: int
     """How often this very assumption was made."""
-
-
-class _Entry(NamedTuple):
-    mode: "FakeTensorMode"
-    block: contextlib.ExitStack
-
-
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.entries: list[_Entry] = []
-
-
-_entered = _Entered()
-_compiling: weakref.WeakSet[_C.Mode] = weakref.WeakSet()
-
-
-def compiles_kernels() -> bool:
-    return _C.current_mode() in _compiling
-
-
-@contextlib.contextmanager
-def within(scope: _C.Scope | _C.DryRun, *, faking: bool, forget: bool = True) -> Iterator[None]:
-    """Ends `scope` with the block. With `forget`, Dynamo asks about the GPUs again."""
-    # torch.tensor switches our keys off, so it has to build on the CPU and move afterwards.
-    lifted_before = torch._C._only_lift_cpu_tensors()
-    torch._C._set_only_lift_cpu_tensors(faking)
-    try:
-        if forget:
-            forget_device_properties()
-        with own_caches() if faking else contextlib.nullcontext():
-            yield
-    finally:
-        scope.end()
-        torch._C._set_only_lift_cpu_tensors(lifted_before or _C.is_faking())
-        if forget:
-            forget_device_properties()
 
 
 class FakeTensorMode:
@@ -120,7 +82,7 @@ class FakeTensorMode:
                 'FakeTensorMode: unknown_values must be "error", "assume" or a callable, '
                 f"but is {unknown_values!r}"
             )
-        self._open: list[tuple[list[_Entry], _Entry]] = []  # each with its thread's entries
+        self._open: list[tuple[list[Entry], Entry]] = []  # each with its thread's entries
         self._callback = unknown_values if callable(unknown_values) else None
         self._mode = _C.Mode(
             gpu=native_gpu(gpu),
@@ -137,7 +99,7 @@ class FakeTensorMode:
         if profile:
             watch_optimizers()
         if compile_kernels:
-            _compiling.add(self._mode)
+            compiling_modes.add(self._mode)
 
     @property
     def gpu(self) -> Gpu:
@@ -178,13 +140,13 @@ class FakeTensorMode:
         block = contextlib.ExitStack()
         block.enter_context(within(self._mode.enter(), faking=True))
         block.enter_context(ending_captures())
-        _entered.entries.append(entry := _Entry(self, block))
-        self._open.append((_entered.entries, entry))
+        entered.entries.append(entry := Entry(self, block))
+        self._open.append((entered.entries, entry))
         return self
 
     def __exit__(self, *_exception: object) -> None:
         # A generator function that holds the mode may be closed on another thread than its own.
-        candidates = [pair for pair in self._open if pair[0] is _entered.entries] or self._open
+        candidates = [pair for pair in self._open if pair[0] is entered.entries] or self._open
         if not candidates:
             raise RuntimeError("FakeTensorMode: this thread has not entered the mode it is leaving")
         entries, entry = candidates[-1]
@@ -194,55 +156,9 @@ class FakeTensorMode:
         _C.forget_orphans()
 
 
-def entered_mode() -> FakeTensorMode | None:
-    """The innermost mode of this thread, unless it is suspended."""
-    return _entered.entries[-1].mode if _entered.entries and _C.in_mode() else None
-
-
-def _after_fork() -> None:
-    """The library has taken the child out of its modes."""
-    if _entered.entries:
-        torch._C._set_only_lift_cpu_tensors(False)
-        forget_device_properties()
-
-
-os.register_at_fork(after_in_child=_after_fork)
-
-
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
-    """Inside it, this thread behaves as it does outside any mode."""
-    with within(_C.suspend(), faking=False, forget=_C.is_faking()):
-        torch.clear_autocast_cache()
-        try:
-            yield
-        finally:
-            torch.clear_autocast_cache()
-
-
-def for_real() -> contextlib.AbstractContextManager[None]:
-    """A cheaper `suspended`, for code of ours that asks nothing about GPUs."""
-    if not _C.is_faking():
-        return contextlib.nullcontext()
-    return within(_C.suspend(), faking=False, forget=False)
-
-
-def resumed_for(*tensors: object) -> contextlib.AbstractContextManager[None]:
-    """Resumes the mode of the first fake tensor, unless this thread is in a mode."""
-    fake = next((tensor for tensor in tensors if _C.is_fake(tensor)), None)
-    if fake is None or _C.is_faking():
-        return contextlib.nullcontext()
-    return resumed(_C.mode_of(fake))
-
-
-def resumed(mode: _C.Mode) -> contextlib.AbstractContextManager[None]:
-    """Fakes the operations on fake tensors or on CUDA, and leaves real tensors alone."""
-    return within(mode.resume(), faking=True)
-
-
 def ask_callback(row: tuple[Any, ...]) -> Number | None:
     """Called by the extension, for the innermost mode of this thread."""
-    callback = _entered.entries[-1].mode._callback
+    callback = entered.entries[-1].mode._callback
     answer = callback(Assumption(*row)) if callback is not None else None
     if answer is not None and not isinstance(answer, numbers.Number):
         raise TypeError(f"the unknown_values callback must return a number or None, not {answer!r}")

@@ -7,9 +7,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from . import _C
-from ._subclasses import inner_tensors
+from ._core.subclasses import inner_tensors
 
-# The median errors that docs/time.md derives, by the GPU's name.
+# The median errors that docs/reference/time.md derives, by the GPU's name.
 _MEASURED_ERRORS = {
     "NVIDIA A100-SXM4-80GB": "3% on transformer layers",
     "NVIDIA H100 80GB HBM3": "7% on transformer layers",
@@ -65,7 +65,11 @@ def peak_from(fields: tuple[Any, ...]) -> PeakMemory:
 
 def time_error(gpu_name: str) -> str:
     error = _MEASURED_ERRORS.get(gpu_name)
-    return f"median error {error}" if error else "no measurement of this GPU is behind it"
+    return (
+        f"median error {error}, and more on whole jobs"
+        if error
+        else "no measurement of this GPU is behind it"
+    )
 
 
 def _classify_state(optimizer: torch.optim.Optimizer, *_arguments: Any) -> None:

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, nn
 
 from . import _C
+from ._core.subclasses import inner_tensors
 from ._machine import Transfer, bytes_in, gpu_index
 from ._profile import watch_optimizers
-from ._subclasses import inner_tensors
 
 __all__ = ["assert_no_transfers", "assert_on_device", "assert_peak_memory_below"]
 

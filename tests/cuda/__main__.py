@@ -1,6 +1,7 @@
 """Compares fake cuda with PyTorch's own CUDA host code, on the null driver.
 
-It fails on any difference that known.py does not explain. docs/cuda.md describes the suites.
+It fails on any difference that known.py does not explain.
+docs/reference/cuda.md describes the suites.
 """
 
 import argparse

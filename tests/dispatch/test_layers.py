@@ -1,4 +1,4 @@
-"""The structure that docs/architecture.md describes, checked on the sources."""
+"""The structure that docs/internals/architecture.md describes, checked on the sources."""
 
 import graphlib
 import re

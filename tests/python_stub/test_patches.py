@@ -11,9 +11,11 @@ import torch
 from torch.utils._triton import has_triton
 
 import fake_tensor
-from fake_tensor._patches.lifetimes import Lifetime, expand
-from fake_tensor._patches.table import TABLE
+from fake_tensor._command.patches import PATCHES as OF_THE_COMMAND
+from fake_tensor._patches import PATCHES
+from fake_tensor._patching.lifetimes import Lifetime, expand
 
+TABLE = PATCHES + OF_THE_COMMAND
 ROOT = Path(__file__).parents[2]
 
 
@@ -32,7 +34,7 @@ def documented_form(group):
 
 @pytest.mark.parametrize("lifetime", Lifetime)
 def test_the_doc_has_the_table(lifetime):
-    page = (ROOT / "docs/process-effects.md").read_text()
+    page = (ROOT / "docs/reference/process-effects.md").read_text()
     section = page.partition(f"### {lifetime.value}\n")[2].partition("\n#")[0]
     rows = [line for line in section.splitlines() if line.startswith("| `")]
     assert rows == [documented_form(group) for group in TABLE if group.lifetime is lifetime]

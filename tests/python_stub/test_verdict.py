@@ -93,18 +93,21 @@ def test_a_script_that_never_used_a_gpu_has_shown_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("amounts", "each_step"),
+    ("amounts", "tensors", "each_step"),
     [
-        ([5], 0),
-        ([1, 3], 2),
-        ([1, 2, 2], 0),
-        ([1, 1, 3, 3], 1),
-        ([4, 9, 5, 6], 0),
-        ([1, 1, 1, 3], 1),
+        ([5], [1], 0),
+        ([1, 3], [1, 2], 2),
+        ([1, 3], [1, 1], 0),
+        ([1, 2, 2], [1, 2, 2], 0),
+        ([1, 1, 3, 3], [1, 1, 2, 2], 1),
+        ([4, 9, 5, 6], [1, 1, 1, 1], 0),
+        ([90, 100, 128], [1, 1, 1], 0),
+        ([10, 20, 30], [1, 1, 1], 10),
+        ([9, 2, 11, 4], [1, 2, 3, 4], 1),
     ],
 )
-def test_growth_is_a_rise_that_goes_on(amounts, each_step):
-    assert growth(amounts) == each_step
+def test_growth_is_a_rise_that_batches_do_not_explain(amounts, tensors, each_step):
+    assert growth(amounts, tensors) == each_step
 
 
 def test_one_step_proves_a_fit_only_with_room_for_what_it_keeps(tmp_path):

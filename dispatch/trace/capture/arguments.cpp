@@ -2,7 +2,7 @@
 #include <c10/core/DefaultDtype.h>
 
 #include "dispatch/core/host.h"
-#include "dispatch/machine/virtual_device.h"
+#include "dispatch/device/virtual_device.h"
 #include "dispatch/trace/capture/recorder.h"
 
 namespace fake_tensor::capture {

@@ -2,7 +2,7 @@
 #include <c10/core/GradMode.h>
 
 #include "dispatch/core/host.h"
-#include "dispatch/machine/machine.h"
+#include "dispatch/report/reports.h"
 #include "dispatch/trace/capture/recorder.h"
 #include "dispatch/trace/symbolic/operators.h"
 #include "dispatch/trace/symbolic/plain_reads.h"

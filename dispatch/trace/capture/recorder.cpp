@@ -4,9 +4,9 @@
 #include <ATen/ops/select_ops.h>
 #include <absl/strings/str_replace.h>
 
+#include "dispatch/assume/assumptions.h"
 #include "dispatch/trace/symbolic/operators.h"
 #include "dispatch/trace/symbolic/tensor.h"
-#include "dispatch/values/assumptions.h"
 #include "dispatch/values/evaluate.h"
 
 namespace fake_tensor::capture {

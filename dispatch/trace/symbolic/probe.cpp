@@ -1,7 +1,7 @@
 #include "dispatch/trace/symbolic/probe.h"
 
 #include "dispatch/core/call.h"
-#include "dispatch/machine/machine.h"
+#include "dispatch/report/reports.h"
 
 namespace fake_tensor::symbolic {
 namespace {

@@ -1,16 +1,17 @@
-"""Notices when a script or a library catches one of our errors, and goes on without that work."""
+"""Notices errors after which a script goes on: ours that it caught, and those that end a thread."""
 
 import os
+import threading
 import weakref
 
-from .. import _errors
+from .._core import errors
 from . import unseen
 
-_OURS = os.path.dirname(_errors.__file__) + os.sep
-_alive: weakref.WeakSet[_errors.Error] = weakref.WeakSet()
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_alive: weakref.WeakSet[errors.Error] = weakref.WeakSet()
 
 
-def _note(error: _errors.Error) -> None:
+def _note(error: errors.Error) -> None:
     """A traceback starts in the frame that caught it. If that is ours, it was expected."""
     trace = error.__traceback__
     file = "" if trace is None else trace.tb_frame.f_code.co_filename
@@ -23,14 +24,26 @@ def _note(error: _errors.Error) -> None:
 def watch() -> None:
     """To hold an error would keep the tensors of its frames, so it is noted when it is freed."""
 
-    def init(self: _errors.Error, *args: object) -> None:
+    def init(self: errors.Error, *args: object) -> None:
         RuntimeError.__init__(self, *args)
         _alive.add(self)
 
     for name, method in (("__init__", init), ("__del__", _note)):
-        setattr(_errors.Error, name, method)
+        setattr(errors.Error, name, method)
 
 
 def note_those_alive() -> None:
     for error in list(_alive):
         _note(error)
+
+
+def watch_threads() -> None:
+    show = threading.excepthook
+
+    def note(failure: threading.ExceptHookArgs) -> None:
+        if failure.exc_type is not SystemExit:
+            cause = f"a thread ended with {failure.exc_type.__name__}, and left its work undone"
+            unseen.add("thread", "unknown", cause, str(failure.exc_value))
+        show(failure)
+
+    threading.excepthook = note

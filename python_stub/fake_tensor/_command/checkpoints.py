@@ -3,14 +3,16 @@
 import contextlib
 import errno
 import inspect
+import io
 import os
 import shutil
 from typing import Any
 
 import torch
 
-from .._errors import UnknownValueError
-from .._patches.functions import Function
+from .._core.errors import UnknownValueError
+from .._patching.functions import Function
+from .._serialization.records import RecordWriter
 from . import journal
 from .substitutes import note
 
@@ -28,8 +30,13 @@ def noting(parameter: str, action: str) -> Function:
 
 
 def torch_save(original: Function, obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
-    kwargs.pop("_use_new_zipfile_serialization", None)  # only the new format has placeholders
+    if not isinstance(obj, torch.storage.TypedStorage | torch.UntypedStorage):  # as for pickle
+        kwargs.pop("_use_new_zipfile_serialization", None)  # only the new format has placeholders
+    before = RecordWriter.files_with_placeholders
     noting("f", "torch.save")(original, obj, f, *args, **kwargs)
+    is_plain = journal.is_path(f) or type(f) is io.BufferedWriter
+    if RecordWriter.files_with_placeholders > before and not is_plain:
+        journal.post("placeholders in a stream", b"")
 
 
 def jit_save(original: Function, m: Any, f: Any, *args: Any, **kwargs: Any) -> None:
@@ -60,16 +67,3 @@ def rename(original: Function, src: Any, dst: Any, **folders: Any) -> None:
         os.rmdir(dst)
     shutil.copytree(src, dst, symlinks=True)
     shutil.rmtree(src)
-
-
-def without_other_ranks(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Each rank saves its own shards of a distributed checkpoint, with an index of its own."""
-    has_ranks = torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1
-    return original(*args, **(kwargs | {"use_collectives": False} if has_ranks else kwargs))
-
-
-def plan_alone(
-    _original: Function, _self: Any, _step: str, map_fun: Function, reduce_fun: Function
-) -> Any:
-    """The coordinator would send every rank the plan for its own shards."""
-    return reduce_fun([map_fun()])[0]

@@ -129,7 +129,8 @@ def _supervise(protection: Protection, program: list[str]) -> list[str]:
         with ours, theirs:
             try:
                 if protection.is_supervised:
-                    socket.send_fds(theirs, [b"!"], [listener := system_calls.report_calls()])
+                    listener = system_calls.report_calls(protection.hears_of_looks)
+                    socket.send_fds(theirs, [b"!"], [listener])
                     os.close(listener)
             except OSError as error:
                 if protection.needs_supervision:
@@ -208,7 +209,7 @@ def run(options: argparse.Namespace, program: list[str], is_trial: bool = False)
             files.keep_downloads()
             if not is_trial:
                 status = whole["exit_status"] or 130 * is_interrupted
-                files.keep(options.keep, started, status, whole["is_cut_short"])
+                files.keep(options.keep, started, status, whole)
         whole |= files.for_report() | {"outputs": str(folder)}
         whole["notes"] += protection.notes() + files.notes
         return whole

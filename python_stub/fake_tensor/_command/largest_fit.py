@@ -17,7 +17,7 @@ _MOST_GROWTH = 32
 _STEPS = 2  # the second has the optimizer's state
 _CONFIRMING_STEPS = 50
 # Batch norm refuses a batch of one, and many scripts want a multiple of some number.
-_FIRST_VALUES = (1, 2, 4, 8, 12, 16, 32, 40, 64, 128, 256, 512, 1024)
+_FIRST_VALUES = (1, 2, 4, 8, 12, 16, 24, 32, 40, 64, 96, 100, 128, 256, 512, 1024)
 
 
 def _share_needed(report: Report) -> float:

@@ -3,14 +3,16 @@
 import argparse
 import json
 import sys
+import time
 from pathlib import Path
 
-from .._files.records import whole_or_not_at_all
+from .._serialization.records import whole_or_not_at_all
 from . import arguments, job, largest_fit, page, rank, text, trace, verdict
 from .files import outputs
 from .report import for_users
 
 _STEPS_AT_WORST = 2
+_SECONDS_AT_WORST = 60
 
 
 def _write(path: Path, content: str) -> None:
@@ -20,16 +22,20 @@ def _write(path: Path, content: str) -> None:
 
 def _run(options: argparse.Namespace, program: list[str]) -> verdict.Report:
     """Where larger sizes or other indices could have been assumed, it tries their worst too."""
+    started = time.monotonic()
     if options.largest_fit:
         report, program = largest_fit.search(options, program)
     else:
         report = job.run(options, program)
     if report["could_be_worse"] and report["verdict"] in ("fits", "tight"):
-        steps = min(options.max_steps or _STEPS_AT_WORST, _STEPS_AT_WORST)
+        steps = min(options.max_steps or sys.maxsize, max(report["step_of_peak"], _STEPS_AT_WORST))
         changes = {"assumes_worst": True, "enforce_memory": False, "max_steps": steps}
+        changes["seconds_at_worst"] = _SECONDS_AT_WORST + round(3 * (time.monotonic() - started))
         worst = job.run(argparse.Namespace(**vars(options) | changes), program, is_trial=True)
         outputs.remove(Path(worst["outputs"]).parent)
         report["worst_peak_reserved"] = verdict.peak_of(worst)
+        if worst["fits_on"] or worst["verdict"] == "does not fit":
+            report["fits_on"] = [name for name in report["fits_on"] if name in worst["fits_on"]]
         report["unseen"] += verdict.at_worst(report, worst)
     return verdict.judged(report)
 

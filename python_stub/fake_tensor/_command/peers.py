@@ -21,9 +21,9 @@ import torch
 import torch.distributed as dist
 
 from .. import _C
-from .._mode import for_real
-from .._patches.functions import Function
-from .._sites import ranks_and_nodes
+from .._core.scopes import for_real
+from .._distributed.ranks import ranks_and_nodes
+from .._patching.functions import Function
 from . import journal, processes
 from .startup.sitecustomize import CLAIM
 

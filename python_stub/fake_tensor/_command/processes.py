@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .. import _C
-from .._patches.functions import Function
+from .._patching.functions import Function
 from . import journal, unseen
 from .startup import sitecustomize
 

@@ -8,18 +8,22 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from .. import _C
-from .._files.records import RecordWriter
+from .._distributed import ranks
 from .._mode import Assumption, FakeTensorMode, Number
-from .._patches import lifetimes, threads
+from .._patching import lifetimes
+from .._serialization.records import RecordWriter
+from .._tensors import threads
 from . import (
     caught_errors,
     journal,
     launch,
+    patches,
     peers,
     processes,
     report,
@@ -32,9 +36,13 @@ from .steps import steps
 _LARGEST_TENSOR_SAVED = 2**20
 
 
-def _answering(answers: dict[str, Number]) -> Callable[[Assumption], Number | None]:
+def _answering(options: argparse.Namespace) -> Callable[[Assumption], Number | None]:
     def answer(proposed: Assumption) -> Number | None:
-        return next((v for place, v in answers.items() if proposed.location.endswith(place)), None)
+        given = (
+            v for place, v in dict(options.assume).items() if proposed.location.endswith(place)
+        )
+        is_flipped = options.assumes_worst and report.is_chance(proposed)
+        return next(given, type(proposed.answer)(not proposed.answer) if is_flipped else None)
 
     return answer
 
@@ -44,7 +52,7 @@ def new_mode(options: argparse.Namespace) -> FakeTensorMode:
         gpu=options.gpu,
         devices=visible_devices.at_start(options.devices),
         memory_limit="gpu" if options.enforce_memory else None,
-        unknown_values=_answering(dict(options.assume)) if options.assume else "assume",
+        unknown_values=_answering(options) if options.assume or options.assumes_worst else "assume",
         save_unknown=True,
         compile_kernels=options.compile_kernels,
         profile=True,
@@ -54,11 +62,13 @@ def new_mode(options: argparse.Namespace) -> FakeTensorMode:
 def _prepare(options: argparse.Namespace, mode: FakeTensorMode) -> None:
     visible_devices.hide_real_gpus()
     # In this order, so that the command's patches see a call first.
-    lifetimes.begin(lifetimes.Lifetime.FIRST_MODE)
-    lifetimes.begin(lifetimes.Lifetime.COMMAND)
+    lifetimes.begin(lifetimes.FIRST_MODE)
+    lifetimes.add(patches.PATCHES)
+    lifetimes.begin(lifetimes.COMMAND)
     unseen.owner = os.getpid()
     journal.append("processes", unseen.owner)
     caught_errors.watch()
+    caught_errors.watch_threads()
     processes.watch_children()
     _C.look_past_libraries()
     threads.follow_every_thread = True
@@ -68,6 +78,10 @@ def _prepare(options: argparse.Namespace, mode: FakeTensorMode) -> None:
     if not options.keep:
         RecordWriter.largest_written = _LARGEST_TENSOR_SAVED
     steps.follow(options.max_steps, mode)
+    if options.assumes_worst:  # other answers may keep a loop from ending
+        timer = threading.Timer(options.seconds_at_worst, os.kill, (os.getpid(), signal.SIGTERM))
+        timer.daemon = True
+        timer.start()
     if options.eager:
         substitutes.skip_compilation()
     if options.trace or options.html:
@@ -124,8 +138,12 @@ def run(options: argparse.Namespace, program: list[str]) -> int:
             for name in steps.never_stepped():
                 way_out = "Its state is not in the peak. Run until it does."
                 unseen.add("optimizer", "unknown", f"the optimizer {name} never stepped", way_out)
-            rank = substitutes.ranks[0] if substitutes.ranks else own_rank
-            measured = report.measure(mode, options, status, died_of_memory) | {"rank": rank}
+            for rank, size in (pair for pair in ranks.joined if pair[1] > 1):
+                alike = "collectives took the ranks to be alike"
+                substitutes.note(f"the script ran as rank {rank} of {size}, and {alike}")
+            measured = report.measure(mode, options, status, died_of_memory) | {
+                "rank": ranks.joined[0][0] if ranks.joined else own_rank
+            }
             journal.post(f"report-{process}", json.dumps(measured).encode())
 
     def before_exit(given: int) -> None:

@@ -1,4 +1,4 @@
-"""What the command reports, as it stands in the JSON. docs/command.md lists the keys."""
+"""What the command reports, as it stands in the JSON. docs/reference/command.md lists the keys."""
 
 import argparse
 import math
@@ -20,11 +20,17 @@ def _listed(rows: dict[str, Any], key: str, unit: str) -> list[Report]:
     return [{key: name, unit: amount} for name, amount in rows.items()]
 
 
+def is_chance(made: Assumption) -> bool:
+    """Whether it stands for a random number on a GPU, such as the one that drops a layer."""
+    return not made.is_size and type(made.answer) in (float, bool) and "aten::rand" in made.cause
+
+
 def _device(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
     native, memory, peak = mode._mode, mode.memory(index), mode.memory_at_peak(index)
     has_refused = native.refusals(index) > 0
     recovered = steps.peak_since_refusal(index) if has_refused and not died_of_memory else 0
     kept = [end.allocated[index] for end in steps.ends]
+    tensors = [end.tensors[index] for end in steps.ends]
     # The peak of the first step lacks the optimizer's state.
     peaks = [end.peaks[index] for end in steps.ends][1:]
     device = {
@@ -37,7 +43,8 @@ def _device(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
         "ran_out": has_refused and not recovered,
         "peak_after_recovery": recovered or None,
         "kept_by_step": kept[-1] if kept else 0,
-        "growth": max(growth(kept), growth(peaks)),
+        "growth": max(growth(kept, tensors), growth(peaks, tensors[1:])),
+        "stepped_after_recovery": steps.has_stepped_since_refusal(index),
         "at_peak": peak.categories,
         "peak_op": peak.op,
         "peak_location": peak.location,
@@ -108,7 +115,8 @@ def measure(
         "process": os.getpid(),
         "has_optimizer": steps.has_optimizer,
         "is_cut_short": steps.is_cut_short,
-        "could_be_worse": mode._mode.could_be_worse,
+        "could_be_worse": mode._mode.could_be_worse or any(map(is_chance, mode.assumptions)),
+        "step_of_peak": steps.of_peak(),
         "timeline": {
             "memory": {f"cuda:{index}": profiler.memory_samples(index) for index in devices},
             "transfers": profiler.transfer_events(),
@@ -173,5 +181,5 @@ def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: b
 
 
 def for_users(report: Report) -> Report:
-    own = ("process", "has_optimizer", "is_cut_short", "could_be_worse", "timeline")
+    own = ("process", "has_optimizer", "is_cut_short", "could_be_worse", "step_of_peak", "timeline")
     return {key: value for key, value in report.items() if key not in own}

@@ -6,6 +6,8 @@ each piece of ZeRO's partition. It lasts until the same parameters are stepped a
 
 import collections
 import dataclasses
+import itertools
+import os
 import sys
 import time
 import weakref
@@ -16,10 +18,12 @@ from torch.optim.optimizer import Optimizer
 
 from .. import _C
 from .._mode import FakeTensorMode
-from .._patches.functions import Function
+from .._patching.functions import Function
 
 _SECONDS_BETWEEN_LINES = 10
 _STEPS_REMEMBERED = 10_000
+_STEPS_PAST_CHANCE = 8
+_EVEN = 1.5
 
 _Piece = tuple[type, int]
 """The kind of an optimizer, and the `id` of the first parameter that it steps."""
@@ -31,6 +35,9 @@ class End(NamedTuple):
     totals: tuple[float, float, int]
     """The seconds, FLOPs and bytes communicated so far."""
     allocated: list[int]
+    tensors: list[int]
+    """For each device, how many blocks were allocated."""
+    refusals: list[int]
     peaks: list[int]
     """For each device, the most that was allocated during the step."""
 
@@ -103,6 +110,14 @@ class Steps:
         self._take_peak(device)
         return self._since_refusal[device][1]
 
+    def has_stepped_since_refusal(self, device: int) -> bool:
+        return bool(self.ends) and 0 < self.ends[-1].refusals[device] == self._mode.refusals(device)
+
+    def of_peak(self) -> int:
+        """The number of the first step with the highest peak."""
+        peaks = [max(end.peaks) for end in self.ends]
+        return self.taken - len(peaks) + peaks.index(max(peaks)) + 1 if peaks else 0
+
     def _take_peak(self, device: int) -> int:
         peak, refusals = self._mode.profiler.take_recent_peak(device), self._mode.refusals(device)
         before = self._since_refusal.get(device, (0, 0))
@@ -111,6 +126,9 @@ class Steps:
 
     def _stop_at_limit(self) -> None:
         if self.taken == self.limit:
+            if self.is_cut_short:  # the script has caught the exit, and trains on
+                sys.stdout.flush()
+                os._exit(0)
             self.is_cut_short = True
             sys.exit(0)
 
@@ -134,7 +152,10 @@ class Steps:
             self.taken += 1
         self._pieces.add(_piece_of(optimizer))
         allocated = [self._mode.memory(device)[0] for device in devices]
-        self.ends.append(End(self._mode.profiler.time(False)[:3], allocated, peaks))
+        tensors = [self._mode.allocator(device).blocks_in_use() for device in devices]
+        refusals = list(map(self._mode.refusals, devices))
+        totals = self._mode.profiler.time(False)[:3]
+        self.ends.append(End(totals, allocated, tensors, refusals, peaks))
         if self._pieces >= self._expected and not self._stepping:
             self._stop_at_limit()
         if time.monotonic() - self._shown > _SECONDS_BETWEEN_LINES and sys.stderr.isatty():
@@ -143,12 +164,22 @@ class Steps:
             print(line, file=sys.stderr)
 
 
-def growth(amounts: list[int]) -> float:
-    """The bytes that each step adds. Zero unless the later half lies above the earlier one."""
-    middle = (len(amounts) - 1) // 2
-    if len(amounts) < 2 or min(amounts[middle + 1 :]) < max(amounts[: middle + 1]):
+def growth(amounts: list[int], tensors: list[int]) -> float:
+    """The bytes that each step adds. Batches of varying length alone give zero.
+
+    They rise a few times by chance, but not evenly, and they leave no more tensors behind.
+    """
+    if len(amounts) < 2:
         return 0
-    return (amounts[-1] - amounts[middle]) / (len(amounts) - 1 - middle)
+    middle = (len(amounts) - 1) // 2
+    earlier, later, counts = amounts[: middle + 1], amounts[middle + 1 :], tensors[middle:]
+    leaks = counts == sorted(counts) and counts[0] < counts[-1]
+    if min(later) < max(earlier):
+        return leaks * max(min(later) - min(earlier), 0) / len(earlier)
+    rises = [after - before for before, after in itertools.pairwise(amounts)]
+    is_even = len(rises) > 1 and max(rises) <= _EVEN * min(rises)
+    is_no_chance = leaks or is_even or len(amounts) >= _STEPS_PAST_CHANCE
+    return is_no_chance * (later[-1] - earlier[-1]) / len(later)
 
 
 steps = Steps()

@@ -1,16 +1,12 @@
-"""What the command puts in place of torch.compile and of a distributed script's other ranks."""
+"""What the command puts in place of torch.compile, of spawned processes and of `os._exit`."""
 
-import inspect
-import os
 from typing import Any
 
 import torch
 
-from .._patches.functions import Function
+from .._patching.functions import Function
 from . import peers, unseen
 
-ranks: list[int] = []
-"""Those that this process has been."""
 before_exit: list[Function] = []
 
 
@@ -44,31 +40,3 @@ def spawn_only_the_first(original: Function, fn: Function, **options: Any) -> An
         if stop.code:
             raise
     return None
-
-
-def init_process_group(original: Function, *args: Any, **kwargs: Any) -> None:
-    """Makes the script one rank of PyTorch's "fake" process group, whatever backend it names."""
-    from torch.testing._internal.distributed.fake_pg import FakeStore
-
-    given = inspect.signature(original).bind(*args, **kwargs).arguments
-    rank, size = given.get("rank", -1), given.get("world_size", -1)
-    rank = rank if rank >= 0 else int(os.environ.get("RANK", 0))
-    size = size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))
-    ranks.append(rank)
-    if size > 1:
-        note(f"the script ran as rank {rank} of {size}, and collectives took the ranks to be alike")
-    original("fake", rank=rank, world_size=size, store=FakeStore())
-
-
-def new_group(original: Function, *args: Any, **kwargs: Any) -> Any:
-    bound = inspect.signature(original).bind(*args, **kwargs)
-    bound.arguments.update(backend=None, backend_options=None)
-    return original(*bound.args, **bound.kwargs)
-
-
-def start_pipeline(original: Function, /, *args: Any, **kwargs: Any) -> None:
-    """It refuses to infer shapes on a "fake" group, whose objects would not travel."""
-    from unittest import mock
-
-    with mock.patch("torch.distributed.get_backend", return_value="nccl"):
-        original(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Judges a run by its memory and by what it did not see. docs/verdict.md explains the rules."""
+"""Judges a run by its memory and by what it did not see, as docs/reference/verdict.md explains."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +14,8 @@ _CONTEXT_ERROR = 256 * 2**20
 _NCCL_ERROR = 768 * 2**20
 # Memory that would take longer than this to fill the device counts as level.
 _MOST_STEPS = 10**6
+# A script that halves its work until it fits still uses more of the device than this.
+_SHARE_OF_REAL_WORK = 1 / 8
 _size = _C.format_bytes
 
 
@@ -53,6 +55,13 @@ def _of_device(device: Report, steps: int, is_cut_short: bool) -> Iterator[Entry
     if is_cut_short and steps == 1 and left - device["kept_by_step"] < margin <= left:
         cause = "the run ended after one step, and the next one starts with more memory in use"
         yield entry("one step", "unknown", cause, "Run at least two steps.")
+    if after := device["peak_after_recovery"]:
+        cause = f"the script went on after {name} ran out of memory"
+        if device["stepped_after_recovery"] or after > device["capacity"] * _SHARE_OF_REAL_WORK:
+            yield entry("recovery", "fits", cause, "Check that it skipped no work.")
+        else:
+            cause += f", and then took no step and used only {_size(after)}"
+            yield entry("recovery", "unknown", cause, "Run it with the sizes that it settled on.")
     if left < margin:
         amount = f"{_size(abs(left))} {'to spare' if left >= 0 else 'too much'}"
         cause = (
@@ -69,6 +78,9 @@ def of_process(report: Report, is_cut_short: bool) -> Iterator[Entry]:
         yield entry("failure", "unknown", f"the script ended with status {status}", way_out)
     for device in report["memory"]:
         yield from _of_device(device, steps, is_cut_short)
+    if any(not made["is_size"] for made in report["assumptions"]):
+        cause = "values were assumed, and code that only other values would reach did not run"
+        yield entry("assumption", "fits", cause, "--assume gives other values.")
     if is_cut_short and status == 0:
         cause = f"only the first {steps} step{'s' * (steps != 1)} ran"
         yield entry("cut short", "fits", cause, "A longer batch or an evaluation may come later.")
@@ -80,7 +92,7 @@ def at_worst(report: Report, worst: Report) -> Iterator[Entry]:
     if any(spare(device) < _errors(device)[1] for device in worst["memory"]):
         if peak_of(worst) > peak_of(report):
             cause = (
-                f"the peak is {_size(peak_of(report))} with the sizes and the routing that were "
+                f"the peak is {_size(peak_of(report))} with the sizes and the values that were "
                 f"assumed, and {_size(peak_of(worst))} at their worst"
             )
             yield entry("assumption", "tight", cause, way_out)

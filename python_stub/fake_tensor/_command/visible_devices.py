@@ -4,10 +4,11 @@ import os
 from typing import Any
 
 from .. import _C
-from .._patches.functions import Function
+from .._patching.functions import Function
 from . import unseen
 
 NAME = "CUDA_VISIBLE_DEVICES"
+_at_start = 1
 
 
 def count(value: str, in_node: int) -> int:
@@ -23,7 +24,9 @@ def count(value: str, in_node: int) -> int:
 
 def at_start(in_node: int) -> int:
     """A list with no GPU in it hides a machine's real ones, and leaves the virtual ones."""
-    return count(os.environ.get(NAME, ""), in_node) or in_node
+    global _at_start
+    _at_start = count(os.environ.get(NAME, ""), in_node) or in_node
+    return _at_start
 
 
 def hide_real_gpus() -> None:
@@ -43,8 +46,8 @@ def putenv(original: Function, name: Any, value: Any) -> None:
     if os.fsdecode(name) != NAME or mode is None:
         return
     if not any(mode.memory(index)[3] for index in range(mode.devices)):
-        if visible := count(os.fsdecode(value), max(mode.devices, 8)):
-            mode.hide_devices_from(visible)
+        if visible := count(os.fsdecode(value), max(_at_start, 8)):
+            mode.show_devices(min(visible, _at_start))
         else:
             cause = f"the script hid all GPUs with {NAME}, and still saw the virtual ones"
             unseen.add("hidden GPUs", "unknown", cause, "Take that line out.")

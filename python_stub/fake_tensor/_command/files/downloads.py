@@ -6,12 +6,15 @@ or its name is the hash of its content.
 
 import hashlib
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..._patches.functions import Function
+from ..._patching.functions import Function
 from .. import journal
+
+_latest = threading.local()
 
 
 def caches() -> tuple[Path, Path]:
@@ -45,8 +48,15 @@ def note_result(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def note_destination(original: Function, url: str, dst: Any, *args: Any, **kwargs: Any) -> None:
+    """`torch.hub` takes a connection that breaks for the end of the file."""
     original(url, dst, *args, **kwargs)
-    _note(Path(dst).expanduser())
+    if not getattr(vars(_latest).pop("response", None), "length", 0):  # the bytes still to come
+        _note(Path(dst).expanduser())
+
+
+def note_response(original: Function, response: Any) -> None:
+    _latest.response = response
+    original(response)
 
 
 def _is_named_by_hash(name: str, content: Path) -> bool:

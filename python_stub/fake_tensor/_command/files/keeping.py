@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import _C
-from ..._files.records import LEFT_OUT
+from ..._serialization.records import LEFT_OUT
 from .. import journal
 from . import downloads
 
@@ -67,12 +67,12 @@ def _put_all(files: dict[Path, Path], make_draft: Callable[[Path, Path], None]) 
         old.unlink(missing_ok=True)
 
 
-def _flaw(path: Path, content: Path, started: float, is_cut_short: bool) -> str | None:
+def _flaw(path: Path, content: Path, started: float, report: dict[str, Any]) -> str | None:
     """Why this file must not be kept."""
     if os.path.lexists(path) and not _is_folder(content):
         if path.lstat().st_ctime > started:
             return f"another program changed {path} meanwhile"
-        if is_cut_short:
+        if report["is_cut_short"]:
             return f"--max-steps ended the run, so {path} would be replaced by an unfinished file"
     if content.is_symlink() or not content.is_file():
         return None
@@ -89,8 +89,17 @@ def _flaw(path: Path, content: Path, started: float, is_cut_short: bool) -> str 
         # Anywhere in the file, since a distributed checkpoint has many archives in one.
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             marks = (f"/{_C.Placeholders.RECORD}", f'"{LEFT_OUT}":')
-            has_placeholders = any(data.find(mark.encode()) >= 0 for mark in marks)
-    return f"{path} has placeholders for unknown values" if has_placeholders else None
+            if any(data.find(mark.encode()) >= 0 for mark in marks):
+                return f"{path} has placeholders for unknown values"
+            if journal.prefix and data.find(os.fsencode(journal.prefix)) >= 0:
+                return f"{path} names a file in the temporary mirror"
+            is_binary = data.find(b"\0") >= 0
+    if is_binary and (journal.folder / "placeholders in a stream").exists():
+        return f"the script saved placeholders to a stream, and {path} may hold them compressed"
+    ops = (made["op"] for made in report["assumptions"])
+    if is_binary and path.exists() and (op := next((x for x in ops if "::" not in x), None)):
+        return f"{op} gave assumed values, and {path} may be replaced by them"
+    return None
 
 
 class Outcome:
@@ -114,7 +123,7 @@ class Outcome:
             for content in group.values():
                 content.unlink(missing_ok=True)
 
-    def keep(self, places: list[Path], started: float, status: int, is_cut_short: bool) -> None:
+    def keep(self, places: list[Path], started: float, status: int, report: dict[str, Any]) -> None:
         """Keeps all that was written in these places, or none of it."""
 
         def is_asked_for(path: Path) -> bool:
@@ -123,9 +132,10 @@ class Outcome:
         files = {path: content for path, content in self._written.items() if is_asked_for(path)}
         unsaved = filter(is_asked_for, journal.notes("not saved"))
         flaws = [f"the script ended with status {status}"] if status else []
+        flaws += (each["cause"] for each in report["unseen"] if each["kind"] == "thread")
         flaws += (f"{path} could not be saved, since its values are unknown" for path in unsaved)
         try:
-            flaws += filter(None, (_flaw(*file, started, is_cut_short) for file in files.items()))
+            flaws += filter(None, (_flaw(*file, started, report) for file in files.items()))
             if not flaws:
                 _put_all(files, _copy)
                 self._kept.update(files)

@@ -2,12 +2,13 @@
 
 Landlock makes the real files read-only. The mirror begins as stand-ins: symbolic links to the real
 files and folders. Before a system call changes something, the stand-ins on its way are replaced,
-a file by its copy and a folder by a folder of stand-ins. The script's own places are done in
-advance, so that they look as they really do.
+a file by its copy and a folder by a folder of stand-ins. So is what the script lists or inspects,
+and in advance its own places, so that they look as they really do.
 """
 
 import contextlib
 import errno
+import json
 import os
 import shutil
 import stat
@@ -23,7 +24,8 @@ from .protection import Change, Protection, replace_by_copy
 from .system_calls import Access, Use, resolve
 
 _STAND_IN = "/./"  # how the target of a stand-in begins, wherever the script has moved it
-_BYTES_COPIED_IN_ADVANCE = 256 * 2**20
+_BYTES_COPIED_TO_BE_SEEN = 256 * 2**20  # in advance, and as many again while the script runs
+_BLOCK = 4096
 _SHARED_MEMORY = Path("/dev/shm")
 _AT_FDCWD, _EXCHANGE = -100, 2
 
@@ -40,7 +42,7 @@ def _stamp(path: str | Path) -> tuple[int, ...]:
 
 
 class Mirror(Protection):
-    is_supervised = needs_supervision = True
+    is_supervised = hears_of_looks = needs_supervision = True
 
     def __init__(self, folder: Path, own_places: list[Path], named: list[Path]) -> None:
         """`own_places` are prepared with what lies under them, and the `named` folders alone."""
@@ -49,12 +51,14 @@ class Mirror(Protection):
         self._named = named
         self.prefix = str(folder / "m")  # short, since the path of a socket has 108 bytes at most
         self._copies: dict[str, tuple[int, ...]] = {}
+        self._room = _BYTES_COPIED_TO_BE_SEEN
         self._shared_memory: set[Path] = set()
 
     def build(self) -> None:
         landlock.version()
         self._started = time.time()
         os.mkdir(self.prefix)
+        (self._folder / "copies").touch()
         self._fill(self.prefix, "/")
         files = []
         for place in (*self._places, *self._named):
@@ -65,13 +69,21 @@ class Mirror(Protection):
                 for entry in (x for x in entries if x.is_file(follow_symlinks=False)):
                     with contextlib.suppress(OSError):
                         files.append((entry.stat().st_size, self.prefix + entry.path))
-        room = _BYTES_COPIED_IN_ADVANCE
-        for size, path in sorted(files):
-            if (room := room - size) < 0:
-                break
-            with contextlib.suppress(OSError):  # it has vanished, or is not ours to read
+        for _, path in sorted(files):
+            self._show(path)
+        self._room = _BYTES_COPIED_TO_BE_SEEN
+
+    def _show(self, path: str) -> None:
+        """Makes a stand-in look as the real one does, unless there is no more room for copies."""
+        with contextlib.suppress(OSError):  # it has vanished, or is not ours to read
+            if os.path.isdir(path):
                 self._replace(path)
-                self._copies[path] = _stamp(path)
+            elif _real_behind(path) and (size := os.path.getsize(path)) <= self._room:
+                self._room -= max(size, _BLOCK)
+                self._replace(path)
+                # In a file, since the supervisor is another process than the command.
+                with open(self._folder / "copies", "a") as copies:
+                    print(json.dumps([path, _stamp(path)]), file=copies)
 
     def _add(self, path: str, real: str) -> None:
         if not os.path.islink(real):
@@ -146,16 +158,17 @@ class Mirror(Protection):
             return self._check_real(Path(path), access.use)
         if access.use is Use.LIST and os.path.isdir(path):
             # A walk does not descend into a link, and would miss what lies behind it.
-            for entry in (x for x in os.scandir(path) if x.is_symlink() and x.is_dir()):
-                with contextlib.suppress(PermissionError):
-                    self._replace(entry.path)
+            for entry in (x for x in os.scandir(path) if x.is_symlink()):
+                self._show(entry.path)
+        elif access.use is Use.LOOK:
+            self._show(path)
         elif access.use in (Use.MOVE, Use.DESCRIBE) or os.path.isdir(path):
             self._replace(path)
 
     def _check_real(self, path: Path, use: Use) -> None:
         """Landlock lets modes and times be changed, and cannot keep old shared memory from new."""
         exists = os.path.lexists(path)
-        if use is Use.LIST or path.is_relative_to("/proc"):
+        if use in (Use.LIST, Use.LOOK) or path.is_relative_to("/proc"):
             return
         if path.is_relative_to(_SHARED_MEMORY) and path != _SHARED_MEMORY:
             top = Path(*path.parts[:4])
@@ -177,6 +190,8 @@ class Mirror(Protection):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
     def changes(self) -> Iterator[Change]:
+        with open(self._folder / "copies") as copies:
+            self._copies = {path: tuple(stamp) for path, stamp in map(json.loads, copies)}
         yield from self._changes_in(Path(self.prefix), Path("/"))
         # What the script left in shared memory is really there, and has to go.
         left = Path(tempfile.mkdtemp(dir=self._folder))

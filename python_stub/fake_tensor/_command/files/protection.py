@@ -19,6 +19,8 @@ class Protection:
     """What the script sees in front of each real path."""
     is_supervised = False
     """Whether `before` is to hear of the script's system calls."""
+    hears_of_looks = False
+    """Whether those include `lstat` and `readlink`, which are many."""
     needs_supervision = False
     """Whether the real files are safe only then."""
 

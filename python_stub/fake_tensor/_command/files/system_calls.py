@@ -21,6 +21,7 @@ from .kernel import call
 
 class Use(enum.Enum):
     LIST = "lists or enters a folder"
+    LOOK = "asks what a name is, without following it if it is a link"
     CREATE = "makes a name, or puts another file in its place"
     REMOVE = "removes a name"
     MOVE = "renames a file, or makes a hard link to it"
@@ -49,12 +50,16 @@ class _Path(NamedTuple):
     follows: bool = True
 
 
-LIST, CREATE, REMOVE, MOVE, WRITE, REWRITE, DESCRIBE = Use
+LIST, LOOK, CREATE, REMOVE, MOVE, WRITE, REWRITE, DESCRIBE = Use
 _OPEN, _OPENAT, _OPENAT2 = 2, 257, 437
 # By their numbers on x86-64.
 _CALLS: dict[tuple[int, ...], list[_Path]] = {
     (80,): [_Path(LIST, None, 0)],  # chdir
     (78, 217): [_Path(LIST, 0, None)],  # getdents
+    (6, 89): [_Path(LOOK, None, 0, follows=False)],  # lstat, readlink
+    (267,): [_Path(LOOK, 0, 1, follows=False)],  # readlinkat
+    (262,): [_Path(LOOK, 0, 1, 3)],  # newfstatat
+    (332,): [_Path(LOOK, 0, 1, 2)],  # statx
     (_OPEN,): [_Path(WRITE, None, 0, 1)],
     (_OPENAT, _OPENAT2): [_Path(WRITE, 0, 1, 2)],
     (76,): [_Path(WRITE, None, 0)],  # truncate
@@ -85,25 +90,27 @@ _RECEIVE, _SEND, _GO_ON = 0xC0502100, 0xC0182101, 1
 _NOTICE = struct.Struct("QIIiIQ6Q")
 
 
-def _filter() -> bytes:
-    """A BPF program that stops the calls above, except for an `open` that only reads."""
+def _filter(with_looks: bool) -> bytes:
+    """A BPF program that stops the calls above, except one that only reads through any link."""
     load, if_equal, if_any_bit, give = 0x20, 0x15, 0x45, 0x06
     allow, stop = (give, 0, 0, 0x7FFF0000), (give, 0, 0, 0x7FC00000)
     x86_64 = 0xC000003E
     steps = [(load, 0, 0, 4), (if_equal, 1, 0, x86_64), allow, (load, 0, 0, 0)]
     for number, (first, *_) in _PATHS.items():
         body = [stop]
-        if number in (_OPEN, _OPENAT) and first.flags is not None:
-            body = [(load, 0, 0, 16 + 8 * first.flags), (if_any_bit, 0, 1, _WRITING), stop, allow]
-        steps += [(if_equal, 0, len(body), number), *body]
+        if (number in (_OPEN, _OPENAT) or first.use is LOOK) and first.flags is not None:
+            bits = _AT_SYMLINK_NOFOLLOW if first.use is LOOK else _WRITING
+            body = [(load, 0, 0, 16 + 8 * first.flags), (if_any_bit, 0, 1, bits), stop, allow]
+        if with_looks or first.use is not LOOK:
+            steps += [(if_equal, 0, len(body), number), *body]
     return b"".join(struct.pack("HBBI", *step) for step in [*steps, allow])
 
 
-def report_calls() -> int:
+def report_calls(with_looks: bool) -> int:
     """From now on this process and its children wait for `supervise` on the descriptor given."""
     if platform.machine() != "x86_64":
         raise OSError(errno.ENOSYS, "the system calls of this processor are not known", "seccomp")
-    code = ctypes.create_string_buffer(steps := _filter())
+    code = ctypes.create_string_buffer(steps := _filter(with_looks))
     program = struct.pack("HP", len(steps) // 8, ctypes.addressof(code))
     call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     with contextlib.suppress(OSError):  # the second flag is from Linux 5.19

@@ -1,0 +1,64 @@
+#include "dispatch/device/machine.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+
+#include "dispatch/device/profiles.h"
+#include "dispatch/device/virtual_device.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+// The generator is looked up once, since to ask for it means that a real draw is coming.
+uint64_t cpu_seed() {
+  static const at::Generator& generator = at::detail::getDefaultCPUGenerator();
+  return generator.current_seed();
+}
+
+}  // namespace
+
+void DrawCounter::on_call(const Event& event) {
+  const Plan& plan = event.plan;
+  if (!plan.random || !event.device.is_cuda() || !plan.draws_random_numbers(event.arguments()))
+    return;
+  const c10::IValue& given = event.argument("generator");
+  const bool has_own = given.isGenerator() && given.toGenerator().defined();
+  advance_virtual_generator(has_own ? given.toGenerator()
+                                    : machine_of(event.mode).generator(event.device));
+}
+
+Machine::Device::Device(c10::DeviceIndex index, Machine& machine)
+    : allocator(index, machine.options, machine.block_observer, machine.history),
+      generator(new_virtual_generator({c10::kCUDA, index}, machine.seed_)) {}
+
+// manual_seed gives every device the CPU's seed, so one called before the mode holds inside it.
+Machine::Machine(Options chosen)
+    : Mode(std::move(chosen)),
+      threads_per_multiprocessor(multiprocessor_of(gpu).threads),
+      seed_(cpu_seed()) {
+  observers = {&draws_, &capture_};
+}
+
+Machine::~Machine() {
+  for (const std::atomic<Device*>& device : devices_) delete device.load();
+}
+
+Machine::Device& Machine::add_device(c10::DeviceIndex index) {
+  auto made = std::make_unique<Device>(index, *this);
+  Device* found = nullptr;
+  return devices_.at(index).compare_exchange_strong(found, made.get()) ? *made.release() : *found;
+}
+
+MemoryUsage Machine::memory(int64_t index) {
+  TORCH_CHECK_VALUE(index >= 0 && index < options.devices, "memory: there is no cuda:", index,
+                    " on a machine with ", options.devices, " devices");
+  return allocator(static_cast<c10::DeviceIndex>(index)).usage();
+}
+
+void Machine::check_may_block(const Transfer& transfer) const {
+  if (CudaGraph::is_capturing()) check_not_capturing(c10::str(transfer));
+  if (on_blocking == kAllow) return;
+  TORCH_CHECK(on_blocking != kThrow, "called a synchronizing CUDA operation: ", transfer);
+  TORCH_WARN("called a synchronizing CUDA operation: ", transfer);
+}
+
+}  // namespace fake_tensor::dispatch

@@ -1,0 +1,167 @@
+"""Inductor generates its code as on a GPU, and that code runs with launches that do nothing.
+
+Nothing is tuned: with no timings, every choice goes to the first candidate.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from .. import _C
+from .._core.scopes import resumed_for
+from .._patching.functions import BUILTINS, Function, answer
+from .triton_kernels import compiles_kernels, names_written, record_launch
+
+_UNTUNED: dict[str, Any] = dict.fromkeys(
+    """shape_padding max_autotune max_autotune_gemm max_autotune_pointwise coordinate_descent_tuning
+    benchmark_fusion benchmark_combo_kernel triton.multi_kernel
+    use_static_cuda_launcher dynamic_scale_rblock bundle_triton_into_fx_graph_cache
+    autotune_local_cache autotune_remote_cache bundled_autotune_remote_cache
+    fx_graph_remote_cache""".split(),
+    False,
+)
+_UNTUNED["compile_threads"] = 1  # other threads and processes are not in the mode
+_UNTUNED["benchmark_harness"] = False  # so the code differs from any that a real run has loaded
+_TAG = "fake_tensor:"
+
+
+def _works_on_host_data(graph: Any, inputs: Sequence[Any]) -> bool:
+    """Its results must be known, and those of a compiled kernel would not be."""
+    from torch._inductor.virtualized import V
+
+    values = pytree.tree_leaves([node.meta.get("example_value") for node in graph.graph.nodes])
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    is_on_host = bool(tensors) and all(x.is_cpu and not x.requires_grad for x in tensors)
+    has_weights = any(isinstance(x, torch.nn.Parameter) for x in inputs)
+    return is_on_host and not has_weights and V.aot_compilation is not True
+
+
+def compile_graph(original: Function, model_: Any, example_inputs_: Any, **options: Any) -> Any:
+    """The tag goes into the keys of Inductor's caches, so no real run finds these graphs."""
+    config: Any = torch.compiler.config
+    tag = config.cache_key_tag
+    with resumed_for(*example_inputs_):
+        if not _C.is_faking() or tag.startswith(_TAG):
+            return original(model_, example_inputs_, **options)
+        if _works_on_host_data(model_, example_inputs_):
+            return model_.forward
+        options["config_patches"] = (options["config_patches"] or {}) | _UNTUNED
+        with config.patch(cache_key_tag=_TAG + tag):
+            return original(model_, example_inputs_, **options)
+
+
+def _current_gpu() -> tuple[str, int] | None:
+    return (gpu.name, gpu.capability) if (gpu := _C.is_faking() and _C.current_mode().gpu) else None
+
+
+def guard_on_gpu(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo then compiles again for a mode with another GPU, and for a run outside a mode."""
+    from torch._dynamo.guards import install_guard
+    from torch._dynamo.source import GlobalStateSource
+
+    def add(builder: Any, _guard: Any) -> None:
+        root = builder.guard_manager.root
+        root.add_lambda_guard(lambda _: _current_gpu() == gpu, [f"the mode's GPU is {gpu}"], None)
+
+    if gpu := _current_gpu():
+        install_guard(GlobalStateSource().make_guard(add))
+    return original(self, *args, **kwargs)
+
+
+def choose_first(original: Function, self: Any, name: str, choices: Any, *a: Any, **k: Any) -> Any:
+    if _C.is_faking():
+        choices = [choice for choice in choices if choice is not None][:1]
+    return original(self, name, choices, *a, **k)
+
+
+def _build(kernel: Any, stream: int) -> None:
+    """Compiles the first config that fits the GPU. AOTInductor then finds its binary."""
+    trial = object.__new__(type(kernel))
+    for config in (configs := kernel.configs or [each.config for each in kernel.compile_results]):
+        vars(trial).update(vars(kernel), configs=[config], compile_results=[], launchers=[])
+        try:
+            trial._precompile_locked(None)
+        except RuntimeError:
+            if config is configs[-1]:
+                raise
+        else:
+            break
+    if trial.launchers[0].store_cubin:
+        trial.save_gpu_kernel(stream, trial.launchers[0])
+        kernel.cuda_kernel_saved = True
+
+
+def _written_by(kernel: Any, args: Sequence[Any]) -> list[Any]:
+    """A launch leaves out constants, so tensors are matched with the pointers in the signature."""
+    signature = kernel.triton_meta["signature"]
+    tensors = [value for value in args if isinstance(value, torch.Tensor)]
+    pointers = [name for name, kind in signature.items() if str(kind).startswith("*")]
+    if len(pointers) != len(tensors):
+        return list(args)
+    given = dict(zip(pointers, tensors, strict=True))
+    # Inductor names its own pointers for what it does with them, except in templates.
+    if kernel.custom_kernel or any(name.startswith("arg_") for name in pointers):
+        config = kernel.configs[0] if kernel.configs else kernel.compile_results[0].config
+        numbers = {name: 2.0 if str(kind)[0] == "f" else 2 for name, kind in signature.items()}
+        known = numbers | kernel.triton_meta["constants"] | config.kwargs | given
+        written = names_written(kernel.fn, {name: known.get(name) for name in kernel.fn.arg_names})
+    else:
+        written = {name for name in pointers if not name.startswith("in_ptr")}
+    return [given[name] for name in given if name in written or name in kernel.mutated_arg_names]
+
+
+def run_kernel(original: Function, self: Any, *args: Any, stream: int, **kwargs: Any) -> Any:
+    if not _C.is_faking():
+        return original(self, *args, stream=stream, **kwargs)
+    if self.inductor_meta.get("store_cubin") or (compiles_kernels() and "built" not in vars(self)):
+        with torch._inductor.config.patch(_UNTUNED):
+            _build(self, stream)
+        self.built = True
+    record_launch(_written_by(self, args))
+    return None
+
+
+def load_cpp_kernel(original: Function, self: Any, argtypes: list[str], source_code: str) -> Any:
+    """Inductor shares a module among equal graphs, so real tensors may come to this one later."""
+    if not _C.is_faking():
+        return original(self, argtypes, source_code)
+
+    @functools.cache
+    def compiled() -> Function:
+        kernel = original(self, argtypes, source_code)
+        return kernel.result() if hasattr(kernel, "result") else kernel
+
+    def launch(*args: Any) -> None:
+        if not (_C.is_faking() or any(map(_C.is_fake, args))):
+            return compiled()(*args)
+        return record_launch(
+            value for kind, value in zip(argtypes, args, strict=True) if "const" not in kind
+        )
+
+    return launch
+
+
+def allocate(device: str, **options: Any) -> Function:
+    """Generated code calls the allocators directly."""
+
+    def empty(sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            return torch.empty_strided(sizes, strides, dtype=dtype, device=device, **options)
+
+    return answer(empty)
+
+
+def load_module(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Only code that a mode loads gets fake CPU memory. Other code has real kernels to fill it."""
+    module = original(*args, **kwargs)
+    for name, pinned in (("empty_strided_cpu", False), ("empty_strided_cpu_pinned", True)):
+        if _C.is_faking() and isinstance(real := vars(module).get(name), BUILTINS):
+            setattr(module, name, functools.partial(allocate("cpu", pin_memory=pinned), real))
+    return module
+
+
+def reinterpret(original: Function, tensor: Any, sizes: Any, strides: Any, offset: int = 0) -> Any:
+    return (_C.reinterpret if _C.is_fake(tensor) else original)(tensor, sizes, strides, offset)

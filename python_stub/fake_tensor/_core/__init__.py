@@ -1,0 +1,1 @@
+"""What every subject needs: errors, call sites, and the scopes that switch faking on and off."""

@@ -1,0 +1,29 @@
+"""The mode's own errors."""
+
+import torch
+
+from .. import _C
+from . import sites
+
+
+class Error(RuntimeError):
+    """Base of the errors that a real device would not have raised."""
+
+
+class UnknownValueError(Error):
+    """Something asked for data that does not exist."""
+
+
+class UnsupportedOperatorError(Error, NotImplementedError):
+    """An operator has no shape rule, or a feature is not emulated."""
+
+
+class RealTensorError(Error):
+    """A real tensor would have been written to, or was refused as an input."""
+
+
+for _error in (Error, UnknownValueError, UnsupportedOperatorError, RealTensorError):
+    _error.__module__ = "fake_tensor"
+
+_C.set_host((UnknownValueError, UnsupportedOperatorError, RealTensorError), torch.nn.Parameter)
+_C.set_sites(sites)

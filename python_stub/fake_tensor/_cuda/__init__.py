@@ -1,0 +1,1 @@
+"""`torch.cuda` and cuDNN on the virtual machine."""

@@ -1,0 +1,1 @@
+"""Several GPUs: `DataParallel`, DDP and the ranks of a process group."""

@@ -1,0 +1,1 @@
+"""`infer_outputs`, and the specs that it takes and gives."""

@@ -1,1 +1,0 @@
-"""What this package changes in PyTorch and other libraries. Start at table.py."""

@@ -1,0 +1,1 @@
+"""How a patch is applied. Each subject lists its own in a patches.py."""

@@ -1,0 +1,1 @@
+"""Tensors, storages and modules, and the ways back to real ones."""

@@ -1,0 +1,103 @@
+"""Storage methods. A fake storage looks like a meta one, which they skip."""
+
+import contextlib
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from .. import _C
+from .._core.errors import RealTensorError, UnknownValueError
+from .._core.scopes import for_real
+from .._patching.functions import Function
+
+
+def is_fake_storage(storage: object) -> bool:
+    return isinstance(storage, UntypedStorage) and _C.storage_device(storage) is not None
+
+
+def real_bytes(storage: UntypedStorage, op: str) -> UntypedStorage:
+    """The bytes that a fake storage stands for. They may be a weight's own memory."""
+    return _C.values_to_save(op, "a fake tensor", _C.as_bytes(storage)).untyped_storage()
+
+
+def refuse_real_write(op: str) -> NoReturn:
+    raise RealTensorError(
+        f"{op} would write to a real tensor inside a FakeTensorMode, which computes nothing. "
+        "Copy the tensor inside the mode first. To write for real, use fake_tensor.suspended()."
+    )
+
+
+def _protect(storage: UntypedStorage, op: str) -> None:
+    """A storage that no tensor has yet is being built, as by `clone`."""
+    if _C.in_mode() and storage.device.type != "meta":
+        if torch._C._storage_Use_Count(storage._cdata) > 1:
+            refuse_real_write(f"UntypedStorage.{op}")
+
+
+def resize(original: Function, self: UntypedStorage, size: int) -> Any:
+    """FSDP frees and regains its parameters this way."""
+    if is_fake_storage(self):
+        _C.resize_storage(self, size)
+        return self
+    if size != self.nbytes():
+        _protect(self, "resize_")
+    return original(self, size)
+
+
+def copy(original: Function, self: UntypedStorage, source: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (is_fake_storage(self) or is_fake_storage(source)):
+        _protect(self, "copy_")
+        with for_real():
+            return original(self, source, *args, **kwargs)
+    if self.nbytes() != source.nbytes():
+        raise RuntimeError(
+            f"copy_: the storage has {self.nbytes()} bytes, and its source {source.nbytes()}"
+        )
+    _as_tensor(self).copy_(_as_tensor(source))
+    return self
+
+
+def fill(original: Function, self: UntypedStorage, value: int) -> Any:
+    if is_fake_storage(self):
+        _as_tensor(self).fill_(value)
+        return self
+    _protect(self, "fill_")
+    with for_real():
+        return original(self, value)
+
+
+def clone(original: Function, self: UntypedStorage) -> UntypedStorage:
+    return _C.as_bytes(self).clone().untyped_storage() if is_fake_storage(self) else original(self)
+
+
+def share(original: Function, self: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
+    """As for real, a CUDA storage stays as it is, and one on the CPU moves to shared memory."""
+    if not is_fake_storage(self):
+        return original(self, *args, **kwargs)
+    if _C.storage_device(self) == torch.device("cpu") and not self.is_shared() and self.nbytes():
+        values = None if _C.is_uninitialized(self) else _known_or_assumed(self)
+        with for_real():
+            real = UntypedStorage._new_shared(self.nbytes())
+            _C.share_memory(self, real if values is None else real.copy_(values))
+    return self
+
+
+def _known_or_assumed(storage: UntypedStorage) -> UntypedStorage:
+    with contextlib.suppress(UnknownValueError):
+        return _C.lend_memory(storage)
+    assumed = _C.assume_values("share_memory_", _C.as_bytes(storage))
+    with for_real():
+        return assumed.contiguous().untyped_storage()
+
+
+def is_shared(original: Function, self: UntypedStorage) -> bool:
+    memory = _C.shared_memory(self) if is_fake_storage(self) else self
+    return memory is not None and original(memory)
+
+
+def _as_tensor(storage: UntypedStorage) -> Tensor:
+    if is_fake_storage(storage):
+        return _C.as_bytes(storage)
+    with for_real():
+        return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
