@@ -1,4 +1,4 @@
-// The guards that switch faking on and off for the calling thread.
+// The scopes that switch faking on and off for the calling thread.
 //
 //   {
 //     fake_tensor::FakeTensorMode mode;
@@ -7,8 +7,8 @@
 //     auto y = torch::ones({3});                               // real
 //   }
 //
-// Guards nest, and the innermost one counts. Other threads are not affected. Fake tensors stay
-// usable after their guard ends, on any thread.
+// Modes nest, and the innermost one counts. Other threads are not affected. Fake tensors stay
+// usable after their mode ends, on any thread.
 #pragma once
 
 #include <memory>

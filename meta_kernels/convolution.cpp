@@ -280,7 +280,7 @@ void with_backend(const Call& call, Scratch& scratch) {
   kScratch(call, scratch, conv, cudnn_accepts(call, conv));
 }
 
-// It works on a copy of a batch.
+// The kernel works on a copy of a batch.
 void im2col_scratch(const Call& call, Scratch& scratch) {
   Temporary copies = scratch.contiguous(call.self());
   copies += scratch.like(call.self());

@@ -153,7 +153,7 @@ void nonzero_static_scratch(const Call& call, Scratch& scratch) {
   if (scratch.output().numel() > 0) scratch.bytes({4, 8});
 }
 
-// It reads the least and the greatest value.
+// The kernel reads the least and the greatest value.
 void bincount_scratch(const Call& call, Scratch& scratch) {
   if (call.self().numel() == 0) return;
   scratch.repeat(2, [&] {

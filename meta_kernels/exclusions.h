@@ -6,7 +6,7 @@
 
 namespace fake_tensor::meta {
 
-// Those with this reason need no rule. The engine runs them on the parts of their tensors.
+// Those with this reason need no rule. The engine runs them on the components of their tensors.
 inline constexpr std::string_view kOnParts = "it takes or makes sparse or quantized tensors";
 
 struct Exclusion {

@@ -80,7 +80,7 @@ Rule accumulation(Support support) {
 Results nansum(const Call& call) {
   TORCH_CHECK(call.on_cuda() || !call.self().is_complex(),
               "nansum on CPU does not support complex inputs");
-  // It is a plain sum if the input, or the `dtype` that it is converted to, cannot hold NaN.
+  // `nansum` is a plain sum if the input, or the `dtype` that it is converted to, cannot hold NaN.
   const bool plain = !call.self().is_floating_point() || call.has("dtype");
   const Dtypes dtypes = plain ? kStandard : kFloats;
   return accumulation(and_cuda_complex_half(dtypes))(call);

@@ -6,9 +6,9 @@
 //     scratch.bytes(1024);  // not kept, so freed at once
 //   }
 //
-// It runs after the rule, on plain sizes, and the cache keeps what it states. A result that it does
-// not place is allocated before everything else. `python -m tests.cuda --calls` prints the true
-// sequence beside ours.
+// A scratch function runs after the rule, on plain sizes, and the cache keeps what it states. A
+// result that it does not place is allocated before everything else. `python -m tests.cuda --calls`
+// prints the true sequence beside ours.
 #pragma once
 
 #include <c10/util/FunctionRef.h>

@@ -7,7 +7,7 @@
 
 namespace fake_tensor::meta {
 
-// It is one word, so that the cache can keep a call's steps in its array of words.
+// A step is one word, so that the cache can keep a call's steps in its array of words.
 struct Step {
   enum class Kind : uint8_t {
     kAllocate,     // `number` bytes

@@ -66,10 +66,10 @@ enum class Special : uint8_t { kNone, kEmpty, kMove, kLift, kSet, kPin, kIsPinne
 
 struct Traits {
   Values values = Values::kComputed;
-  bool ignores_self = false;  // it does not read its first argument, as with zeros_like and fill_
+  bool ignores_self = false;       // the first argument is not read, as with zeros_like and fill_
   std::string_view only_writes{};  // another argument that it does not read, and fills in training
-  // It is found in networks, and not in work on weights. Past the bounds on values, a result that
-  // went through one is unknown, where any other can still be saved.
+  // The operator is found in networks, and not in work on weights. Past the bounds on values, a
+  // result that went through one is unknown, where any other can still be saved.
   bool is_layer = false;
   // How many random numbers the CPU's kernel uses depends on the number of elements alone.
   bool draws_evenly = false;
@@ -86,12 +86,12 @@ struct Traits {
   std::string_view on_cpu{};
   std::string_view anywhere{};
 
-  bool transfers = false;  // it copies from its source, which may be on another device
+  bool transfers = false;  // copies from its source, which may be on another device
   Indices indices{};
 
   Aliasing aliasing = Aliasing::kAny;
-  bool writes_expanded = false;     // it accepts a tensor whose elements share memory
-  bool updates_statistics = false;  // it writes running_*, although the schema does not say so
+  bool writes_expanded = false;     // accepts a tensor whose elements share memory
+  bool updates_statistics = false;  // writes running_*, although the schema does not say so
   bool writes_nothing = false;      // although the schema says that it does
   bool changes_metadata = false;    // in place, leaving the data alone
 

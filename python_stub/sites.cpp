@@ -14,7 +14,7 @@ namespace py = pybind11;
 // As _sites.py has them.
 enum class Code : uint8_t { kPyTorchs, kModuleCall, kLibrarys, kUsers };
 
-// The GIL guards it. It keeps each code object, so that no other gets its address.
+// Protected by the GIL. Keeps each code object, so that no other gets its address.
 struct Sites {
   py::module_ rules;
   bool looks_past_libraries = false;

@@ -5,7 +5,7 @@
 //
 // Calls between shared libraries, and within libtorch, go through tables that the dynamic linker
 // fills. We correct those tables, so it works whichever library was loaded first, as in Python.
-// It lasts until the process ends. Each use is listed in docs/internals/architecture.md.
+// A redirect lasts until the process ends. Each use is listed in docs/internals/architecture.md.
 #pragma once
 
 #include <utility>

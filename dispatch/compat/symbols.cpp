@@ -41,7 +41,7 @@ void hook_const_pointers(bool (*hook)(const c10::StorageImpl&, bool)) {
   redirect<&without_reading<bool, Storage, Storage>>(&c10::isSharedStorageAlias,
                                                      Callers::kOnlyOthers);
   redirect<&without_reading<void, void*>>(kCallProfilers);
-  // It tells the allocator which streams use a gradient's memory.
+  // Tells the allocator which streams use a gradient's memory.
   redirect<&without_reading<void, void*, size_t, void*, void*, void*, void*>>(kAddGradient);
 }
 #else

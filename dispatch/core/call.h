@@ -51,7 +51,7 @@ struct Call {
   c10::ArrayRef<c10::IValue> arguments;
   absl::InlinedVector<Operand, 6> operands;
   Mode& mode;
-  bool in_mode;  // whether the user's guard is active, and the mode not merely resumed
+  bool in_mode;  // whether the user's FakeTensorMode is active, and the mode not merely resumed
   uint8_t kinds = 0;
   bool symbolic = false;
   bool has_components = false;  // some operand is sparse or quantized

@@ -39,7 +39,7 @@ struct Contents {
   // How to compute the bytes, as result number `slot` of the recipe. Null when they are unknown.
   std::shared_ptr<Recipe> recipe{};
   uint32_t slot = 0;
-  // Also says why a costly recipe is computed only for a save (values/recipe.h).
+  // Also says why a recipe past the bounds is computed only for a save (values/recipe.h).
   Unknown unknown{};
   // How to compute what unknown bytes are assumed to be (assume/guesses.h). Null for zeros.
   std::shared_ptr<Recipe> guess{};

@@ -62,7 +62,7 @@ void pop() {
   if (frame->device_before != nullptr) current_device() = *frame->device_before;
 }
 
-// A frame that ended out of order, or on another thread, is skipped until a user's guard next
+// A frame that ended out of order, or on another thread, is skipped until a user's mode next
 // begins or ends here. Popping it in the middle of an operator would be undone by libtorch's own
 // guards.
 void pop_ended() {

@@ -29,7 +29,7 @@ struct Draws {
   size_t real_state = 0;
 };
 
-// Shared by the guard and by every tensor made under it, so it outlives the guard.
+// Shared by a FakeTensorMode and by every tensor made under it, which may outlive it.
 struct Mode : std::enable_shared_from_this<Mode> {
   // Tests switch the quicker routes off, to show that they change no answer.
   enum class Routes : uint8_t { kAll, kNoFastPath, kNoCache };
@@ -42,10 +42,10 @@ struct Mode : std::enable_shared_from_this<Mode> {
   // They hear of each call in this order. Change the list only while no other thread is in the
   // mode.
   std::vector<Observer*> observers;
-  // It hears of each call before and after them, once somebody has asked for a profile.
+  // Hears of each call before and after the observers, once somebody has asked for a profile.
   std::atomic<Observer*> profiler = nullptr;
 
-  // The users' modes continue each other's draws. A dry run or an export leaves those alone.
+  // The users' modes continue each other's draws. Output inference or an export leaves those alone.
   std::optional<Draws> own_draws;
   // An exported program would not repeat what code does through a tensor's pointer.
   bool is_exporting = false;
@@ -57,7 +57,7 @@ struct Mode : std::enable_shared_from_this<Mode> {
   // Whether a count or a size was assumed that could be larger.
   std::atomic<bool> could_be_worse = false;
 
-  SpinLock mutex;  // guards the assumptions
+  SpinLock mutex;  // protects the assumptions
   std::vector<Assumption> assumptions;
 
  protected:
@@ -90,7 +90,7 @@ struct Frame;
 class Scope {
  public:
   enum class Kind : uint8_t {
-    kEntered,    // the user's guard
+    kEntered,    // the user's FakeTensorMode
     kResumed,    // for an operator or a backward pass on fake tensors that outlived their mode
     kSuspended,  // no mode
   };

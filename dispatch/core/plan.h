@@ -80,8 +80,8 @@ struct Plan {
   bool random = false;
   bool copies = false;  // only moves data or fills in a constant
   bool talks_to_ranks = false;
-  bool on_components = false;  // it is only for sparse or quantized tensors
-  // Its library is gone, so `op` must not be used.
+  bool on_components = false;  // the operator is only for sparse or quantized tensors
+  // The operator's library is gone, so `op` must not be used.
   mutable std::atomic<bool> is_unloaded = false;
 };
 

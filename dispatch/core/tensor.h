@@ -1,9 +1,10 @@
 // How a fake tensor is represented.
 //
-// It is a plain TensorImpl with a meta storage, its logical device, that device's backend key (so
-// that autograd and autocast treat it as they would the real one), and our two keys. Module::to
-// copies just those fields into a parameter's own TensorImpl, so a subclass with fields of its own
-// would break, and so would the Meta backend key. All of our state hangs off the storage.
+// A fake tensor is a plain TensorImpl with a meta storage, its logical device, that device's
+// backend key (so that autograd and autocast treat it as they would the real one), and our two
+// keys. Module::to copies just those fields into a parameter's own TensorImpl, so a subclass with
+// fields of its own would break, and so would the Meta backend key. All of our state hangs off the
+// storage.
 #pragma once
 
 #include <ATen/core/Tensor.h>

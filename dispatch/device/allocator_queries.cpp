@@ -97,7 +97,7 @@ AllocatorSettings CachingAllocator::settings() {
 
 void CachingAllocator::configure(std::string_view options) {
   AllocatorSettings changed = settings();
-  changed.parse(options);  // it may warn, which in Python takes the GIL
+  changed.parse(options);  // may warn, which in Python takes the GIL
   const std::lock_guard lock(lock_);
   settings_ = std::move(changed);
 }

@@ -140,7 +140,7 @@ class CachingAllocator {
   const std::atomic<BlockObserver*>& observer_;
   MemoryHistory& history_;
 
-  SpinLock lock_;  // guards the members below
+  SpinLock lock_;  // protects the members below
   std::vector<Communicator> communicators_;
   int64_t usable_;  // what the CUDA context and NCCL leave of the capacity
   int64_t option_limit_;

@@ -40,7 +40,7 @@ class Clock {
 
   const GpuProfile& gpu_;
   std::atomic<double> latest_ = 0;
-  SpinLock lock_;  // guards the members below
+  SpinLock lock_;  // protects the members below
   double host_ = 0;
   absl::flat_hash_map<std::pair<c10::DeviceIndex, c10::StreamId>, double> streams_;
   double overlapped_ = 0;  // the end of the collectives that nothing has waited for

@@ -11,7 +11,7 @@ namespace fake_tensor::dispatch {
 // time. So all that it writes is unknown, after the capture and again after each replay.
 class CudaGraph : public std::enable_shared_from_this<CudaGraph> {
  public:
-  // It captures the calls of this thread.
+  // Captures the calls of this thread.
   void begin_capture();
   void end_capture();
   static bool is_capturing();

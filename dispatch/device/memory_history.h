@@ -58,7 +58,7 @@ class MemoryHistory {
 
  private:
   std::atomic<bool> on_ = false;
-  SpinLock lock_;  // guards the members below
+  SpinLock lock_;  // protects the members below
   Settings settings_;
   std::string metadata_;
   std::map<c10::DeviceIndex, Device> devices_;

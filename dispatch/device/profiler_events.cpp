@@ -41,7 +41,7 @@ class ProfilerEvents final : public stubs::ProfilerStubs {
   }
 
  private:
-  // It tells our events from CUDA's, which may be read after the mode has ended.
+  // This deleter tells our events from CUDA's, which may be read after the mode has ended.
   struct Ours : std::default_delete<double> {};
 
   const stubs::ProfilerStubs* real_ = stubs::cudaStubs();

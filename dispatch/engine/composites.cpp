@@ -49,7 +49,8 @@ void with_real_vector(const c10::OperatorHandle& op, c10::DispatchKeySet keys, S
   plan.function->callBoxed(op, keys, stack);
 }
 
-// It fills new tensors through their pointers, so it runs for real and its results are copied.
+// The Sobol engine fills new tensors through their pointers, so it runs for real and its results
+// are copied.
 void draw_sobol(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const Plan& plan = plan_for(op);
   if (!active().entered) return plan.function->callBoxed(op, keys, stack);

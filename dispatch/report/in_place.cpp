@@ -26,7 +26,7 @@ Result adding_in_place(Result (*original)(Arguments...), Arguments... arguments)
 
 using Bias = const std::optional<Tensor>&;
 
-// It adds the bias afterwards when the input is not contiguous.
+// `linear` adds the bias afterwards when the input is not contiguous.
 Tensor linear(decltype(&at::native::linear) original, const Tensor& input, const Tensor& weight,
               Bias bias) {
   if (!is_fake(input)) return original(input, weight, bias);
@@ -52,7 +52,7 @@ constexpr auto handler_for(Result (* /*function*/)(Arguments...)) {
 }
 
 const BeforeMode kInstallInPlace([] {
-  constexpr auto kMath = &at::native::_scaled_dot_product_attention_math;  // it adds the mask
+  constexpr auto kMath = &at::native::_scaled_dot_product_attention_math;  // adds the mask
   compat::redirect<handler_for(kMath)>(kMath);
   compat::redirect<&linear>(&at::native::linear);
   compat::redirect<&add_gradient>(compat::kAddGradient);

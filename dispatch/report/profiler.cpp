@@ -174,9 +174,9 @@ void Profiler::classify_call(const Event& event, Site site, uint64_t births_befo
 
 void Profiler::classify(const at::Tensor& tensor, PeakMemory::Category category) {
   if (!is_on()) return;
-  const Components parts = components_of(tensor);
+  const Components components = components_of(tensor);
   const std::lock_guard lock(lock_);
-  for (const at::Tensor& part : parts) {
+  for (const at::Tensor& part : components) {
     if (auto* holder = holder_of(fake_storage(part)))
       devices_[part.device().index()].classify(*holder, category);
   }

@@ -50,7 +50,7 @@ class Profiler final : public Observer, public BlockObserver {
   std::atomic<bool> is_on_ = false;
   std::atomic<int> windows_ = kWholeRun;
   std::array<std::atomic<int64_t>, kMaxDevices> recent_peaks_{};
-  SpinLock lock_;  // guards the members below
+  SpinLock lock_;  // protects the members below
   std::vector<MemoryHolders> devices_;
   // The modules that made the latest autograd nodes, by the nodes' sequence numbers.
   std::vector<std::pair<uint64_t, const char*>> node_modules_;

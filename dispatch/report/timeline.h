@@ -39,7 +39,7 @@ class Timeline {
   };
 
   std::atomic<bool> on_ = false;
-  SpinLock mutex_;  // guards the members below
+  SpinLock mutex_;  // protects the members below
   std::map<int, Series> series_;
   std::vector<Event> events_;
 };

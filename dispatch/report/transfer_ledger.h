@@ -21,7 +21,7 @@ class TransferLedger final : public Observer {
   // Enters the copies between devices and the waits that the CUDA kernel would make.
   void on_call(const Event& event) override;
 
-  // It fills in the user's line.
+  // Fills in the user's line.
   void add_copy(std::string op, c10::Device source, c10::Device destination, int64_t bytes,
                 bool non_blocking);
 
@@ -40,7 +40,7 @@ class TransferLedger final : public Observer {
 
   Machine& machine_;
   Timeline& timeline_;
-  SpinLock mutex_;  // guards the members below
+  SpinLock mutex_;  // protects the members below
   std::vector<Transfer> rows_;
   absl::flat_hash_map<Key, size_t> positions_;
 };

@@ -33,7 +33,7 @@ std::optional<c10::Device> first_device(const std::vector<c10::Device>& devices)
 // one step, which gives the same result. So it may always be told whether they are the same tensor.
 bool is_from_attention() { return compat::calling_module() == "MultiheadAttention"; }
 
-// It lets attention run on unknown values in a plain mode too.
+// Lets attention run on unknown values in a plain mode too.
 const dispatch::BeforeMode kInstallFakeCopies([] {
   dispatch::harmless_answer = [](const dispatch::Call& call) -> std::optional<c10::Scalar> {
     if (!call.plan.is<at::_ops::equal>() || !is_from_attention()) return std::nullopt;
@@ -145,7 +145,7 @@ void FakeCopies::keep_before_assignment(const at::Tensor& tensor) {
 
 void FakeCopies::replace_options(BoxedCall& call) {
   for (c10::IValue& value : call.mutable_arguments()) {
-    // It was read off a meta tensor of the module.
+    // This device was read off a meta tensor of the module.
     if (value.isDevice() && value.toDevice().is_meta()) value = default_device_;
     // The mode has its own copy of the default generator.
     if (!value.isGenerator() || value.toGenerator() == at::detail::getDefaultCPUGenerator())

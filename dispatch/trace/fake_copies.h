@@ -11,8 +11,8 @@ namespace fake_tensor::trace {
 
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
-// The module and the inputs of a dry run or an export. They decide the machine and where meta
-// tensors are taken to be.
+// The module and the inputs of output inference or an export. They decide the machine and where
+// meta tensors are taken to be.
 struct Subject {
   internal::NamedTensors state;
   std::vector<at::Tensor> inputs;

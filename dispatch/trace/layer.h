@@ -1,5 +1,5 @@
-// Lets dry runs and export see each call first: above autocast and autograd, and before a composite
-// operator such as attention has become the operators of one device.
+// Lets output inference and export see each call first: above autocast and autograd, and before a
+// composite operator such as attention has become the operators of one device.
 #pragma once
 
 #include <ATen/core/functional.h>

@@ -55,7 +55,7 @@ void on_fault(int number, siginfo_t* fault, void* /*context*/) {
   }
   const struct sigaction earlier = std::exchange(reservations().earlier_handler, {});
   sigaction(number, &earlier, nullptr);
-  if (fault->si_code <= 0) std::raise(number);  // it was sent, and would not happen again
+  if (fault->si_code <= 0) std::raise(number);  // a sent signal would not come again
 }
 
 // Each time, since a library may have put a handler of its own in front.

@@ -2,8 +2,8 @@
 // about a model's output from running the model.
 //
 // At a bound, a chain of tiny tensors or of host data is computed, one that ran a network becomes
-// unknown, and any other costly. Depth counts the tensors along the longest path, and work the
-// elements.
+// unknown, and any other is computed only for a save or `materialize`. Depth counts the tensors
+// along the longest path, and work the elements.
 #pragma once
 
 #include "dispatch/core/call.h"
@@ -12,7 +12,7 @@
 
 namespace fake_tensor::dispatch {
 
-// Past this, a costly chain becomes unknown too.
+// Past this, a chain that is past the bounds becomes unknown too.
 inline constexpr int64_t kMaxDepthPastBounds = 32768;
 
 // Notes what a new recipe comes from: host data, weights or a network, and under which settings.

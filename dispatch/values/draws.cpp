@@ -13,8 +13,8 @@ namespace fake_tensor::dispatch {
 namespace {
 
 // Reading a draw skips those before it, or replays the ones that cannot be skipped. A cheap backlog
-// is worked off from time to time. A costly one is kept for weights, and otherwise dropped: later
-// draws then come from a new seed.
+// is worked off from time to time. One past the bounds is kept for weights, and otherwise dropped:
+// later draws then come from a new seed.
 constexpr int64_t kPendingDraws = 4096;
 constexpr int64_t kMaxPendingWeights = 65536;
 constexpr int64_t kMaxReplayedElements = int64_t{1} << 28;
@@ -32,7 +32,7 @@ struct SavedState {
 constexpr size_t kMaxSavedStates = 256;
 
 struct Shared {
-  Lock lock;  // also guards the draws that a mode has for itself
+  Lock lock;  // also protects the draws that a mode has for itself
   Draws draws;
   std::deque<SavedState> saved;
   // The real generator's state when it was last read while the copy was ahead, and that copy. To

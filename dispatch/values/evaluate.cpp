@@ -212,14 +212,14 @@ Reading of_symbolic_sizes() {
 }
 
 Reading read_components(const at::Tensor& tensor, Effort effort) {
-  Components parts = components_of(tensor);
-  for (at::Tensor& part : parts) {
+  Components components = components_of(tensor);
+  for (at::Tensor& part : components) {
     Reading reading = read(part, effort);
     if (!reading) return reading;
     part = std::move(reading.tensor);
   }
   const ComputingForReal for_real;
-  return {with_components(tensor, parts)};
+  return {with_components(tensor, components)};
 }
 
 }  // namespace

@@ -39,7 +39,8 @@ struct Reading {
 };
 
 // A question about a value stays within the bounds on values, so that it never runs a model. A save
-// also does costly work on weights, and so does `materialize`, which keeps no large result.
+// also does work on weights that is past the bounds, and so does `materialize`, which keeps no
+// large result.
 enum class Effort : uint8_t { kBounded, kAny, kAnyOnce };
 
 // The values of a tensor, fake or real, with its own sizes and strides.

@@ -19,7 +19,7 @@ inline constexpr int64_t kTinyElements = int64_t{1} << 16;
 // Work on this many takes about a millisecond.
 inline constexpr int64_t kCheapElements = int64_t{1} << 20;
 
-// Real memory up to this size is copied, where it would be costly to watch or to hand on.
+// Real memory up to this size is copied, where it would be slow to watch or to hand on.
 inline constexpr int64_t kSmallBytes = int64_t{64} << 10;
 
 // Counts the elements of all large recipes that were made or run. Returns the count before these.
@@ -59,7 +59,7 @@ struct Recipe {
   struct Source {
     Contents contents;
     bool written = false;
-    // It is the real memory of its tensor, which the kernel writes to directly.
+    // The source is the real memory of its tensor, which the kernel writes to directly.
     bool in_place = false;
   };
   struct Input {

@@ -93,7 +93,7 @@ void sweep(Holders& holders) {
 
 void reclaim_behind(const std::shared_ptr<Recipe>& recipe) {
   const int64_t held = recipe->cost.held_bytes.load(std::memory_order_relaxed);
-  // To quantize a weight is costly work that nobody may ask for. An average of many is not left to
+  // To quantize a weight is much work that nobody may ask for. An average of many is not left to
   // hold them all, nor is the norm of each.
   int64_t own = recipe->result_bytes;
   for (const Recipe::Input& input : recipe->inputs) {

@@ -55,7 +55,7 @@ bool is_private_to_pytorch(const c10::Storage& real) {
           real.data_ptr().get_deleter() == c10::GetCPUAllocator()->raw_deleter());
 }
 
-// It stays open, since a process that gives up its privileges may not open it again.
+// The file stays open, since a process that gives up its privileges may not open it again.
 int page_map() {
   static uint32_t process = 0;
   static int descriptor = -1;

@@ -12,7 +12,7 @@ constexpr int kVersion = 1;
 
 std::optional<at::Tensor> Placeholders::values_to_write(const std::string& record,
                                                         const at::Tensor& fake, size_t max_bytes) {
-  if (dispatch::is_host_data(fake)) max_bytes = INT64_MAX;  // it must not come back unknown
+  if (dispatch::is_host_data(fake)) max_bytes = INT64_MAX;  // host data must stay known
   const auto effort = max_bytes >= INT64_MAX ? dispatch::Effort::kAny : dispatch::Effort::kBounded;
   const dispatch::Reading reading =
       fake.nbytes() <= max_bytes ? dispatch::read(fake, effort) : dispatch::Reading();

@@ -15,7 +15,8 @@ class Placeholders {
   static constexpr const char* kRecord = "fake_tensor_unknown.json";
 
   // Nothing if the record is left out, or the file will be refused. A tensor of more than
-  // `max_bytes` is left out even if its values are known, and with that limit so is a costly one.
+  // `max_bytes` is left out even if its values are known, and with that limit so is one past the
+  // bounds.
   std::optional<at::Tensor> values_to_write(const std::string& record, const at::Tensor& fake,
                                             size_t max_bytes = SIZE_MAX);
 

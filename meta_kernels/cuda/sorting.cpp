@@ -175,7 +175,7 @@ void multinomial(const Call& call, Scratch& scratch) {
     if (rows == 1) scan(scratch, length, size);
     return;
   }
-  // It takes the largest of the weights, each divided by an exponential draw.
+  // The kernel takes the largest of the weights, each divided by an exponential draw.
   const Temporary checks = check_probabilities(call, scratch, weights);
   const Temporary ratios = scratch.like(weights);
   if (samples == 1) return reduce(call, scratch, weights, {-1}, 16);
@@ -184,7 +184,7 @@ void multinomial(const Call& call, Scratch& scratch) {
   select_top(call, scratch, rows, length, samples, weights.item_size(), /*sorted=*/true);
 }
 
-// It sorts a range by random keys, with enough bits for ties to be rare.
+// The kernel sorts a range by random keys, with enough bits for ties to be rare.
 void randperm(const Call& call, Scratch& scratch) {
   const Geometry result = scratch.output();
   const int64_t count = result.numel();

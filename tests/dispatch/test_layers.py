@@ -1,5 +1,6 @@
 """The structure that docs/internals/architecture.md describes, checked on the sources."""
 
+import ast
 import graphlib
 import re
 from pathlib import Path
@@ -14,8 +15,11 @@ BENEATH = {
     "dispatch/compat": ["meta_kernels"],
     "dispatch/core": ["dispatch/compat"],
     "dispatch/values": ["dispatch/core"],
-    "dispatch/machine": ["dispatch/core"],
-    "dispatch/engine": ["dispatch/values", "dispatch/machine"],
+    "dispatch/device": ["dispatch/core"],
+    "dispatch/assume": ["dispatch/values"],
+    "dispatch/sparse": ["dispatch/values"],
+    "dispatch/report": ["dispatch/device"],
+    "dispatch/engine": ["dispatch/assume", "dispatch/sparse", "dispatch/report"],
     "dispatch/trace": ["dispatch/engine"],
     "dispatch/trace/symbolic": ["dispatch/trace"],
     "dispatch/trace/capture": ["dispatch/trace/symbolic"],
@@ -88,7 +92,54 @@ def test_only_traces_look_at_the_call_stack():
 
 
 def test_the_call_path_does_not_know_operators_by_name():
-    folders = ("dispatch/core", "dispatch/values", "dispatch/machine", "dispatch/engine")
+    folders = tuple(f"dispatch/{x}" for x in "core values device assume report engine".split())
     # The plan reads the prefixes "aten::", "c10d::" and "aten::_foreach_".
     comparison = r"[pP]lan(\.|->)(signature\.)?name(\.\w+\(\"| [=!]= )|\.is<at::_ops"
     assert files_with(comparison, folders) == {"dispatch/core/plan.cpp"}
+
+
+PACKAGE = ROOT / "python_stub/fake_tensor"
+TOP = ""
+# From the bottom. A subpackage imports only from itself and from earlier rows.
+PYTHON_ROWS = [
+    {"_C"},
+    {"_core"},
+    {"_patching"},
+    {"_tensors", "_cuda"},
+    {"_compile", "_distributed", "_serialization", "_inference"},
+    {TOP},
+    {"_command"},
+    {"__main__"},
+]
+
+
+def python_imports():
+    """For each module, as a tuple of names, the modules of the package that it imports."""
+    files = {
+        path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")
+    }
+    graph = {module: set() for module in files}
+    for module, path in files.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = module[: -node.level] + tuple((node.module or "").split(".")) * bool(
+                    node.module
+                )
+                graph[module] |= {base if base in files else (*base, x.name) for x in node.names}
+    return graph
+
+
+def test_python_imports_run_one_way_between_subjects():
+    row_of = {subject: index for index, row in enumerate(PYTHON_ROWS) for subject in row}
+
+    def subject(module):
+        return module[0] if len(module) > 1 or module[0] in row_of else TOP
+
+    pairs = {(subject(one), subject(x)) for one, used in python_imports().items() for x in used}
+    assert ("_cuda", "_patching") in pairs
+    assert [(one, x) for one, x in pairs if one != x and row_of[x] >= row_of[one]] == []
+
+
+def test_python_modules_form_no_circle():
+    graph = python_imports()
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(graph)

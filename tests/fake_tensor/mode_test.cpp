@@ -1,3 +1,4 @@
+#include <ATen/DeviceAccelerator.h>
 #include <fake_tensor/fake_tensor.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -212,6 +213,17 @@ TEST(Mode, PrintsFakeAndRealTensors) {
             "[ fake Float tensor of size [2, 3] on cuda:0 ]");
   EXPECT_THAT(printed(real.cuda()),
               AllOf(HasSubstr("1.5"), HasSubstr("cuda:0"), Not(HasSubstr("CPU"))));
+}
+
+TEST(Mode, AnswersForTheAcceleratorsAllocator) {
+  const FakeTensorMode mode({.gpu = "T4"});
+  const int64_t free = at::accelerator::getMemoryInfo(1).first;
+  torch::empty({1 << 23}, torch::Device("cuda:1"));
+  EXPECT_EQ(at::accelerator::getDeviceStats(1).allocated_bytes[0].peak, 1 << 25);
+  EXPECT_EQ(at::accelerator::getMemoryInfo(1).first, free - (1 << 25));
+  at::accelerator::emptyCache();
+  at::accelerator::resetPeakStats(1);
+  EXPECT_EQ(at::accelerator::getDeviceStats(1).reserved_bytes[0].peak, 0);
 }
 
 TEST(Mode, UsesAMetaKernelThatIsRegisteredLate) {

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fake_tensor._command.files import keeping
-from tests.files.kernels import both, run, tree, write
+from tests.files.linux import both, run, tree, write
 
 OLD = {"out/log": "old", "out/stale.pt": "old", "out/untouched": "old", "results.json": "old"}
 WRITES = """\
@@ -40,6 +40,7 @@ def test_all_under_keep_is_kept_and_nothing_is_removed(tmp_path, kernel):
 
 
 STEPS = "optimizer = torch.optim.SGD([torch.ones(1, device='cuda')]); optimizer.step()"
+UNKNOWN = "torch.randn(2, device='cuda')"
 WRITER = "subprocess.Popen(['sleep', '3'], stdout=open('out/late', 'w'), stderr=-3)"
 
 
@@ -52,6 +53,9 @@ WRITER = "subprocess.Popen(['sleep', '3'], stdout=open('out/late', 'w'), stderr=
         ("os.remove('out/untouched'); os.mkdir('out/untouched')", "would have to be removed"),
         (STEPS, "--max-steps ended the run"),
         (WRITER, "still writing"),
+        (f"import gzip; torch.save({UNKNOWN}, gzip.open('out/x.gz', 'wb'))", "compressed"),
+        (f"{UNKNOWN}.cpu().numpy().tofile('out/stale.pt')", "numpy gave assumed values"),
+        ("import threading; threading.Thread(target=[].pop).start()", "ended with IndexError"),
     ],
 )
 def test_none_is_kept_unless_all_can_be(tmp_path, ending, cause):
@@ -60,6 +64,31 @@ def test_none_is_kept_unless_all_can_be(tmp_path, ending, cause):
     done = run("overlay", tmp_path, WRITES + ending, "--keep", "out", "--max-steps", "1")
     assert tree(tmp_path) == before and not done.report["kept_writes"]
     assert cause in next(note for note in done.report["notes"] if "nothing under --keep" in note)
+
+
+def test_a_file_that_names_the_mirror_is_not_kept(tmp_path):
+    source = "import os; print(os.getcwd(), file=open('where', 'w'))"
+    done = run("mirror", tmp_path, source, "--keep", "where")
+    assert not (tmp_path / "where").exists() and "names a file in the temporary" in done.stderr
+
+
+SIBLINGS = """\
+import pathlib, pickle, shutil, sqlite3, subprocess, torch
+shutil.rmtree("../old")
+(pathlib.Path("../runs").resolve() / "log").write_text("new")
+sqlite3.connect("../other/db").execute("create table t(x)")
+assert subprocess.check_output("find ../data -type f".split()) == b"../data/a/1.png\\n"
+assert pickle.loads(pickle.dumps(torch.arange(3))).tolist() == [0, 1, 2]
+"""
+
+
+@both
+def test_folders_beside_the_scripts_look_as_they_are(tmp_path, kernel):
+    write(tmp_path, dict.fromkeys(["job/x", "old/a/x", "runs/log", "other/db", "data/a/1.png"], ""))
+    before = tree(tmp_path)
+    done = run(kernel, tmp_path / "job", SIBLINGS)
+    assert done.returncode == 0 and tree(tmp_path) == before, done.stderr
+    assert not any("1.png" in each["path"] for each in done.report["skipped_writes"])
 
 
 def test_an_interrupt_while_files_are_replaced_puts_all_back(tmp_path, monkeypatch):
@@ -79,7 +108,7 @@ def test_an_interrupt_while_files_are_replaced_puts_all_back(tmp_path, monkeypat
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
-    """Each file holds its own name."""
+    """Each file holds its own name. Half of one with "cut" in it never comes."""
 
     def do_HEAD(self):
         content = self.path.rpartition("/")[2].encode()
@@ -87,7 +116,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("ETag", f'"{tag}"')
         self.send_header("X-Repo-Commit", "c" * 40)
-        self.send_header("Content-Length", len(content))
+        self.send_header("Content-Length", len(content) * (1 + (b"cut" in content)))
         self.end_headers()
         return content
 
@@ -106,6 +135,7 @@ hub = pathlib.Path(constants.HF_HUB_CACHE)
 checkpoints = pathlib.Path(torch.hub.get_dir(), "checkpoints")
 checkpoints.mkdir(parents=True)
 torch.hub.download_url_to_file(constants.ENDPOINT + "/whole.pth", checkpoints / "whole.pth")
+torch.hub.download_url_to_file(constants.ENDPOINT + "/cut.pth", checkpoints / "cut.pth")
 (hub.parent / "datasets").mkdir()
 for made in ("models--a--b/blobs/x.incomplete", "../datasets/x.arrow", checkpoints / "x"):
     (hub / made).write_text("computed")

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.files import operations
-from tests.files.kernels import COLLEAGUE, GROUP, both, run, tree, write
+from tests.files.linux import COLLEAGUE, GROUP, both, run, tree, write
 
 OPERATIONS = Path(operations.__file__).read_text()
 # As in a folder that is too large to be copied in advance.

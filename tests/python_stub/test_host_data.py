@@ -201,3 +201,40 @@ def test_a_loader_that_pinned_in_a_mode_gives_real_batches_after_it():
     with FakeTensorMode():
         assert all(batch.is_pinned() for batch in loader)
     assert [(is_fake(x), x.tolist()) for x in loader] == [(False, [0, 1]), (False, [2, 3])]
+
+
+FILLS = [
+    lambda x, at: x.__setitem__(at, torch.ones(len(at), 4)),
+    lambda x, at: x.__setitem__(torch.isin(torch.arange(len(x)), at), 2),
+    lambda x, at: x.index_copy_(0, at, torch.full((len(at), 4), 3.0)),
+    lambda x, at: x.index_fill_(0, at, 4),
+    lambda x, at: x.scatter_(0, at[:, None].expand(-1, 4), 5),
+    lambda x, at: x.masked_fill_(torch.isin(torch.arange(len(x)), at)[:, None], 6),
+]
+
+
+@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize("unknown_values", ["error", "assume"])
+def test_an_empty_buffer_is_known_where_indices_have_filled_it(fill, unknown_values):
+    def program():
+        buffer = torch.empty(8, 4)
+        fill(buffer, torch.tensor([5, 1, 2]))
+        picked = buffer[[1, 5]].tolist()
+        if is_fake(buffer) and unknown_values == "error":
+            with pytest.raises(UnknownValueError, match="only a part of it was written"):
+                buffer[[1, 3]].tolist()
+        fill(buffer, torch.tensor([0, 3, 4, 6, 7]))
+        return picked, buffer.sum().item()
+
+    expected = program()
+    with FakeTensorMode(unknown_values=unknown_values) as mode:
+        assert program() == expected
+    assert not mode.assumptions
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell])
+def test_cudnns_layers_have_the_values_of_the_cpus(layer):
+    module, x = layer(4, 6), torch.randn(3, 4)
+    expected = module(x)[0].detach()
+    with FakeTensorMode():
+        torch.testing.assert_close(materialize(module.cuda()(x.cuda())[0].detach()), expected)

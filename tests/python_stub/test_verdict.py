@@ -254,3 +254,35 @@ def test_a_failure_says_nothing_about_memory(monkeypatch, tmp_path, runs, answer
     found = report["largest_fit"]
     assert found == answer or answer / 1.02 <= found <= answer and runs(found)
     assert len(report["tried"]) <= 20
+
+
+@pytest.mark.parametrize(
+    ("work", "verdict"), [("take(0.1)", "unknown"), ("take(50)", "fits"), ("step(sgd)", "fits")]
+)
+def test_a_recovery_from_a_full_device_needs_work_after_it(tmp_path, work, verdict):
+    source = "sgd = torch.optim.SGD(model.parameters()); step(sgd)\ntry: take(100)\n"
+    source += f"except torch.OutOfMemoryError: {work}"
+    report = run(tmp_path, SET_UP + source, "--enforce-memory").report
+    assert (report["verdict"], kinds(report)) == (verdict, ["recovery"])
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "take(torch.randint(1, 200, (), device='cuda').item())",
+        "take(100 * (torch.rand(1, device='cuda').item() > 0.5))",
+        "take(100 * (model(model.bias).argmax().item() != 0))",
+        "take((model(model.bias.expand(64, 64)).argmax(1) == 0).sum().item() * 2 * (index == 3))",
+    ],
+)
+def test_the_second_run_meets_what_other_values_would_allocate(tmp_path, work):
+    loop = f"for index in range(5): {work}; take(index == 3); step(sgd)"
+    report = run(tmp_path, SET_UP + "sgd = torch.optim.SGD(model.parameters())\n" + loop).report
+    assert report["verdict"] == "tight" and "A100-80GB" not in report["fits_on"]
+
+
+def test_a_loop_that_catches_everything_still_ends(tmp_path):
+    loop = (
+        "sgd = torch.optim.SGD(model.parameters())\nwhile True:\n  try: step(sgd)\n  except: pass"
+    )
+    assert run(tmp_path, SET_UP + loop, "--max-steps", "2").report["time"]["steps"] == 2

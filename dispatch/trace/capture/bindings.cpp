@@ -166,7 +166,7 @@ void Bindings::finish(const FakeCopies& copies) {
     TORCH_CHECK(copies.has_original(tensor), "export_program: the program writes to a tensor of ",
                 "size ", tensor.sym_sizes(), " that no operator made and that the module does not ",
                 "hold. Register it as a buffer, or clone it first.");
-    // It lives on between calls, so it is state, whether or not it was registered.
+    // The tensor lives on between calls, so it is state, whether or not it was registered.
     weight.kind = Weight::Kind::kBuffer;
   }
   std::ranges::stable_sort(graph_.weights, {}, &Weight::kind);

@@ -31,7 +31,7 @@ constexpr std::array<int64_t, 8> kOnes = {1, 1, 1, 1, 1, 1, 1, 1};
 constexpr std::array kRefusals = {"Input dimension should be at least",
                                   "Expected more than 1 value per channel when training"};
 
-// It leaves room for a module to multiply it by a number of heads.
+// Leaves room for a module to multiply a code by a number of heads.
 constexpr Number kLargestCode = 0x1p54L;
 
 // F::interpolate gets a little less than this for a dynamic size, which a double rounds off. An

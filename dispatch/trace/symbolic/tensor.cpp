@@ -30,7 +30,7 @@ bool is_contiguous_at(const c10::TensorImpl& tensor, at::MemoryFormat format, co
                                            std::ranges::count(sizes, 0) > 0 ? 0 : 1);
 }
 
-// It has no fields, so a copy that is a plain TensorImpl loses nothing but these answers.
+// This class has no fields, so a copy that is a plain TensorImpl loses nothing but these answers.
 class ReadableImpl final : public c10::TensorImpl {
  public:
   using TensorImpl::TensorImpl;

@@ -1,4 +1,4 @@
-"""One run of a job. The command forks a supervisor, which guards the files and forks the job."""
+"""One run of a job. The command forks a supervisor, which protects the files and forks the job."""
 
 import argparse
 import contextlib

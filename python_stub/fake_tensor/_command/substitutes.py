@@ -36,7 +36,7 @@ def spawn_only_the_first(original: Function, fn: Function, **options: Any) -> An
     peers.is_launched = False
     try:
         fn(0, *options["args"])
-    except SystemExit as stop:  # it would have ended only that process
+    except SystemExit as stop:  # an exit would have ended only that process
         if stop.code:
             raise
     return None

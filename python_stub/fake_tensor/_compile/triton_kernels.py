@@ -47,7 +47,7 @@ def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
 
     leaves = pytree.tree_leaves(list(arguments.values()))
     if len(leaves) != len(arguments) or any(hasattr(leaf, "block_shape") for leaf in leaves):
-        return set(arguments)  # it does not see into tuples and descriptors
+        return set(arguments)  # the analysis does not see into tuples and descriptors
     key = tuple(
         repr(value) if parameter.is_constexpr else getattr(value, "dtype", type(value))
         for parameter, value in zip(kernel.params, arguments.values(), strict=True)

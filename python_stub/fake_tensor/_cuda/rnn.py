@@ -12,7 +12,7 @@ from .._patching.functions import Function
 
 
 def set_cudnn_flags(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """It asks `is_available` whether this build has a certain flag."""
+    """`set_flags` asks `is_available` whether this build has a certain flag."""
     with for_real():
         return original(*args, **kwargs)
 

@@ -43,7 +43,7 @@ def _is_fake_group(group: Any) -> bool:
 
 
 def verify(original: Function, group: Any, tensors: Any, *args: Any) -> None:
-    """It reads raw memory, and a "fake" group has no other ranks to compare shapes with."""
+    """The check reads raw memory, and a "fake" group has no other ranks to compare shapes with."""
     if not _is_fake_group(group):
         original(group, tensors, *args)
 
@@ -77,7 +77,7 @@ def init_ddp(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def all_gather(original: Function, self: Any, output: Any, input: Any, **kwargs: Any) -> Any:
-    """It splits the first dimension. NCCL takes any shape, and SyncBatchNorm relies on that."""
+    """PyTorch's splits dimension 0. NCCL takes any shape, and SyncBatchNorm relies on that."""
     if _C.is_fake(output) and output.numel() == self.size() * input.numel():
         output, input = output.view(-1), input.reshape(-1)
     return original(self, output, input, **kwargs)

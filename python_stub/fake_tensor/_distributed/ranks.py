@@ -43,7 +43,7 @@ def new_group(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def start_pipeline(original: Function, /, *args: Any, **kwargs: Any) -> None:
-    """It refuses to infer shapes on a "fake" group, whose objects would not travel."""
+    """A schedule refuses to infer shapes on a "fake" group, whose objects would not travel."""
     from unittest import mock
 
     with mock.patch("torch.distributed.get_backend", return_value="nccl"):

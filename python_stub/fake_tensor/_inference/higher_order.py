@@ -1,7 +1,7 @@
-"""How a dry run calls operators such as `torch.cond`, which dispatch in Python.
+"""How output inference calls operators such as `torch.cond`, which dispatch in Python.
 
 PyTorch's own kernels expect functions that Dynamo has traced, with their closures made arguments
-and their results flattened. A dry run compiles nothing, so these call the functions as they are.
+and their results flattened. Output inference compiles nothing, so these call the functions as is.
 """
 
 import functools
@@ -18,7 +18,7 @@ from .._core.errors import UnknownValueError
 from .specs import TensorSpec
 
 _Function = Callable[..., Any]
-# A thread has this key only during a dry run.
+# A thread has this key only during output inference.
 _KEY = torch._C._dispatch_key_parse("TESTING_ONLY_GenericMode")
 
 
@@ -44,7 +44,7 @@ def _either(op: str, condition: Tensor, first: Any, second: Any) -> Any:
         one, other = pytree.tree_map_only(Tensor, TensorSpec.of, (first, second))
         raise UnknownValueError(
             f"{op}: the condition is unknown, and the result is either {one} or {other}. "
-            "Give the dry run real tensors from which the condition follows."
+            "Give infer_outputs real tensors from which the condition follows."
         )
     return pytree.tree_map(merge, first, second)
 

@@ -1,4 +1,4 @@
-"""Lets a dry run call modules and leave them as they were.
+"""Lets output inference call modules and leave them as they were.
 
 The C++ library keeps their tensors from changing. This covers what only Python sees: attributes
 that `forward` assigns, and wrappers that would talk to other ranks or compile.

@@ -35,7 +35,7 @@ def write_shards(original: Function, self: Any, planner: Any, *args: Any) -> Any
 
 
 def save_pretrained(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """It replaces the configuration and deletes the old shards before it reads any weight."""
+    """transformers replaces the configuration and deletes old shards before it reads any weight."""
     for name, tensor in (kwargs.get("state_dict") or self.state_dict()).items():
         if _C.is_fake(tensor) and not RecordWriter.leaves_out and not _C.has_values(tensor):
             _C.values_to_save("save_pretrained", name, tensor)

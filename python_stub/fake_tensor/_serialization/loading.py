@@ -79,7 +79,7 @@ def rebuild_quantized(
 
 
 def _placeholder(size: int) -> UntypedStorage:
-    """It is on the CPU, as is all that a `map_location` gets."""
+    """The storage is on the CPU, as is all that a `map_location` gets."""
     return _C.mirror(UntypedStorage(size, device="meta"), torch.device("cpu"))
 
 

@@ -69,7 +69,7 @@ PATCHES = [
         "torch:Generator.{clone_state,__reduce__}": generators.copy,
         "torch:Generator.__setstate__": generators.unpickle,
     }),
-    Group(FIRST_MODE, "It reads values, so it becomes the operator `fake_tensor::trunc_normal_`.", {
+    Group(FIRST_MODE, "`trunc_normal_` reads values, so it becomes an operator of ours.", {
         "torch.nn.init:_no_grad_trunc_normal_": generators.trunc_normal,
     }, "torch.nn.init:trunc_normal_"),
     Group(FIRST_MODE, "A backward pass resumes the mode of its tensors.", {

@@ -4,10 +4,18 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdlib>
+#include <string>
 
 namespace null_driver {
 
 inline constexpr int kDevices = 8;
+
+// NULL_GPU_COUNT makes it fewer.
+inline int device_count() {
+  const char* count = std::getenv("NULL_GPU_COUNT");
+  return count == nullptr ? kDevices : std::stoi(count);
+}
 
 const cudaDeviceProp& properties();
 

@@ -110,10 +110,10 @@ extern "C" {
 // How often the host has waited for a device.
 long null_waits() { return waits; }
 
-cudaError_t cudaGetDeviceCount(int* count) { return give(count, kDevices); }
+cudaError_t cudaGetDeviceCount(int* count) { return give(count, device_count()); }
 cudaError_t cudaGetDevice(int* device) { return give(device, current_device); }
 cudaError_t cudaSetDevice(int device) {
-  return device < kDevices ? give(&current_device, device) : fail(cudaErrorInvalidDevice);
+  return device < device_count() ? give(&current_device, device) : fail(cudaErrorInvalidDevice);
 }
 cudaError_t cudaDriverGetVersion(int* version) { return give(version, CUDART_VERSION); }
 cudaError_t cudaRuntimeGetVersion(int* version) { return give(version, CUDART_VERSION); }

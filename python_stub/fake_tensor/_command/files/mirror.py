@@ -75,7 +75,7 @@ class Mirror(Protection):
 
     def _show(self, path: str) -> None:
         """Makes a stand-in look as the real one does, unless there is no more room for copies."""
-        with contextlib.suppress(OSError):  # it has vanished, or is not ours to read
+        with contextlib.suppress(OSError):  # the file has vanished, or is not ours to read
             if os.path.isdir(path):
                 self._replace(path)
             elif _real_behind(path) and (size := os.path.getsize(path)) <= self._room:

@@ -98,7 +98,7 @@ def collect(changes: Iterable[Change], outputs: Path) -> dict[Path, Path | None]
         if content is None:
             collected[path] = None
             continue
-        with contextlib.suppress(OSError):  # it cannot be compared
+        with contextlib.suppress(OSError):  # the two cannot be compared
             if _is_as_before(path, content):
                 continue
         place = outputs / path.relative_to("/")

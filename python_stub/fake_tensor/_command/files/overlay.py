@@ -168,7 +168,7 @@ class Overlay(Protection):
         copy.mkdir()
         pending = []
         for entry in path.iterdir():
-            with contextlib.suppress(OSError):  # it has vanished, or is not ours to read
+            with contextlib.suppress(OSError):  # the file has vanished, or is not ours to read
                 status = entry.lstat()
                 is_small = stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_COPIED
                 if is_small or entry.is_symlink():
