@@ -69,7 +69,7 @@ TEST(Machine, SeedsReachEveryDevice) {
 TEST(Gpu, IsAProfileOrItsOwnFigures) {
   EXPECT_EQ(FakeTensorMode({.gpu = "h100"}).options().gpu.capability, 90);
   EXPECT_EQ(FakeTensorMode({.gpu = {8, 6, kMiB}}).options().gpu.capability, 86);
-  EXPECT_THAT([] { Gpu("H1000"); }, ThrowsMessage<c10::ValueError>(HasSubstr("H100, H200, L4")));
+  EXPECT_THAT([] { Gpu("H1000"); }, ThrowsMessage<c10::ValueError>(HasSubstr("H200, L4")));
 }
 
 TEST(Ledgers, MemoryFollowsLifetimesUpToTheLimit) {

@@ -150,7 +150,7 @@ def test_with_no_protection_it_refuses_to_start_unless_told_to(tmp_path):
 def test_a_refused_path_is_named_and_locations_are_the_real_ones(tmp_path):
     source = f"import torch; torch.ones(1).cuda(); open('{tmp_path}/log', 'w')"
     done = run("mirror", tmp_path, source)
-    assert done.returncode == 1 and f"refused a change to {tmp_path}/log" in done.stderr
+    assert done.returncode == 1 and f"a change to {tmp_path}/log" in done.report["reason"]
     assert done.report["transfers"][0]["location"] == f"{tmp_path}/script.py:1"
 
 

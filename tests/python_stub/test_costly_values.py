@@ -81,7 +81,7 @@ def test_a_data_set_is_not_computed_again_for_each_batch(counted):
     with FakeTensorMode():
         data = copy(torch.ones(1000, 100)).cuda()
         assert [batch.sum().item() for batch in data.split(10)] == [1000] * 100
-    assert len(calls) == 2
+    assert len(calls) == 1
 
 
 def average(kept, weight):

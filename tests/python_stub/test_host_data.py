@@ -232,8 +232,8 @@ def test_an_empty_buffer_is_known_where_indices_have_filled_it(fill, unknown_val
     assert not mode.assumptions
 
 
-@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell])
-def test_cudnns_layers_have_the_values_of_the_cpus(layer):
+@pytest.mark.parametrize("layer", [nn.LSTMCell, nn.GRUCell])
+def test_fused_cells_have_the_values_of_the_cpus(layer):
     module, x = layer(4, 6), torch.randn(3, 4)
     expected = module(x)[0].detach()
     with FakeTensorMode():

@@ -95,7 +95,7 @@ def test_a_gpu_is_named_as_people_type_it(typed, name):
     assert FakeTensorMode(gpu=typed).gpu.name == name
 
 
-@pytest.mark.parametrize("typed", ["H100 40GB", "RTX 4070", "24", "-1GB", ""])
+@pytest.mark.parametrize("typed", ["H100 40GB", "RTX 4075", "24", "-1GB", ""])
 def test_an_unknown_gpu_gets_the_choices(typed):
     with pytest.raises(ValueError, match="The choices are"):
         FakeTensorMode(gpu=typed)

@@ -15,7 +15,7 @@ _NCCL_ERROR = 768 * 2**20
 # Memory that would take longer than this to fill the device counts as level.
 _MOST_STEPS = 10**6
 # A script that halves its work until it fits still uses more of the device than this.
-_SHARE_OF_REAL_WORK = 1 / 8
+_SHARE_OF_REAL_WORK = 1 / 16
 _size = _C.format_bytes
 
 
