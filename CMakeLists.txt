@@ -52,7 +52,10 @@ fake_tensor_sources(fake_tensor -O1 dispatch/trace dispatch/trace/capture dispat
                     fake_tensor fake_tensor/export)
 set_target_properties(fake_tensor_meta_kernels_cuda fake_tensor_dispatch_trace
                       fake_tensor_dispatch_trace_capture PROPERTIES CXX_VISIBILITY_PRESET hidden)
-# It specializes libtorch's templates, which must come before any use of them.
+# These have heavy headers and many templates.
+set_target_properties(fake_tensor_dispatch_engine PROPERTIES UNITY_BUILD_BATCH_SIZE 5)
+set_target_properties(fake_tensor_fake_tensor_export PROPERTIES UNITY_BUILD_BATCH_SIZE 3)
+# This file specializes libtorch's templates, which must come before any use of them.
 set_source_files_properties(dispatch/compat/symbols.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(FakeTensor::fake_tensor ALIAS fake_tensor)
 target_include_directories(fake_tensor PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")

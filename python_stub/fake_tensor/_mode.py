@@ -159,7 +159,7 @@ class FakeTensorMode:
 def ask_callback(row: tuple[Any, ...]) -> Number | None:
     """Called by the extension, for the innermost mode of this thread."""
     callback = entered.entries[-1].mode._callback
-    answer = callback(Assumption(*row)) if callback is not None else None
+    answer: Number | None = callback(Assumption(*row)) if callback is not None else None
     if answer is not None and not isinstance(answer, numbers.Number):
         raise TypeError(f"the unknown_values callback must return a number or None, not {answer!r}")
     return answer

@@ -40,6 +40,7 @@ def _reduce(original: Function, tensor: Tensor) -> Any:
     if values is not None and tensor.is_cpu and tensor.layout == torch.strided and tensor.numel():
         # As for real, both processes then see each other's writes.
         memory = _C.shared_memory(tensor.untyped_storage().share_memory_())
+        assert memory is not None
         with for_real():
             place = tensor.storage_offset(), tensor.shape, tensor.stride()
             shared = values.new_empty(0).set_(memory, *place)

@@ -22,7 +22,7 @@ def allow_changes_only_in(*folders: Path) -> None:
     every_change = to_write | _REMOVE_AND_MAKE | _MOVE * (version() >= 2)
     ruleset = call("syscall", _CREATE_RULESET, struct.pack("Q", every_change), 8, 0)
     outputs = [x for x in ("/dev/stdout", "/dev/stderr") if os.path.isfile(x)]
-    for path in (*folders, "/dev", "/proc", *outputs):
+    for path in (*folders, *map(Path, ("/dev", "/proc", *outputs))):
         descriptor = os.open(path, os.O_PATH)
         is_ours = path in folders and stat.S_ISDIR(os.fstat(descriptor).st_mode)
         rule = struct.pack("=Qi", every_change if is_ours else to_write, descriptor)

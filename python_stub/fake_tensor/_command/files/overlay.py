@@ -86,8 +86,8 @@ class Overlay(Protection):
             Path(x) for xs in listed.values() for x in xs if x.is_dir(follow_symlinks=False)
         }
         writable = {folder for folder in folders if os.access(folder, os.W_OK)}
-        channels = {x.path for xs in listed.values() for x in xs if not (x.is_file() or x.is_dir())}
-        channels = {Path(os.path.realpath(x)) for x in (*channels, *_bound_sockets())}
+        special = {x.path for xs in listed.values() for x in xs if not (x.is_file() or x.is_dir())}
+        channels = {Path(os.path.realpath(x)) for x in (*special, *_bound_sockets())}
         self.is_supervised = _unshare()
         self._writable = writable if self.is_supervised else set()
         _mount("none", "/", _RECURSIVE | _PRIVATE)

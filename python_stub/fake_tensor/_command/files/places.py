@@ -30,7 +30,7 @@ def named_by(program: list[str], others: list[Path]) -> list[Path]:
     """The current folder, that of the script, and those of absolute paths among its arguments."""
     arguments = [parts[1] for word in program if (parts := split_path(word))]
     # For a file that is still to be made in "/tmp", all that lies in "/tmp" is of no concern.
-    existing = [path for path in (program[0], *arguments, *others) if os.path.exists(path)]
+    existing = filter(os.path.exists, [program[0], *arguments, *map(str, others)])
     return list(dict.fromkeys([Path.cwd(), *map(nearest_folder, existing)]))
 
 

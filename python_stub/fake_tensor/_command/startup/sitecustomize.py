@@ -52,7 +52,7 @@ class _Finder:
         if not spec:
             return None
         execute = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: execute(module) or watch(module)
+        spec.loader.exec_module = lambda module: [step(module) for step in (execute, watch)]
         return spec
 
 
