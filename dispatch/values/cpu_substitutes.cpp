@@ -111,7 +111,7 @@ Tensors recurrent(const Arguments& arguments) {
       return packed.empty() ? layer(input, rest..., arguments["batch_first"].toBool())
                             : layer(input, at::tensor(packed), rest...);
     });
-    return std::apply([](auto... each) { return Tensors{each...}; }, results);
+    return std::apply([](const auto&... each) { return Tensors{each...}; }, results);
   };
   switch (arguments["mode"].toInt()) {  // as in cudnnRNNMode_t
     case 0:

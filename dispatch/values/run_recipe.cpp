@@ -285,6 +285,7 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
     }
   }
   std::vector<Bytes> results;
+  results.reserve(recipe.outputs.size() + sources.size());
   for (const Recipe::Output& output : recipe.outputs) {
     results.push_back(store(returned.at(output.index), output.geometry));
   }
