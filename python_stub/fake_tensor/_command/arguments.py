@@ -90,6 +90,7 @@ def new_parser() -> argparse.ArgumentParser:
         metavar="FILE:LINE=VALUE",
         help=assume,
     )
+    add("--no-weights", action="store_true", help="load missing checkpoints as placeholders")
     add("--eager", action="store_true", help="skip torch.compile, which is quicker")
     add("--compile-kernels", action="store_true", help="check that Triton kernels build")
     add("--json", type=_output, metavar="FILE", help="write the whole report as JSON")

@@ -6,12 +6,14 @@ from .._patching.lifetimes import COMMAND, Group
 from .._serialization import safetensors_files
 from . import checkpoints, peers, processes, substitutes, visible_devices
 from .files import downloads
+from .missing.patches import PATCHES as MISSING
 from .steps import steps
 
 _C10D = "torch.distributed.distributed_c10d"
 
 # fmt: off
 PATCHES = [
+    *MISSING,
     Group(COMMAND, "An overlay cannot rename a real folder, so it is copied.", {
         "os:{rename,replace}": checkpoints.rename,
     }, by_name=True),

@@ -23,6 +23,7 @@ from . import (
     caught_errors,
     journal,
     launch,
+    missing,
     patches,
     peers,
     processes,
@@ -82,6 +83,7 @@ def _prepare(options: argparse.Namespace, mode: FakeTensorMode) -> None:
         timer = threading.Timer(options.seconds_at_worst, os.kill, (os.getpid(), signal.SIGTERM))
         timer.daemon = True
         timer.start()
+    missing.stand_in(options)
     if options.eager:
         substitutes.skip_compilation()
     if options.trace or options.html:

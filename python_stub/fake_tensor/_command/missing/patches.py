@@ -1,0 +1,5 @@
+"""The patches for weights and packages that are missing."""
+
+from ..._patching.lifetimes import Group
+
+PATCHES: list[Group] = []
