@@ -1,10 +1,15 @@
 # Defines FakeTensor::testing, for <fake_tensor/testing.h>: the library and GoogleMock.
+# FakeTensor::gtest_main adds a main function, which runs the tests on a machine that computes values.
 if(TARGET FakeTensor::testing)
   return()
 endif()
 
 add_library(FakeTensor::testing INTERFACE IMPORTED GLOBAL)
 target_link_libraries(FakeTensor::testing INTERFACE FakeTensor::fake_tensor)
+
+add_library(FakeTensor::gtest_main INTERFACE IMPORTED GLOBAL)
+target_sources(FakeTensor::gtest_main INTERFACE "${CMAKE_CURRENT_LIST_DIR}/gtest_main.cpp")
+target_link_libraries(FakeTensor::gtest_main INTERFACE FakeTensor::testing ${CMAKE_DL_LIBS})
 
 # A project may bring a GoogleTest of its own further down, which one found now would clash with.
 # Without any, only a use of the target fails.

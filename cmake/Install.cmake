@@ -23,5 +23,5 @@ write_basic_package_version_file(FakeTensorConfigVersion.cmake COMPATIBILITY Sam
 install(EXPORT FakeTensorTargets NAMESPACE FakeTensor:: DESTINATION lib/cmake/FakeTensor)
 install(FILES "${PROJECT_BINARY_DIR}/FakeTensorConfig.cmake"
               "${PROJECT_BINARY_DIR}/FakeTensorConfigVersion.cmake"
-              cmake/FakeTensorLibtorch.cmake cmake/FakeTensorTesting.cmake
+              cmake/FakeTensorLibtorch.cmake cmake/FakeTensorTesting.cmake cmake/gtest_main.cpp
         DESTINATION lib/cmake/FakeTensor)

@@ -64,6 +64,11 @@ std::vector<Transfer> internal::transfers_made_by(const std::function<void()>& c
   return dispatch::reports_of(*kept).transfers.rows_since(before);
 }
 
+Join::Join(const FakeTensorMode& mode)
+    : scope_(std::make_unique<Scope>(Scope::Kind::kEntered, mode.mode_)) {}
+
+Join::~Join() = default;
+
 Suspend::Suspend() : scope_(std::make_unique<Scope>(Scope::Kind::kSuspended, nullptr)) {
   compat::clear_autocast_cache();
 }

@@ -7,8 +7,8 @@
 //     auto y = torch::ones({3});                               // real
 //   }
 //
-// Modes nest, and the innermost one counts. Other threads are not affected. Fake tensors stay
-// usable after their mode ends, on any thread.
+// Modes nest, and the innermost one counts. Other threads are not affected, unless they Join. Fake
+// tensors stay usable after their mode ends, on any thread.
 #pragma once
 
 #include <memory>
@@ -48,7 +48,20 @@ class FakeTensorMode {
   TimeEstimate estimated_time() const;
 
  private:
+  friend class Join;
   std::shared_ptr<dispatch::Mode> mode_;
+  std::unique_ptr<dispatch::Scope> scope_;
+};
+
+// While one lives, this thread is in another thread's mode, with the same GPUs and ledgers.
+class Join {
+ public:
+  [[nodiscard]] explicit Join(const FakeTensorMode& mode);
+  ~Join();
+  Join(const Join&) = delete;
+  Join& operator=(const Join&) = delete;
+
+ private:
   std::unique_ptr<dispatch::Scope> scope_;
 };
 

@@ -68,6 +68,10 @@ struct Options {
 
   // Records what holds each device's memory, and estimates time. Each operator then takes longer.
   bool profile = false;
+
+  // For tests. CPU tensors are real, each call on cuda is computed by the CPU's kernels, and races
+  // between streams are errors. Nothing is assumed, so the options on values above do not apply.
+  bool compute_values = false;
 };
 
 }  // namespace fake_tensor

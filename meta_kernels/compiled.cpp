@@ -7,13 +7,15 @@ namespace fake_tensor::meta {
 namespace {
 
 TORCH_LIBRARY_FRAGMENT(fake_tensor, library) {
-  library.def("compiled_kernel(Tensor(a!)[] written) -> ()");
+  library.def("compiled_kernel(Tensor(a!)[] written, Tensor[] read) -> ()");
 }
 
 Results launch(const Call& /*call*/) { return {}; }
 
 const Rules kCompiledRules = {
-    {"fake_tensor::compiled_kernel", launch, {.values = Values::kNotRun, .writes_expanded = true}},
+    {"fake_tensor::compiled_kernel",
+     launch,
+     {.values = Values::kNotRun, .anywhere = "written read", .writes_expanded = true}},
 };
 
 }  // namespace

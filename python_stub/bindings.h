@@ -15,6 +15,7 @@ using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
 void bind_allocator(pybind11::module_& module);
 void bind_builtins(pybind11::module_& module);
 void bind_cuda(pybind11::module_& module);
+void bind_distributed(pybind11::module_& module);
 void bind_infer_outputs(pybind11::module_& module);
 void bind_files(pybind11::module_& module);
 void bind_host(pybind11::module_& module);

@@ -1,6 +1,7 @@
 // The virtual machine's current device, streams, graphs and generators, for torch.cuda.
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <pybind11/functional.h>
 
 #include <bit>
 
@@ -60,9 +61,14 @@ void bind_cuda(py::module_& module) {
       .def(py::init())
       .def("begin_capture", &CudaGraph::begin_capture)
       .def("end_capture", &CudaGraph::end_capture)
-      .def("replay", &CudaGraph::replay);
+      .def("replay", &CudaGraph::replay, WithoutGil());
+  module.def("run_or_capture", [](const std::function<void()>& kernel) {
+    CudaGraph* graph = CudaGraph::being_captured();
+    graph != nullptr ? graph->add(kernel) : kernel();
+  });
   module.def("check_not_capturing", &dispatch::check_not_capturing);
-  module.def("synchronize", [] { guard().synchronizeDevice(guard().getDevice().index()); });
+  module.def(
+      "synchronize", [] { guard().synchronizeDevice(guard().getDevice().index()); }, WithoutGil());
   module.def("construct_as", &construct_as);
   module.def("skip_constructor", &skip_constructor);
   module.def("reinterpret", &reinterpret);

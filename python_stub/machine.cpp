@@ -6,6 +6,7 @@
 #include "dispatch/core/tensor.h"
 #include "dispatch/device/profiles.h"
 #include "dispatch/report/reports.h"
+#include "dispatch/values/computation.h"
 #include "python_stub/bindings.h"
 
 namespace fake_tensor::python {
@@ -66,6 +67,11 @@ std::vector<Row> transfers_since(Mode& mode, const std::vector<Row>& earlier) {
 
 // For tolist() and the like, which read a tensor without calling an operator.
 void note_download(const at::Tensor& tensor, std::string op) {
+  if (dispatch::is_computing()) {
+    const auto stream =
+        tensor.is_cuda() ? std::optional(dispatch::current_stream(tensor.device())) : std::nullopt;
+    machine_of(*dispatch::current_mode()).races.check(tensor, stream, /*writes=*/false, op);
+  }
   if (!dispatch::is_fake(tensor) || !tensor.is_cuda() ||
       tensor.sym_numel().maybe_as_int().value_or(0) == 0) {
     return;
@@ -86,7 +92,12 @@ void resize_storage(const c10::Storage& storage, int64_t bytes) {
   storage.set_nbytes(bytes);
   dispatch::MemoryLedger::follow_size(fake);
   std::move(undo).Cancel();
-  if (before > bytes) fake.set_contents({});
+  if (fake.mode()->computes) {
+    if (before != bytes) machine_of(*fake.mode()).races.note_free(storage);
+    dispatch::own_memory(fake, c10::kFloat);
+  } else if (before > bytes) {
+    fake.set_contents({});
+  }
 }
 
 auto memory_of(Mode& mode, int64_t index) {
@@ -112,9 +123,10 @@ void bind_machine(py::module_& module) {
            [](Mode& mode, c10::DeviceIndex device, const Gpu& gpu) {
              return nccl_bytes(gpu, machine_of(mode).allocator(device).communicators());
            })
-      .def("connect",
-           [](Mode& mode, c10::DeviceIndex device, int size, int nodes, int64_t id) {
-             machine_of(mode).allocator(device).connect({size, nodes, id}, /*peers=*/0);
+      .def("hangs",
+           [](Mode& mode) {
+             const std::lock_guard lock(mode.mutex);
+             return machine_of(mode).hangs;
            })
       .def("refusals",
            [](Mode& mode, c10::DeviceIndex device) {

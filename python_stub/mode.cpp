@@ -39,7 +39,7 @@ std::optional<c10::Scalar> ask_python(const Assumption& proposed) {
 std::shared_ptr<Mode> new_mode(Gpu gpu, int devices, std::optional<int64_t> memory_limit,
                                bool allow_non_fake_inputs, bool assume, bool ask,
                                int64_t known_value_limit, bool save_unknown, bool draws_on_cpu,
-                               bool profile) {
+                               bool profile, bool compute_values) {
   return dispatch::new_mode({
       .gpu = std::move(gpu),
       .devices = devices,
@@ -51,6 +51,7 @@ std::shared_ptr<Mode> new_mode(Gpu gpu, int devices, std::optional<int64_t> memo
       .save_unknown = save_unknown,
       .cuda_draws = draws_on_cpu ? CudaDraws::kCpu : CudaDraws::kUnknown,
       .profile = profile,
+      .compute_values = compute_values,
   });
 }
 
@@ -108,8 +109,9 @@ void bind_mode(py::module_& module) {
       .def(py::init(&new_mode), py::kw_only(), py::arg("gpu"), py::arg("devices"),
            py::arg("memory_limit"), py::arg("allow_non_fake_inputs"), py::arg("assume"),
            py::arg("ask"), py::arg("known_value_limit"), py::arg("save_unknown"),
-           py::arg("draws_on_cpu"), py::arg("profile"))
-      .def_readwrite("ranks_are_alike", &Mode::ranks_are_alike)
+           py::arg("draws_on_cpu"), py::arg("profile"), py::arg("compute_values"))
+      .def_readwrite("reaches_groups", &Mode::reaches_groups)
+      .def_readonly("computes", &Mode::computes)
       .def_readonly("assumes", &Mode::assumes)
       .def_property_readonly("key",
                              [](const Mode& mode) { return reinterpret_cast<uintptr_t>(&mode); })
@@ -135,7 +137,9 @@ void bind_mode(py::module_& module) {
     Mode* mode = dispatch::current_mode();
     return mode != nullptr ? mode->shared_from_this() : nullptr;
   });
-  module.def("is_faking", [] { return dispatch::current_mode() != nullptr; });
+  module.def("is_faking", &dispatch::is_faking);
+  module.def("is_computing", &dispatch::is_computing);
+  module.def("fakes_cpu", [] { return dispatch::active().fakes_cpu; });
   module.def("in_mode", [] { return dispatch::active().entered; });
   module.def("has_working_gpu", &dispatch::has_working_gpu);
   module.def("require_cuda_startup", &require_cuda_startup);

@@ -11,5 +11,6 @@ PYBIND11_MODULE(_C, module) {
   fake_tensor::python::bind_profiler(module);
   fake_tensor::python::bind_sites(module);
   fake_tensor::python::bind_tensors(module);
+  fake_tensor::python::bind_distributed(module);
   fake_tensor::python::bind_infer_outputs(module);
 }

@@ -61,6 +61,9 @@ void bind_profiler(py::module_& module) {
       .def("start_timeline", [](Profiler& self) { self.timeline.start(); })
       .def("memory_samples", &memory_samples)
       .def("transfer_events", [](Profiler& self) { return self.timeline.events(); })
+      .def("waits_for_ranks", [](Profiler& self) { return self.clock.waits_for_ranks(); })
+      .def("reserved_over_time", [](Profiler& self) { return self.timeline.reserved(); })
+      .def("peak_on_host", [](Profiler& self) { return self.host_memory.peak(); })
       .def("take_kernels", &take_kernels);
 
   py::class_<dispatch::Mode, std::shared_ptr<dispatch::Mode>>(module.attr("Mode"))

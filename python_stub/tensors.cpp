@@ -5,10 +5,11 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "dispatch/core/components.h"
-#include "dispatch/core/observer.h"
 #include "dispatch/core/originals.h"
 #include "dispatch/device/virtual_device.h"
+#include "dispatch/engine/steps.h"
 #include "dispatch/values/addresses.h"
+#include "dispatch/values/computation.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/raw_memory.h"
 #include "dispatch/values/recipe.h"
@@ -113,13 +114,6 @@ void before_swap(const at::Tensor& one, const at::Tensor& other) {
   dispatch::disown(other);
 }
 
-// Values that came from another rank. The collective is in the ledger, and this copy is not.
-void receive(const at::Tensor& fake, const at::Tensor& values) {
-  const auto copy = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
-  const dispatch::Caller hidden(dispatch::plan_for(copy), dispatch::Caller::Calls::kOnlyFindShapes);
-  fake.copy_(values);
-}
-
 void refer_to(const at::Tensor& fake, c10::Storage real) {
   dispatch::fake_storage(fake)->set_contents(dispatch::contents_of_exposed(std::move(real)));
 }
@@ -171,7 +165,8 @@ void bind_tensors(py::module_& module) {
       [](uintptr_t address) { dispatch::fill_pages_at(reinterpret_cast<void*>(address)); },
       WithoutGil());
   module.def("values_to_save", &dispatch::values_to_save, WithoutGil());
-  module.def("receive", &receive);
+  module.def("on_host", &dispatch::on_host);
+  module.def("may_give_pointer", &dispatch::may_give_pointer);
   module.def("refer_to", &refer_to);
   module.def("before_swap", &before_swap);
   module.def("as_bytes", &as_bytes);

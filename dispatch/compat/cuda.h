@@ -33,6 +33,7 @@ struct DeviceGuard : c10::impl::DeviceGuardImplInterface {
     void* event = nullptr;
     record(&event, source, source.device_index(), c10::EventFlag::PYTORCH_DEFAULT);
     block(event, waiter);
+    destroyEvent(event, source.device_index());
   }
   uint64_t getStreamCaptureId(const c10::Stream& stream) const override {
     return real() != nullptr ? real()->getStreamCaptureId(stream) : 0;

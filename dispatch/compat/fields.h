@@ -45,4 +45,10 @@ template struct StorageAccess<&c10::StorageImpl::has_immutable_data_ptr_check_>;
 inline void mark_const_pointer(c10::StorageImpl& /*storage*/) {}
 #endif
 
+// Where a storage keeps its pointer. The device guard is given only that, when a stream is
+// recorded.
+inline const c10::DataPtr* pointer_field(c10::StorageImpl& storage) {
+  return &storage._mutable_data_ptr_no_checks();
+}
+
 }  // namespace fake_tensor::compat

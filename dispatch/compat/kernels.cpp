@@ -36,6 +36,16 @@ const c10::KernelFunction* compiled_kernel(const c10::OperatorHandle& op, c10::D
   return oldest.inferred_function_schema != nullptr ? &oldest.kernel : nullptr;
 }
 
+// Only the place of its registration tells, as in "registered at ops/nms.cu:170".
+bool is_native_kernel(const c10::OperatorHandle& op, c10::DispatchKey key) {
+  const Kernels& kernels = kernels_of(entry_of(op));
+  const auto found = kernels.find(key);
+  if (found == kernels.end() || found->second.empty()) return false;
+  const std::string& place = found->second.front().debug;
+  return place.find(".py:") == std::string::npos && place.find("/dev/null") == std::string::npos &&
+         place.find(">:") == std::string::npos;
+}
+
 torch::Library& new_library(const char* name_space, c10::DispatchKey key) {
   static auto* const libraries = new std::list<torch::Library>();
   return libraries->emplace_back(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);

@@ -17,6 +17,9 @@ inline constexpr bool kFakeCountsAsSubclass = kTorchMinor >= 16;
 // alike with and without Python.
 const c10::KernelFunction* compiled_kernel(const c10::OperatorHandle& op, c10::DispatchKey key);
 
+// Whether the kernel that is in force for this key exists, and was not written in Python.
+bool is_native_kernel(const c10::OperatorHandle& op, c10::DispatchKey key);
+
 // Its registrations last as long as the process, since fake tensors may.
 torch::Library& new_library(const char* name_space, c10::DispatchKey key);
 

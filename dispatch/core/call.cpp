@@ -27,11 +27,11 @@ Operand::Kind kind_without_storage(const at::Tensor& tensor) {
 }  // namespace
 
 Call::Call(const Plan& operator_plan, c10::ArrayRef<c10::IValue> values, Mode& its_mode,
-           bool entered)
+           bool on_cpu_too)
     : plan(operator_plan),
       arguments(values.end() - plan.argument_count, plan.argument_count),
       mode(its_mode),
-      in_mode(entered) {
+      fakes_cpu(on_cpu_too) {
   const bool writing = plan.training == Plan::kAbsent || arguments[plan.training].toBool();
   const auto add = [&](const c10::IValue& value, const TensorArgument& argument, uint32_t index) {
     if (!value.isTensor() || !value.toTensor().defined()) return;

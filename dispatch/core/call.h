@@ -35,7 +35,8 @@ using Outputs = absl::InlinedVector<c10::IValue, 3>;
 
 struct Call {
   // The arguments are the last of `values`.
-  Call(const Plan& operator_plan, c10::ArrayRef<c10::IValue> values, Mode& its_mode, bool entered);
+  Call(const Plan& operator_plan, c10::ArrayRef<c10::IValue> values, Mode& its_mode,
+       bool on_cpu_too);
 
   bool has(Operand::Kind kind) const { return (kinds & (1U << static_cast<int>(kind))) != 0; }
 
@@ -51,7 +52,7 @@ struct Call {
   c10::ArrayRef<c10::IValue> arguments;
   absl::InlinedVector<Operand, 6> operands;
   Mode& mode;
-  bool in_mode;  // whether the user's FakeTensorMode is active, and the mode not merely resumed
+  bool fakes_cpu;  // as in Active
   uint8_t kinds = 0;
   bool symbolic = false;
   bool has_components = false;  // some operand is sparse or quantized

@@ -53,6 +53,9 @@ Problem root_of(const std::string& op, Unknown::Reason reason) {
 }  // namespace
 
 Problem Unknown::explain() const {
+  if (reason == Reason::kOpaque && origin != nullptr && origin->talks_to_ranks) {
+    return {origin->name + " got it from another rank, which does not run or did not know it"};
+  }
   Problem problem = root_of(origin != nullptr ? origin->name : "its allocation", reason);
   if (writer == nullptr || writer == origin) return problem;
   problem.cause = writer->name + " wrote an unknown value over it (" + problem.cause + ")";

@@ -122,6 +122,10 @@ Mode::Mode(Options chosen) : options(std::move(chosen)) {
   TORCH_CHECK_VALUE(options.memory_limit.value_or(0) >= 0,
                     "FakeTensorMode: memory_limit must not be negative, but is ",
                     options.memory_limit.value_or(0));
+  TORCH_CHECK_VALUE(!computes || !assumes,
+                    "FakeTensorMode: a mode that computes values assumes none, so leave out "
+                    "unknown_values");
+  if (computes) options.known_value_limit = INT64_MAX;
 }
 
 CurrentDevice& current_device() {
@@ -138,7 +142,7 @@ Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Fr
   if (faking) install();
   if (kind == Kind::kEntered) pop_ended();
   frame_->outer = innermost;
-  frame_->active = {mode.get(), kind == Kind::kEntered};
+  frame_->active = {mode.get(), kind == Kind::kEntered, kind == Kind::kEntered && !mode->computes};
   if (kind == Kind::kEntered) {
     has_entered_a_mode = true;
     compat::clear_autocast_cache();
@@ -174,7 +178,10 @@ bool ended_elsewhere() {
 
 void leave_all_modes() {
   if (innermost == nullptr) return;
-  for (const auto& frame : frames()) frame->ended.store(true, std::memory_order_relaxed);
+  for (Frame* frame = innermost; frame != nullptr; frame = frame->outer) {
+    if (frame->active.entered && !frame->active.fakes_cpu) break;
+    frame->ended.store(true, std::memory_order_relaxed);
+  }
   pop_ended();
 }
 

@@ -38,6 +38,7 @@ struct Mode : std::enable_shared_from_this<Mode> {
   const Gpu& gpu = options.gpu;
   const bool assumes =
       options.unknown_values == UnknownValues::kAssume || options.assume != nullptr;
+  const bool computes = options.compute_values;
   Routes routes = Routes::kAll;
   // They hear of each call in this order. Change the list only while no other thread is in the
   // mode.
@@ -49,8 +50,8 @@ struct Mode : std::enable_shared_from_this<Mode> {
   std::optional<Draws> own_draws;
   // An exported program would not repeat what code does through a tensor's pointer.
   bool is_exporting = false;
-  // Its process groups take all ranks to be alike, so collectives give values.
-  bool ranks_are_alike = false;
+  // Functional collectives go to their process groups, and do not only find shapes.
+  bool reaches_groups = computes;
 
   // Indices are assumed to pile up in the first places, and counts and sizes to be their largest.
   bool assumes_worst = false;
@@ -72,6 +73,9 @@ struct CurrentDevice {
   std::array<c10::StreamId, kMaxDevices> streams{};
 };
 CurrentDevice& current_device();
+inline c10::Stream current_stream(c10::Device cuda) {
+  return c10::Stream(c10::Stream::UNSAFE, cuda, current_device().streams[cuda.index()]);
+}
 
 // Defined at namespace scope, it has `install` change the process just before the first mode
 // begins, or before each. So a program that only loads this library is left alone.
@@ -106,17 +110,20 @@ class Scope {
 
 struct Active {
   Mode* mode = nullptr;
-  bool entered = false;  // as opposed to resumed
+  bool entered = false;    // as opposed to resumed
+  bool fakes_cpu = false;  // entered, and not with Options::compute_values
 };
 
 // The calling thread's innermost scope.
 Active active();
 inline Mode* current_mode() { return active().mode; }
+inline bool is_faking() { return current_mode() != nullptr; }
+inline bool is_computing() { return is_faking() && current_mode()->computes; }
 
 // Whether this thread's mode was ended by another thread, which could not switch our key off here.
 bool ended_elsewhere();
 
-// Takes this thread out of every mode, as a forked child needs.
+// Takes this thread out of every mode that fakes the CPU, as a forked child needs.
 void leave_all_modes();
 
 }  // namespace fake_tensor::dispatch

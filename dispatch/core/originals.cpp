@@ -122,6 +122,7 @@ void Original::separate(const at::Tensor& fake) {
 }
 
 void before_set_data(const at::Tensor& tensor, const at::Tensor& data) {
+  if (is_computing()) return;
   if (FakeStorage* successor = fake_storage_in(data)) {
     if (is_plain_real(tensor)) Original::keep(tensor, *successor);
     const FakeStorage* before = fake_storage_in(tensor);

@@ -128,6 +128,11 @@ c10::Storage new_fake_storage(c10::SymInt bytes, c10::Device device, Mode& mode,
 
 // Plain host memory, for what libtorch pins with our keys switched off, such as a literal.
 c10::Allocator* pinned_allocator();
+inline bool is_pinned(const at::Tensor& tensor) {
+  const FakeStorage* fake = fake_storage(tensor);
+  if (fake != nullptr) return fake->pinned;
+  return tensor.has_storage() && tensor.storage().allocator() == pinned_allocator();
+}
 
 // These two leave the sizes and strides for the caller to set.
 at::Tensor fake_over(c10::Storage storage, caffe2::TypeMeta dtype, c10::DispatchKeySet bits = {});

@@ -81,6 +81,26 @@ void Clock::block_host(double time) {
   host_ = std::max(host_, time);
 }
 
+double Clock::ready(c10::Device device) {
+  const std::lock_guard lock(lock_);
+  return std::max(host_, streams_[{device.index(), current_stream(device).id()}]);
+}
+
+void Clock::wait_for_rank(c10::Device device, double time) {
+  constexpr size_t kMaxWaits = 100'000;
+  const double start = ready(device);
+  if (time <= start) return;
+  wait(current_stream(device), time);
+  const std::lock_guard lock(lock_);
+  if (waits_.size() < kMaxWaits) waits_.emplace_back(device.index(), start, time);
+  if (time > now()) latest_.store(time, std::memory_order_relaxed);
+}
+
+std::vector<std::tuple<int, double, double>> Clock::waits_for_ranks() {
+  const std::lock_guard lock(lock_);
+  return waits_;
+}
+
 TimeEstimate Clock::estimate(bool with_modules) {
   const std::lock_guard lock(lock_);
   TimeEstimate total{now(), flops_, bytes_communicated_};

@@ -28,6 +28,13 @@ class Clock {
   void wait(c10::Stream stream, double time);
   void block_host(double time);
 
+  // When a kernel that is queued on this GPU now could start.
+  double ready(c10::Device device);
+  // Holds the GPU's current stream until another rank is ready too.
+  void wait_for_rank(c10::Device device, double time);
+  // The GPU, start and end of the first 100,000 such waits.
+  std::vector<std::tuple<int, double, double>> waits_for_ranks();
+
   TimeEstimate estimate(bool with_modules = true);
 
   // While this has a value it gets every kernel, for fitting the model.
@@ -44,6 +51,7 @@ class Clock {
   double host_ = 0;
   absl::flat_hash_map<std::pair<c10::DeviceIndex, c10::StreamId>, double> streams_;
   double overlapped_ = 0;  // the end of the collectives that nothing has waited for
+  std::vector<std::tuple<int, double, double>> waits_;
   double flops_ = 0;
   int64_t bytes_communicated_ = 0;
   absl::flat_hash_map<const char*, double> modules_;

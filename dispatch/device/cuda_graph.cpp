@@ -14,8 +14,7 @@ void forget_values(FakeStorage& storage, const Plan* writer) {
 // A replay would read or write the host's memory long after the call.
 void check_host_is_pinned(const Event& event) {
   const auto is_pageable = [](const at::Tensor* tensor) {
-    const FakeStorage* storage = fake_storage(*tensor);
-    return tensor->is_cpu() && (storage == nullptr || !storage->pinned);
+    return tensor->is_cpu() && !is_pinned(*tensor);
   };
   TORCH_CHECK(std::ranges::none_of(event.operands, is_pageable, &Operand::tensor),
               "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU "
@@ -37,9 +36,12 @@ void CudaGraph::end_capture() {
   owner.reset();
 }
 
-bool CudaGraph::is_capturing() { return capturing != nullptr; }
+CudaGraph* CudaGraph::being_captured() { return capturing; }
 
 void CudaGraph::replay() {
+  for (const auto& kernel : kernels_) {
+    capturing != nullptr ? capturing->add(kernel) : kernel();
+  }
   for (const auto& [address, write] : writes_) {
     if (const auto alive = write.storage.lock()) {
       forget_values(*FakeStorage::of(alive.get()), write.writer);
@@ -52,6 +54,7 @@ void GraphCapture::on_call(const Event& event) {
   const auto is_on_gpu = [](const Operand& operand) { return operand.tensor->is_cuda(); };
   if (!event.device.is_cuda() && std::ranges::none_of(event.operands, is_on_gpu)) return;
   if (event.plan.traits.transfers) check_host_is_pinned(event);
+  if (event.mode.computes) return;
 
   const auto add = [&](const at::Tensor& tensor) {
     FakeStorage* storage = fake_storage(tensor);

@@ -8,13 +8,16 @@
 namespace fake_tensor::dispatch {
 
 // A captured kernel does not run until a replay, and then reads whatever its inputs hold by that
-// time. So all that it writes is unknown, after the capture and again after each replay.
+// time. So all that it writes is unknown, after the capture and again after each replay. A mode
+// that computes values runs the kernels in each replay instead.
 class CudaGraph : public std::enable_shared_from_this<CudaGraph> {
  public:
   // Captures the calls of this thread.
   void begin_capture();
   void end_capture();
-  static bool is_capturing();
+  // Null unless this thread is capturing one.
+  static CudaGraph* being_captured();
+  void add(std::function<void()> kernel) { kernels_.push_back(std::move(kernel)); }
 
   void replay();
 
@@ -26,6 +29,7 @@ class CudaGraph : public std::enable_shared_from_this<CudaGraph> {
   };
 
   absl::flat_hash_map<const FakeStorage*, Write> writes_;
+  std::vector<std::function<void()>> kernels_;
 };
 
 // Hands each call to the graph that its thread is capturing.

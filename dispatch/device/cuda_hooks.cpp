@@ -23,14 +23,12 @@ const Hooks& before() {
   return *hooks;
 }
 
-bool faking() { return current_mode() != nullptr; }
-
 DeviceIndex current_index() {
   return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
 }
 
 #define FAKE_TENSOR_ANSWER(Type, method, in_mode) \
-  Type method() const override { return faking() ? (in_mode) : before().method(); }
+  Type method() const override { return is_faking() ? (in_mode) : before().method(); }
 #define FAKE_TENSOR_FORWARD(Type, method) \
   Type method() const override { return before().method(); }
 #define FAKE_TENSOR_FORWARD_WITH(Type, method, Argument) \
@@ -79,20 +77,21 @@ struct VirtualHooks final : Hooks {
 
   // libtorch asks only once, so a real GPU must not miss it. No context is made.
   void init() const override {
-    if (!faking() || has_working_gpu()) before().init();
+    if (!is_faking() || has_working_gpu()) before().init();
   }
   bool hasPrimaryContext(DeviceIndex index) const override {
-    return faking() || before().hasPrimaryContext(index);
+    return is_faking() || before().hasPrimaryContext(index);
   }
   void deviceSynchronize(DeviceIndex index) const override {
-    if (!faking()) before().deviceSynchronize(index);
+    if (!is_faking()) before().deviceSynchronize(index);
   }
   const at::Generator& getDefaultGenerator(DeviceIndex index) const override {
-    if (!faking()) return before().getDefaultGenerator(index);
+    if (!is_faking()) return before().getDefaultGenerator(index);
     return machine_of(*current_mode()).generator(resolve_cuda_device(index, *current_mode()));
   }
   at::Generator getNewGenerator(DeviceIndex index) const override {
-    return faking() ? new_virtual_generator({c10::kCUDA, index}) : before().getNewGenerator(index);
+    return is_faking() ? new_virtual_generator({c10::kCUDA, index})
+                       : before().getNewGenerator(index);
   }
   void cuFFTSetPlanCacheMaxSize(DeviceIndex index, int64_t size) const override {
     before().cuFFTSetPlanCacheMaxSize(index, size);

@@ -17,7 +17,8 @@ class VirtualAllocator final : public c10::DeviceAllocator {
 
   bool initialized() override { return is_faking() || (real_ != nullptr && real_->initialized()); }
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
-    if (!is_faking()) real().recordStream(data, stream);
+    if (!is_faking()) return real().recordStream(data, stream);
+    machine_of(*current_mode()).races.record_stream(data, stream);
   }
   void emptyCache(c10::MempoolId_t pool) override {
     if (!is_faking()) return real().emptyCache(pool);
@@ -40,7 +41,6 @@ class VirtualAllocator final : public c10::DeviceAllocator {
   }
 
  private:
-  static bool is_faking() { return current_mode() != nullptr; }
   static CachingAllocator& of(c10::DeviceIndex index) {
     Mode& mode = *current_mode();
     return machine_of(mode).allocator(resolve_cuda_device(index, mode).index());

@@ -33,11 +33,28 @@ DeviceIndex index_of(Device device) {
   return index;
 }
 
-// An event's handle is its time, moved so that it is never null. As a number it is then far above
-// any address, which tells it from a real event.
-void* handle_for(double seconds) { return std::bit_cast<void*>(seconds + 1); }
-double time_of(void* event) { return std::max(std::bit_cast<double>(event) - 1, 0.0); }
-bool is_ours(void* event) { return std::bit_cast<double>(event) >= 1; }
+struct VirtualEvent {
+  double time = 0;
+  Races::Progress progress{};
+};
+
+// No address has this bit, so it tells our events from real ones.
+constexpr uintptr_t kOurs = uintptr_t{1} << 62;
+bool is_ours(void* event) { return (std::bit_cast<uintptr_t>(event) & kOurs) != 0; }
+void* handle_for(VirtualEvent* event) {
+  return std::bit_cast<void*>(std::bit_cast<uintptr_t>(event) | kOurs);
+}
+const VirtualEvent& event_of(void* handle) {
+  static const auto* const never_recorded = new VirtualEvent();
+  return is_ours(handle) ? *std::bit_cast<VirtualEvent*>(std::bit_cast<uintptr_t>(handle) ^ kOurs)
+                         : *never_recorded;
+}
+double time_of(void* event) { return event_of(event).time; }
+
+// With no stream, it is the host that waits, or that learns how far the GPU is.
+void wait_for(void* event, std::optional<Stream> stream = std::nullopt) {
+  if (Mode* mode = current_mode()) machine_of(*mode).races.wait(stream, event_of(event).progress);
+}
 
 // Null unless the machine has a working GPU.
 const c10::impl::DeviceGuardImplInterface* guard_of_gpu = nullptr;
@@ -121,10 +138,12 @@ class VirtualGuard final : public compat::DeviceGuard {
   }
   bool queryStream(const Stream& stream) const override {
     FAKE_TENSOR_OUTSIDE_A_MODE(queryStream(stream));
+    if (Mode* mode = current_mode()) machine_of(*mode).races.synchronize(stream);
     return true;
   }
   void recordDataPtrOnStream(const c10::DataPtr& data, const Stream& stream) const override {
     FAKE_TENSOR_OUTSIDE_A_MODE(recordDataPtrOnStream(data, stream));
+    if (is_computing()) machine_of(*current_mode()).races.record_stream(data, stream);
   }
   // Of the explicit waits, PyTorch's sync debug mode minds only this one.
   void synchronizeStream(const Stream& stream) const override {
@@ -132,38 +151,49 @@ class VirtualGuard final : public compat::DeviceGuard {
     if (Mode* mode = current_mode()) {
       machine_of(*mode).check_may_block(
           {.op = "Stream.synchronize", .location = user_location(), .source = stream.device()});
+      machine_of(*mode).races.synchronize(stream);
     }
     if (Clock* clock = current_clock()) clock->block_host(clock->record(stream));
   }
   void synchronizeDevice(DeviceIndex index) const override {
     FAKE_TENSOR_OUTSIDE_A_MODE(synchronizeDevice(index));
     check_not_capturing("synchronize waits for the device");
+    if (Mode* mode = current_mode()) {
+      if (const auto finish = machine_of(*mode).before_synchronize.load()) finish();
+      machine_of(*mode).races.synchronize(index < 0 ? current_device().device : index);
+    }
     if (Clock* clock = current_clock()) clock->block_host(clock->now());
   }
 
   void record(void** event, const Stream& stream, DeviceIndex index,
               c10::EventFlag flag) const override {
-    if (is_ours(*event)) *event = nullptr;
+    if (is_ours(*event)) destroyEvent(std::exchange(*event, nullptr), index);
     FAKE_TENSOR_OUTSIDE_A_MODE(record(event, stream, index, flag));
     destroyEvent(*event, index);
     Mode* mode = current_mode();
     if (mode != nullptr && compat::enables_timing(flag)) machine_of(*mode).start_clock();
-    *event = handle_for(current_clock() != nullptr ? current_clock()->record(stream) : 0);
+    *event = handle_for(new VirtualEvent{
+        current_clock() != nullptr ? current_clock()->record(stream) : 0,
+        mode != nullptr ? machine_of(*mode).races.record(stream) : Races::Progress()});
   }
   void destroyEvent(void* event, DeviceIndex index) const noexcept override {
     FAKE_TENSOR_FOR_REAL_EVENT(event, destroyEvent(event, index));
+    if (is_ours(event)) delete &event_of(event);
   }
   void block(void* event, const Stream& stream) const override {
     if (current_mode() == nullptr) FAKE_TENSOR_FOR_REAL_EVENT(event, block(event, stream));
+    wait_for(event, stream);
     if (Clock* clock = current_clock()) clock->wait(stream, time_of(event));
   }
   bool queryEvent(void* event) const override {
     FAKE_TENSOR_FOR_REAL_EVENT(event, queryEvent(event));
+    wait_for(event);
     return true;
   }
   void synchronizeEvent(void* event) const override {
     FAKE_TENSOR_FOR_REAL_EVENT(event, synchronizeEvent(event));
     check_not_capturing("Event.synchronize waits for the device");
+    wait_for(event);
     if (Clock* clock = current_clock()) clock->block_host(time_of(event));
   }
   double elapsedTime(void* start, void* end, DeviceIndex index) const override {

@@ -20,10 +20,21 @@ void DrawCounter::on_call(const Event& event) {
   const Plan& plan = event.plan;
   if (!plan.random || !event.device.is_cuda() || !plan.draws_random_numbers(event.arguments()))
     return;
-  const c10::IValue& given = event.argument("generator");
-  const bool has_own = given.isGenerator() && given.toGenerator().defined();
-  advance_virtual_generator(has_own ? given.toGenerator()
-                                    : machine_of(event.mode).generator(event.device));
+  advance_virtual_generator(
+      machine_of(event.mode).generator_for(event.argument("generator"), event.device));
+}
+
+at::Generator Machine::generator_for(const c10::IValue& argument, c10::Device cuda) {
+  return argument.isGenerator() && argument.toGenerator().defined() ? argument.toGenerator()
+                                                                    : generator(cuda);
+}
+
+void Machine::check_not_forked() {
+  uint32_t depth = used_at_fork_depth_.load(std::memory_order_relaxed);
+  if (depth == 0) used_at_fork_depth_ = depth = fork_depth;
+  TORCH_CHECK(depth == fork_depth,
+              "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing, "
+              "you must use the 'spawn' start method");
 }
 
 Machine::Device::Device(c10::DeviceIndex index, Machine& machine)
@@ -55,7 +66,7 @@ MemoryUsage Machine::memory(int64_t index) {
 }
 
 void Machine::check_may_block(const Transfer& transfer) const {
-  if (CudaGraph::is_capturing()) check_not_capturing(c10::str(transfer));
+  if (CudaGraph::being_captured() != nullptr) check_not_capturing(c10::str(transfer));
   if (on_blocking == kAllow) return;
   TORCH_CHECK(on_blocking != kThrow, "called a synchronizing CUDA operation: ", transfer);
   TORCH_WARN("called a synchronizing CUDA operation: ", transfer);

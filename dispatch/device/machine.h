@@ -10,6 +10,7 @@
 #include "dispatch/device/caching_allocator.h"
 #include "dispatch/device/clock.h"
 #include "dispatch/device/cuda_graph.h"
+#include "dispatch/device/races.h"
 
 namespace fake_tensor::dispatch {
 
@@ -28,6 +29,11 @@ class Machine : public Mode {
 
   CachingAllocator& allocator(c10::DeviceIndex index) { return device(index).allocator; }
   const at::Generator& generator(c10::Device cuda) { return device(cuda.index()).generator; }
+  // The one that an operator's argument names, or else the device's.
+  at::Generator generator_for(const c10::IValue& argument, c10::Device cuda);
+
+  // CUDA does not survive a fork, once it has been used.
+  void check_not_forked();
 
   // Refuses a device that the machine does not have.
   MemoryUsage memory(int64_t index);
@@ -42,6 +48,11 @@ class Machine : public Mode {
   const int threads_per_multiprocessor;
   Clock clock{gpu};
   MemoryHistory history;
+  Races races{computes};
+  // What a wait for a whole device finishes first, such as the receives that nobody waited for.
+  std::atomic<void (*)()> before_synchronize = nullptr;
+  // The errors of collectives that would have hung. `mutex` protects them.
+  std::vector<std::string> hangs;
   std::atomic<BlockObserver*> block_observer = nullptr;
   std::atomic<int> on_blocking = kAllow;
 
@@ -65,6 +76,7 @@ class Machine : public Mode {
   DrawCounter draws_;
   GraphCapture capture_;
   uint64_t seed_;
+  std::atomic<uint32_t> used_at_fork_depth_ = 0;
   // Made on first use. A tensor from a larger machine may bring a device that this one lacks.
   std::array<std::atomic<Device*>, kMaxDevices> devices_{};
 };

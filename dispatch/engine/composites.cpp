@@ -53,7 +53,7 @@ void with_real_vector(const c10::OperatorHandle& op, c10::DispatchKeySet keys, S
 // are copied.
 void draw_sobol(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const Plan& plan = plan_for(op);
-  if (!active().entered) return plan.function->callBoxed(op, keys, stack);
+  if (!active().fakes_cpu) return plan.function->callBoxed(op, keys, stack);
   for (const TensorArgument& state : plan.tensors) {
     c10::IValue& argument = torch::jit::peek(*stack, state.position, plan.argument_count);
     argument =
@@ -97,7 +97,7 @@ Tensor one_hot(const Tensor& labels, int64_t classes) {
 // Where no gradient is needed, libtorch calls a CPU kernel directly, unless it sees a subclass.
 Tensor max_pool1d(const Tensor& self, at::IntArrayRef kernel, at::IntArrayRef stride,
                   at::IntArrayRef padding, at::IntArrayRef dilation, bool ceil_mode) {
-  if (self.is_cpu() && (is_fake(self) || active().entered)) {
+  if (self.is_cpu() && (is_fake(self) || active().fakes_cpu)) {
     return std::get<0>(
         at::max_pool1d_with_indices(self, kernel, stride, padding, dilation, ceil_mode));
   }

@@ -8,7 +8,7 @@ namespace fake_tensor::dispatch {
 
 Mode* mode_for_fast_path(c10::DispatchKeySet keys) {
   const Active scope = active();
-  const bool ours = scope.entered && !keys.has_backend(c10::BackendComponent::MetaBit) &&
+  const bool ours = scope.fakes_cpu && !keys.has_backend(c10::BackendComponent::MetaBit) &&
                     !compat::in_pytorchs_fake_mode() && scope.mode->routes == Mode::Routes::kAll;
   return ours ? scope.mode : nullptr;
 }
@@ -80,7 +80,7 @@ at::Tensor FastPath::remember_view(at::Tensor view) {
 }
 
 bool FastPath::run_in_full(c10::ArrayRef<c10::IValue> arguments, Outputs& outputs) {
-  Call call(plan_, arguments, mode_, /*entered=*/true);
+  Call call(plan_, arguments, mode_, /*on_cpu_too=*/true);
   call.device = device_of_call(call);
   if (call.device.is_meta() || stays_real(call)) return false;
   run_fake(call, &*lookup_, outputs);

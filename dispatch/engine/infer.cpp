@@ -162,7 +162,7 @@ void run_collective(const Call& call, Outputs& outputs) {
   for (const Operand& operand : call.operands) {
     // A group that really delivers the data has taken the pointer.
     if (call.plan.traits.values == meta::Values::kReceived && operand.storage != nullptr &&
-        !operand.storage->has_pointer()) {
+        !operand.storage->has_pointer() && !call.mode.computes) {
       operand.storage->set_contents({.unknown = {&call.plan, nullptr, Unknown::Reason::kOpaque}});
     }
   }
@@ -186,7 +186,7 @@ bool has_user_kernel(const c10::OperatorHandle& op) {
 
 Inferred infer(const Call& call, Outputs& outputs) {
   const Plan& plan = call.plan;
-  const bool reaches_group = call.mode.ranks_are_alike && plan.talks_to_ranks &&
+  const bool reaches_group = call.mode.reaches_groups && plan.talks_to_ranks &&
                              plan.op.hasKernelForDispatchKey(Key::CompositeExplicitAutograd);
   if (plan.kernel == Kernel::kCollective || reaches_group) {
     run_collective(call, outputs);

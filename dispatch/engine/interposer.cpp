@@ -46,17 +46,32 @@ void run_boxed(const Call& call, Stack& stack) {
   for (c10::IValue& output : outputs) stack.push_back(std::move(output));
 }
 
+void check_host_races(const Call& call) {
+  Races& races = machine_of(call.mode).races;
+  if (!races.has_host_memory_in_use() || call.plan.is_view || call.plan.traits.changes_metadata ||
+      call.plan.traits.values == meta::Values::kUninitialized) {
+    return;
+  }
+  for (const Operand& operand : call.operands) {
+    if (operand.argument->read || operand.written) {
+      races.check(*operand.tensor, std::nullopt, operand.written, call.plan.name);
+    }
+  }
+}
+
 void on_fake_key(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const Plan& plan = plan_for(op);
   if (decompose(plan, *stack)) return;
   const Active scope = active();
-  Call call(plan, *stack, scope.mode != nullptr ? *scope.mode : *default_mode(), scope.entered);
+  Call call(plan, *stack, scope.mode != nullptr ? *scope.mode : *default_mode(), scope.fakes_cpu);
   call.device = device_of_call(call);
   if (runs_on_meta(call, keys)) return run_on_meta(call, keys, *stack);
   // A DataLoader's worker pads and collates a data set that was made in the mode.
-  if (fork_depth > 1 && !call.in_mode && write_known_values(call, *stack)) return;
+  if (fork_depth > 1 && !call.fakes_cpu && !call.mode.computes && write_known_values(call, *stack))
+    return;
   if (!stays_real(call)) return run_boxed(call, *stack);
-  if (plan.is_view) protect_real_data(call);
+  if (plan.is_view && !call.mode.computes) protect_real_data(call);
+  check_host_races(call);
   pass_down(op, keys, *stack);
 }
 

@@ -19,7 +19,7 @@ std::string describe(const Call& call, const Operand& operand) {
   raise(Failure::kRealTensor,
         c10::str(
             call.plan.name, " would write to the real tensor ", describe(call, operand),
-            call.in_mode
+            call.fakes_cpu
                 ? std::string(
                       " inside a FakeTensorMode, which computes nothing. Move the module or the "
                       "tensor to a device first (.to(\"cuda\")), or copy it inside the mode. To "
@@ -41,12 +41,12 @@ void protect_real_gradient() {
 
 void protect_real_data(const Call& call) {
   const Plan& plan = call.plan;
-  if (plan.traits.stores_gradients && (call.in_mode || call.has(Operand::Kind::kFake))) {
+  if (plan.traits.stores_gradients && (call.fakes_cpu || call.has(Operand::Kind::kFake))) {
     protect_real_gradient();
   }
   if (!call.has(Operand::Kind::kReal)) return;
   const bool refuse_inputs =
-      call.in_mode && !call.mode.options.allow_non_fake_inputs && !plan.traits.takes_real_source;
+      call.fakes_cpu && !call.mode.options.allow_non_fake_inputs && !plan.traits.takes_real_source;
   for (const Operand& operand : call.operands) {
     if (operand.kind != Operand::Kind::kReal) continue;
     if (operand.written) reject_write(call, operand);

@@ -3,6 +3,7 @@
 #include "dispatch/assume/guesses.h"
 #include "dispatch/core/host.h"
 #include "dispatch/core/observer.h"
+#include "dispatch/device/machine.h"
 #include "dispatch/engine/cache.h"
 #include "dispatch/engine/steps.h"
 #include "dispatch/sparse/run.h"
@@ -26,8 +27,10 @@ void check_emulated(const Call& call) {
 
 void follow_and_guess(const Call& call, const Outputs& outputs) {
   const Plan& plan = call.plan;
+  if (plan.traits.changes_metadata && !call.mode.computes) return;
   const FreshTensors fresh = fresh_tensors(call, outputs);
   if (fresh.empty() && !plan.writes) return;
+  if (call.mode.computes && !is_symbolic(call, fresh)) return compute_values(call, fresh);
   if (plan.writes) check_memory_is_writable(call);
   const auto lock = plan.writes ? lock_for_writing(call) : std::unique_lock<Lock>();
   const bool guesses = call.mode.assumes || plan.traits.values == meta::Values::kValidityCheck;
@@ -42,7 +45,7 @@ void follow_and_guess(const Call& call, const Outputs& outputs) {
 // The steps that each call inside a composite operator takes for itself.
 void finish_direct_call(const Call& call, Outputs& outputs) {
   if (!call.plan.traits.indices.argument.empty()) check_index_ranges(call);
-  if (!call.plan.is_view && !call.plan.traits.changes_metadata) follow_and_guess(call, outputs);
+  if (!call.plan.is_view) follow_and_guess(call, outputs);
   // Autograd leaves it to a foreach kernel to count its own writes.
   if (!call.plan.is_foreach || !call.plan.signature.in_place) return;
   for (const Operand& operand : call.operands) {
@@ -88,6 +91,12 @@ Inferred find_outputs(const Call& call, Lookup& lookup, Outputs& outputs, meta::
 }
 
 Inferred find_outputs(const Call& call, Outputs& outputs, meta::Steps& steps) {
+  // The cache would answer for it with what its fake kernel once gave.
+  if (call.mode.computes && call.plan.kernel == Kernel::kUser && call.plan.rule == nullptr &&
+      !call.plan.talks_to_ranks && !call.symbolic) {
+    run_real_kernel(call, outputs);
+    return Inferred::kThroughOtherOperators;
+  }
   const CacheKey key(call);
   Lookup lookup(key, call.operands, call.mode);
   return find_outputs(call, lookup, outputs, steps);
@@ -97,8 +106,14 @@ Inferred find_outputs(const Call& call, Outputs& outputs, meta::Steps& steps) {
 
 bool stays_real(const Call& call) {
   const Plan& plan = call.plan;
-  if (call.has(Operand::Kind::kFake) || plan.traits.special == Special::kSet) return false;
-  if (!call.in_mode) {
+  if (call.has(Operand::Kind::kFake)) return false;
+  if (call.mode.computes) {
+    if (plan.traits.special == Special::kIsPinned) return !call.operands[0].tensor->has_storage();
+    return !call.device.is_cuda() &&
+           !(plan.traits.special == Special::kSet && sets_fake_storage(call));
+  }
+  if (plan.traits.special == Special::kSet) return false;
+  if (!call.fakes_cpu) {
     if (ended_elsewhere()) return true;
     return !call.device.is_cuda() && (!call.operands.empty() || current_mode() == nullptr);
   }
@@ -113,7 +128,11 @@ bool stays_real(const Call& call) {
 
 void run_fake(const Call& call, Lookup* lookup, Outputs& outputs) {
   check_emulated(call);
-  protect_real_data(call);
+  if (!call.mode.computes) {
+    protect_real_data(call);
+  } else if (!call.plan.is_view && call.plan.traits.special != Special::kIsPinned) {
+    machine_of(call.mode).check_not_forked();
+  }
   if (needs_components(call)) {
     if (!call.plan.talks_to_ranks) return run_on_components(call, outputs, &check_devices);
     infer(call, outputs);
@@ -125,6 +144,7 @@ void run_fake(const Call& call, Lookup* lookup, Outputs& outputs) {
     inferred = lookup != nullptr ? find_outputs(call, *lookup, outputs, steps)
                                  : find_outputs(call, outputs, steps);
     if (needs_finishing(call)) finish_special(call, outputs);
+    if (call.mode.computes) make_cpu_results_real(outputs);
   }
   c10::SmallVector<const at::Tensor*, 4> tensors;
   for_each_tensor(outputs, [&](const at::Tensor& tensor) { tensors.push_back(&tensor); });

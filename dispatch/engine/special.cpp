@@ -102,8 +102,8 @@ at::Tensor lift(const Call& call) {
 
 // Outside a mode, the CPU is real again.
 bool is_download(const Call& call) {
-  return !call.in_mode && call.device.is_cpu() && call.operands[0].storage != nullptr &&
-         call.operands[0].tensor->is_cuda();
+  return !call.fakes_cpu && !call.mode.computes && call.device.is_cpu() &&
+         call.operands[0].storage != nullptr && call.operands[0].tensor->is_cuda();
 }
 
 c10::IValue download(const Call& call) {
@@ -145,7 +145,7 @@ bool run_special(const Call& call, Outputs& outputs) {
       outputs.emplace_back(lift(call));
       return true;
     case Special::kIsPinned:
-      outputs.emplace_back(call.operands[0].storage->pinned);
+      outputs.emplace_back(is_pinned(*call.operands[0].tensor));
       return true;
     case Special::kMove:
       if (!is_download(call)) return false;
@@ -175,7 +175,8 @@ void finish_special(const Call& call, const Outputs& outputs) {
   } else if (call.plan.traits.special == Special::kMove) {
     const Operand& source = call.operands[0];
     if (source.storage != nullptr) storage.original = source.storage->original;
-    if (source.kind == Operand::Kind::kReal) Original::keep(*source.tensor, storage);
+    if (source.kind == Operand::Kind::kReal && !call.mode.computes)
+      Original::keep(*source.tensor, storage);
   }
 }
 

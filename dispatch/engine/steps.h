@@ -1,7 +1,7 @@
 // The steps of a call, in the order in which they are taken. Each names its source file.
 #pragma once
 
-#include "dispatch/core/call.h"
+#include "dispatch/values/follow.h"
 
 namespace fake_tensor::dispatch {
 
@@ -64,6 +64,14 @@ void check_index_ranges(const Call& call);
 
 // What the CUDA kernel of a call that was inferred directly does on the way (infer.cpp).
 void find_steps(const Call& call, const Outputs& outputs, meta::Steps& steps);
+
+// Under Options::compute_values (compute.cpp). The first takes the place of `follow_values`, and
+// the last that of `infer` for a user's operator.
+void compute_values(const Call& call, const FreshTensors& fresh);
+void make_cpu_results_real(Outputs& outputs);
+void run_real_kernel(const Call& call, Outputs& outputs);
+// False inside such a kernel, which must then raise an error, so that another is tried.
+bool may_give_pointer();
 
 // Makes the tensors that a rule described, or checks and resizes those that the caller supplied
 // (apply_specs.cpp).

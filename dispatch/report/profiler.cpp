@@ -124,6 +124,7 @@ void Profiler::before_ledgers(const Event& event) {
 void Profiler::on_call(const Event& event) {
   const Running call = std::exchange(running_call, {});
   clock.on_call(event, call.site.module);
+  if (is_on() && (event.device.is_cpu() || event.plan.traits.transfers)) host_memory.on_call(event);
   if (!is_on() || !event.device.is_cuda()) return;
   for (const at::Tensor* output : event.outputs) {
     const int needed = capability_for(output->scalar_type());
@@ -189,6 +190,8 @@ void Profiler::on_block(c10::DeviceIndex device, const void* block, int64_t chan
   if (change > 0) holders.add(block, change, allocated, running_call.site, running_call.plan);
   if (change > 0 && allocated > recent_peaks_[device]) recent_peaks_[device] = allocated;
   if (change < 0) holders.remove(block);
+  if (std::exchange(reserved_[device], reserved) != reserved)
+    timeline.add_reserved(device, reserved);
   if (timeline.is_on())
     timeline.add(device, {clock.now() * 1e6, allocated, reserved, holders.now(allocated)});
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch/device/machine.h"
+#include "dispatch/report/host_memory.h"
 #include "dispatch/report/memory_holders.h"
 #include "dispatch/report/timeline.h"
 
@@ -39,6 +40,7 @@ class Profiler final : public Observer, public BlockObserver {
   std::atomic<int> capability_needed = 0;
   Clock& clock;
   Timeline timeline;
+  HostMemoryLedger host_memory;
 
  private:
   MemoryHolders::Holder* holder_of(FakeStorage* storage);
@@ -52,6 +54,7 @@ class Profiler final : public Observer, public BlockObserver {
   std::array<std::atomic<int64_t>, kMaxDevices> recent_peaks_{};
   SpinLock lock_;  // protects the members below
   std::vector<MemoryHolders> devices_;
+  std::array<int64_t, kMaxDevices> reserved_{};
   // The modules that made the latest autograd nodes, by the nodes' sequence numbers.
   std::vector<std::pair<uint64_t, const char*>> node_modules_;
 };

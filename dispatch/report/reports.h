@@ -12,6 +12,7 @@ class Reports final : public Machine {
  public:
   explicit Reports(Options chosen) : Machine(std::move(chosen)) {
     observers.insert(observers.begin(), {&memory_, &transfers});
+    if (computes) observers.insert(observers.begin() + 1, &races);
     if (options.profile) profile.start();
   }
 
@@ -39,6 +40,7 @@ inline std::shared_ptr<Mode> new_mode(Options options) {
 
 // For the library's own runs, which must not use up the user's random numbers.
 inline std::shared_ptr<Mode> new_private_mode(Options options) {
+  options.compute_values = false;
   std::shared_ptr<Mode> mode = new_mode(std::move(options));
   mode->own_draws.emplace();
   return mode;

@@ -1,6 +1,7 @@
 #include "dispatch/report/timeline.h"
 
 #include <algorithm>
+#include <chrono>
 #include <span>
 
 namespace fake_tensor::dispatch {
@@ -43,6 +44,17 @@ void Timeline::add(c10::DeviceIndex device, const Sample& sample) {
 void Timeline::add_transfer(double microseconds, size_t row, int64_t bytes) {
   const std::lock_guard lock(mutex_);
   if (events_.size() < kMaxEvents) events_.emplace_back(microseconds, row, bytes);
+}
+
+void Timeline::add_reserved(int device, int64_t bytes) {
+  const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+  const std::lock_guard lock(mutex_);
+  if (reserved_.size() < kMaxEvents) reserved_.emplace_back(now.count(), device, bytes);
+}
+
+std::vector<Timeline::Reserved> Timeline::reserved() {
+  const std::lock_guard lock(mutex_);
+  return reserved_;
 }
 
 std::vector<Sample> Timeline::samples(int device) {

@@ -31,6 +31,12 @@ class Timeline {
   using Event = std::tuple<double, size_t, int64_t>;
   std::vector<Event> events();
 
+  // Each change of a GPU's reserved bytes, with the seconds of the host's monotonic clock. It is
+  // recorded even before `start`, and tells what a process held while another ran.
+  using Reserved = std::tuple<double, int, int64_t>;
+  void add_reserved(int device, int64_t bytes);
+  std::vector<Reserved> reserved();
+
  private:
   struct Series {
     std::vector<Sample> samples;
@@ -42,6 +48,7 @@ class Timeline {
   SpinLock mutex_;  // protects the members below
   std::map<int, Series> series_;
   std::vector<Event> events_;
+  std::vector<Reserved> reserved_;
 };
 
 }  // namespace fake_tensor::dispatch

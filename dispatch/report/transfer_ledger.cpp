@@ -109,7 +109,11 @@ void TransferLedger::add_copy(std::string op, c10::Device source, c10::Device de
 }
 
 void TransferLedger::add(Transfer transfer) {
-  if (transfer.blocking) machine_.check_may_block(transfer);
+  if (transfer.blocking) {
+    machine_.check_may_block(transfer);
+    const c10::Device gpu = transfer.source.is_cuda() ? transfer.source : transfer.destination;
+    if (machine_.computes && gpu.is_cuda()) machine_.races.synchronize(current_stream(gpu));
+  }
   if (machine_.has_clock() && transfer.kind != Kind::kCollective)
     machine_.clock.on_transfer(transfer);
   const auto key = [&] {

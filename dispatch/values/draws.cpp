@@ -160,9 +160,17 @@ void catch_up(bool holds_real_mutex) {
   real_impl()->set_next_double_normal_sample(copy.next_double_normal_sample());
 }
 
+thread_local const at::Generator* in_place_of_default = nullptr;
+
+// It gives other numbers than the CPU's with that seed, and other ones at each offset.
+at::Generator cpu_generator_for(const at::Generator& cuda) {
+  return at::detail::createCPUGenerator(cuda.current_seed() + (cuda.get_offset() + 1) * kSeedStep);
+}
+
 // Each kernel that draws asks for it.
 const at::Generator& default_generator(const at::Generator& (*original)()) {
-  if (is_ahead.load(std::memory_order_relaxed) && current_mode() == nullptr &&
+  if (in_place_of_default != nullptr) return *in_place_of_default;
+  if (is_ahead.load(std::memory_order_relaxed) && (!is_faking() || is_computing()) &&
       !ComputingForReal::is_active()) {
     catch_up(/*holds_real_mutex=*/false);
   }
@@ -171,7 +179,7 @@ const at::Generator& default_generator(const at::Generator& (*original)()) {
 
 // Null unless `generator` is the default one, and this thread has entered a mode.
 Mode* mode_with_copy_of(const at::CPUGeneratorImpl* generator) {
-  return generator == real_impl() && active().entered ? active().mode : nullptr;
+  return generator == real_impl() && active().fakes_cpu ? active().mode : nullptr;
 }
 
 size_t hash_of(const c10::TensorImpl& state) {
@@ -287,8 +295,7 @@ bool may_be_weight(const Recipe& draw) {
 // The caller's own generator has to move on now, as it would for real.
 bool draw_from_own(const std::shared_ptr<Recipe>& recipe, const at::Generator& own) {
   if (!own.device().is_cpu()) {
-    const uint64_t stream = own.get_offset() * kSeedStep;
-    recipe->draw.generator_before = at::detail::createCPUGenerator(own.current_seed() + stream);
+    recipe->draw.generator_before = cpu_generator_for(own);
     return true;
   }
   recipe->draw.generator_before = own.clone();
@@ -325,6 +332,14 @@ bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
 at::Generator private_generator(Mode& mode) {
   return generator_now(&mode, /*holds_real_mutex=*/false);
 }
+
+DrawingFor::DrawingFor(const at::Generator& generator) : outer_(in_place_of_default) {
+  if (!generator.defined()) return;
+  own_ = generator.device().is_cpu() ? generator : cpu_generator_for(generator);
+  in_place_of_default = &own_;
+}
+
+DrawingFor::~DrawingFor() { in_place_of_default = outer_; }
 
 void note_materialized() { is_materialized = true; }
 

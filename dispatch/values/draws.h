@@ -16,6 +16,20 @@ bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode);
 // A copy of the private generator, after every draw so far.
 at::Generator private_generator(Mode& mode);
 
+// While one lives, the CPU's kernels on this thread draw for this generator, and not from the
+// default one. One of a GPU is not moved on. An undefined one changes nothing.
+class DrawingFor {
+ public:
+  explicit DrawingFor(const at::Generator& generator);
+  ~DrawingFor();
+  DrawingFor(const DrawingFor&) = delete;
+  DrawingFor& operator=(const DrawingFor&) = delete;
+
+ private:
+  const at::Generator* outer_;
+  at::Generator own_;
+};
+
 // From now on the real generator's state is that after the draws so far, also when it is only read.
 void note_materialized();
 

@@ -309,7 +309,7 @@ bool is_host_data(const at::Tensor& tensor) {
 
 bool is_cheap_to_read(const at::Tensor& tensor) {
   if (has_components(tensor)) return std::ranges::all_of(components_of(tensor), is_cheap_to_read);
-  if (tensor.numel() > kCheapElements) return false;
+  if (tensor.numel() > kCheapElements && !is_computing()) return false;
   if (!is_fake(tensor)) return tensor.is_cpu();
   const std::shared_ptr<Recipe> recipe = fake_storage(tensor)->contents().recipe;
   return recipe != nullptr && !recipe->is_past_bounds &&

@@ -47,7 +47,7 @@ const Operand* absorbed_operand(const Call& call) {
 // As in `buffer[indices] = rows`, where the buffer is from `empty` and not yet whole.
 bool is_filled_by_index(const Call& call, const Operand& operand) {
   if (call.plan.traits.values != Values::kScattered || operand.argument->position != 0 ||
-      !operand.written || call.argument("accumulate") == true ||
+      !operand.written || operand.storage == nullptr || call.argument("accumulate") == true ||
       !call.argument("reduce").isNone()) {
     return false;
   }
@@ -115,9 +115,11 @@ Contents contents_to_read(const Operand& operand) {
 }
 
 // Returns the storage behind each of the recipe's sources, null for a real one.
-absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Operand* absorbed,
-                                                   Recipe& recipe) {
+absl::InlinedVector<FakeStorage*, 4> record(const Call& call, const FreshTensors& fresh,
+                                            const Operand* absorbed, Recipe& recipe) {
   absl::InlinedVector<FakeStorage*, 4> storages;
+  recipe.plan = &call.plan;
+  recipe.own_largest = largest_tensor(call, fresh);
   recipe.arguments = call.arguments.vec();
   recipe.inputs.reserve(call.operands.size());
   recipe.sources.reserve(call.operands.size());
@@ -134,7 +136,8 @@ absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Opera
       recipe.sources.emplace_back();
     }
     auto& [contents, written, in_place] = recipe.sources[source];
-    in_place |= operand.written && is_in_its_memory(*operand.storage);
+    in_place |=
+        operand.written && (operand.storage == nullptr || is_in_its_memory(*operand.storage));
     const bool is_partly_kept =
         operand.written && (!covers_storage(tensor) || is_filled_by_index(call, operand));
     // What is neither read nor partly kept must not hold the old value's chain alive.
@@ -151,6 +154,10 @@ absl::InlinedVector<FakeStorage*, 4> record_inputs(const Call& call, const Opera
       recipe.result_bytes += recipe.inputs.back().geometry.storage_bytes;
     }
     put_operand(recipe.arguments[argument.position], argument.is_list, operand.index, at::Tensor());
+  }
+  for (const Fresh& output : fresh) {
+    recipe.outputs.push_back({Geometry(*output.tensor), output.index});
+    recipe.result_bytes += recipe.outputs.back().geometry.storage_bytes;
   }
   return storages;
 }
@@ -259,6 +266,12 @@ std::unique_lock<Lock> lock_for_writing(const Call& call) {
   return {};
 }
 
+std::shared_ptr<Recipe> record_call(const Call& call, const FreshTensors& fresh) {
+  auto recipe = std::make_shared<Recipe>();
+  record(call, fresh, /*absorbed=*/nullptr, *recipe);
+  return recipe;
+}
+
 void follow_values(const Call& call, const FreshTensors& fresh) {
   const Plan& plan = call.plan;
   const Operand* absorbed = absorbed_operand(call);
@@ -267,13 +280,7 @@ void follow_values(const Call& call, const FreshTensors& fresh) {
   }
 
   const auto recipe = std::make_shared<Recipe>();
-  recipe->plan = &plan;
-  recipe->own_largest = largest_tensor(call, fresh);
-  const auto storages = record_inputs(call, absorbed, *recipe);
-  for (const Fresh& output : fresh) {
-    recipe->outputs.push_back({Geometry(*output.tensor), output.index});
-    recipe->result_bytes += recipe->outputs.back().geometry.storage_bytes;
-  }
+  const auto storages = record(call, fresh, absorbed, *recipe);
   find_origin(call, *recipe);
   estimate_cost(*recipe);
 

@@ -21,6 +21,9 @@ bool covers_storage(const at::Tensor& tensor);
 // takes a read to find out, so only a mode that assumes does it: its guesses need to know at once.
 std::optional<Unknown> unwritten_part(const Call& call, const Operand& operand);
 
+// A recipe that reads and writes the operands' memory itself, which they must have.
+std::shared_ptr<Recipe> record_call(const Call& call, const FreshTensors& fresh);
+
 // Gives each new or written storage a recipe, or the reason why its values are unknown.
 // The caller holds the lock for the call's writes.
 void follow_values(const Call& call, const FreshTensors& fresh);

@@ -37,7 +37,7 @@ Contents as_it_is_now(const c10::Storage& real, Spans spans, const Plan* reader)
   for (const auto [begin, end] : spans) held += static_cast<int64_t>(end - begin);
   c10::Storage copy;
   if (real.device().is_cpu() && is_readable(real)) {
-    if (real.nbytes() <= kSmallBytes) {
+    if (real.nbytes() <= kSmallBytes || is_computing()) {
       copy = copy_of_storage(real);
     } else if (is_foreign(real)) {
       copy = copy_within_bound(real, spans, held);

@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+import os
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 
 from . import _C
 from ._compile.triton_kernels import compiling_modes
+from ._core import children
 from ._core.scopes import Entry, entered, within
 from ._cuda.graphs import ending_captures
 from ._machine import Gpu, MemoryUsage, Transfer, gpu_index, native_gpu, native_limit
@@ -56,6 +58,9 @@ class FakeTensorMode:
             One that would not build, or would need too much shared memory, then raises.
         cuda_draws: With "cpu", random numbers on cuda are valid samples from the CPU's generator.
         profile: Records what `memory_at_peak` and `estimated_time` give. Operators take longer.
+        compute_values: For tests. CPU tensors are real, each call on cuda is computed by the CPU's
+            kernels, and races between streams are errors. New threads and processes have the GPUs
+            too. Nothing is assumed, so the options on values above do not apply.
     """
 
     def __init__(
@@ -72,6 +77,7 @@ class FakeTensorMode:
         compile_kernels: bool = False,
         cuda_draws: Literal["unknown", "cpu"] = "unknown",
         profile: bool = False,
+        compute_values: bool = False,
     ) -> None:
         if cuda_draws not in ("unknown", "cpu"):
             raise ValueError(
@@ -95,7 +101,9 @@ class FakeTensorMode:
             save_unknown=save_unknown,
             draws_on_cpu=cuda_draws == "cpu",
             profile=profile,
+            compute_values=compute_values,
         )
+        self._memory_limit = memory_limit
         if profile:
             watch_optimizers()
         if compile_kernels:
@@ -140,6 +148,11 @@ class FakeTensorMode:
         block = contextlib.ExitStack()
         block.enter_context(within(self._mode.enter(), faking=True))
         block.enter_context(ending_captures())
+        if self._mode.computes and not self._open:
+            machine = {"module": "fake_tensor._child", "gpu": self.gpu, "devices": self.devices}
+            machine |= {"memory_limit": self._memory_limit}
+            machine |= {"visible": os.environ.get("CUDA_VISIBLE_DEVICES")}
+            block.callback(children.put_back, children.put_on(machine))
         entered.entries.append(entry := Entry(self, block))
         self._open.append((entered.entries, entry))
         return self

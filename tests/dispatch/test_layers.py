@@ -19,11 +19,12 @@ BENEATH = {
     "dispatch/assume": ["dispatch/values"],
     "dispatch/sparse": ["dispatch/values"],
     "dispatch/report": ["dispatch/device"],
+    "dispatch/distributed": ["dispatch/values", "dispatch/device"],
     "dispatch/engine": ["dispatch/assume", "dispatch/sparse", "dispatch/report"],
     "dispatch/trace": ["dispatch/engine"],
     "dispatch/trace/symbolic": ["dispatch/trace"],
     "dispatch/trace/capture": ["dispatch/trace/symbolic"],
-    "fake_tensor": ["dispatch/trace/capture"],
+    "fake_tensor": ["dispatch/trace/capture", "dispatch/distributed"],
     "python_stub": ["fake_tensor"],
 }
 PLAIN_TYPES = {

@@ -4,11 +4,13 @@ import argparse
 import importlib.util
 import os
 import re
+import shutil
+import sys
 from pathlib import Path
 
-from . import journal, page, visible_devices
+from . import journal, launch, page, visible_devices
+from .ranks import MOST_RANKS
 
-_MOST_RANKS = 64
 # How our reports, traces and pages begin.
 _OWN_FILE = re.compile(rb'\{"(version": \d+, "script|traceEvents)"|\s*$|' + page.START.encode())
 
@@ -37,8 +39,8 @@ def _ranks(text: str) -> list[int]:
         if match is None or int(match[2] or match[1]) < int(match[1]):
             raise argparse.ArgumentTypeError(f"expected ranks such as 0,3 or 0-3, but got {text!r}")
         ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-    if len(ranks) > _MOST_RANKS:
-        raise argparse.ArgumentTypeError(f"at most {_MOST_RANKS} ranks can run")
+    if len(ranks) > MOST_RANKS:
+        raise argparse.ArgumentTypeError(f"at most {MOST_RANKS} ranks can run")
     return sorted(ranks)
 
 
@@ -65,9 +67,7 @@ def new_parser() -> argparse.ArgumentParser:
     add("--devices", type=int, metavar="N", help="how many a node has (default: 8)")
     add("--nproc-per-node", "--nproc_per_node", type=_count, metavar="N", help="as for torchrun")
     add("--nnodes", type=_count, default=1, metavar="N", help="as for torchrun")
-    add(
-        "--ranks", type=_ranks, metavar="0,3", help="those to run (default: the first and the last)"
-    )
+    add("--ranks", type=_ranks, metavar="0,3", help="those to run (default: all of up to 8)")
     add("--largest-fit", action="store_true", help="find the largest value for {} in the arguments")
     keep = "keep what the script writes there, if it ends well"
     add(
@@ -98,7 +98,7 @@ def new_parser() -> argparse.ArgumentParser:
     add("--html", type=_output, metavar="FILE", help="write a page with memory over time")
     add("-m", dest="is_module", action="store_true", help="the script is a module's name")
     # As one list, since argparse would drop a "--" between two.
-    add("script", nargs=argparse.REMAINDER, help="a Python file, and the arguments for it")
+    add("script", nargs=argparse.REMAINDER, help="a Python file or any command, and its arguments")
     return parser
 
 
@@ -108,8 +108,13 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     if not words:
         parser.error("the following arguments are required: script")
     options.script, *options.arguments = words
-    if not options.is_module and not os.path.isfile(options.script):
-        parser.error(f"there is no file {options.script}")
+    options.is_python = options.is_module or launch.is_python(options.script)
+    # `python` and `torchrun` are found beside this command, in an environment that is not active.
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    if not options.is_python and shutil.which(options.script) is None:
+        if os.path.isfile(options.script):
+            parser.error(f"{options.script} is not executable. Put its shell in front of it.")
+        parser.error(f"there is no file {options.script}, and no such command")
     if options.script.endswith(".ipynb"):
         parser.error("a notebook is no script. Convert it with `jupyter nbconvert --to script`.")
     if options.largest_fit and not any("{}" in word for word in options.arguments):
@@ -120,7 +125,7 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
         # The variable may name any GPUs of a usual node.
         has_list = visible_devices.count(os.environ.get(visible_devices.NAME, ""), 8) > 0
         options.devices = max(options.nproc_per_node or 8, 8 * has_list)
-    if options.nnodes > 1:
+    if options.nnodes > 1 and options.is_python:
         options.nproc_per_node = options.nproc_per_node or 1
     size = (options.nproc_per_node or 0) * options.nnodes
     visible = visible_devices.at_start(options.devices)

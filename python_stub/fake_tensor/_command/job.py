@@ -14,7 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import journal, peers, rank, report, unseen
+from .._core import children
+from .._core.startup import sitecustomize
+from . import journal, launch, member, processes, ranks, report, unseen
 from .files import downloads, outputs, places, system_calls
 from .files.keeping import Outcome
 from .files.kernel import call
@@ -24,15 +26,6 @@ from .files.protection import Protection
 
 _END_WITH_PARENT, _ADOPT_ORPHANS = 1, 36  # for prctl
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_TORCHRUN = {
-    "MASTER_ADDR": "127.0.0.1",
-    "MASTER_PORT": "29500",
-    "ROLE_NAME": "default",
-    "TORCHELASTIC_RUN_ID": "none",
-    "TORCHELASTIC_RESTART_COUNT": "0",
-    "TORCHELASTIC_MAX_RESTARTS": "0",
-    "TORCHELASTIC_USE_AGENT_STORE": "False",
-}
 
 
 class CannotStart(Exception):
@@ -62,18 +55,41 @@ def _be_first_process(options: argparse.Namespace, program: list[str], is_trial:
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     if not options.unprotected:  # compiled modules would be dropped with the other files
         sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
-    peers.program, peers.start_folder = program, os.getcwd()
+    machine = {
+        "module": member.__name__,
+        "journal": str(journal.folder),
+        "launch": 0,
+        "ranks": options.ranks,
+        "most_ranks": ranks.most_that_fit(),
+        "nodes": 1 if options.nproc_per_node else options.nnodes,
+        "starts_ranks": bool(options.nproc_per_node),
+    }
+    if options.is_python and not options.nproc_per_node and os.environ.get("RANK", "").isdecimal():
+        machine |= {"ranks": [int(os.environ["RANK"])]}
+    for name in (*member.PYTEST_VARIABLES, sitecustomize.RANK):
+        os.environ.pop(name, None)
+    children.put_on(machine)
     if options.nproc_per_node:
         size = options.nproc_per_node * options.nnodes
-        first, *others = options.ranks or sorted({0, size - 1})
-        os.environ.update(_TORCHRUN | dict(os.environ))
-        os.environ.update(peers.variables(first, options.nproc_per_node, size))
-        peers.claim(first)
-        for other in others:
-            peers.start(other)
-    elif "RANK" in os.environ:
-        peers.claim(peers.rank_in(os.environ))
-    return rank.run(options, program)
+        ranks.start_all(options.nproc_per_node, size, sitecustomize.chosen_ranks(machine, size))
+    if not options.is_python:
+        _become(program)
+    own = machine | {"rank": sitecustomize.take_rank()}
+    sitecustomize.register(own)
+    member.join(own, [sys.executable, *program])
+    return launch.run(program)
+
+
+def _become(program: list[str]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and so would the program
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(program[0], program)
+    except OSError as error:
+        print(
+            f"fake-tensor: cannot run {program[0]}: {error.strerror}", file=sys.stderr, flush=True
+        )
+        os._exit(126)
 
 
 def _pass_on(number: int, _frame: object) -> None:
@@ -82,7 +98,7 @@ def _pass_on(number: int, _frame: object) -> None:
     with contextlib.suppress(OSError), open("/dev/tty") as terminal:
         if number == signal.SIGINT and os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
             return
-    for process in journal.read("processes") or journal.read("first"):
+    for process in {*journal.read("processes"), *journal.read("first")}:
         with contextlib.suppress(ProcessLookupError):
             os.kill(process, number)
 
@@ -94,8 +110,6 @@ def _wait(child: int, on_signal: Any) -> int:
         signal.signal(number, on_signal)
     while (ended := os.wait())[0] != child:
         pass
-    while any(map(peers.is_running, peers.started())):
-        time.sleep(0.02)
     for number, handler in before.items():
         signal.signal(number, handler)
     status = os.waitstatus_to_exitcode(ended[1])
@@ -117,9 +131,16 @@ def _give_up(error: OSError) -> NoReturn:
     os._exit(1)
 
 
+def _kill_job(*_signal: object) -> None:
+    processes.kill_descendants()
+    os._exit(1)
+
+
 def _supervise(protection: Protection, program: list[str]) -> list[str]:
     """Returns only in the script's process, with the words to run there."""
     call("prctl", _END_WITH_PARENT, signal.SIGKILL)
+    # Only an ancestor may read the paths in a process's memory, and find all processes.
+    call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)
     try:
         program = protection.enter(program)
     except OSError as error:
@@ -139,12 +160,17 @@ def _supervise(protection: Protection, program: list[str]) -> list[str]:
     status = 1
     try:
         theirs.close()
-        # Only an ancestor may read the paths in a process's memory.
-        call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)
+        signal.signal(signal.SIGUSR1, _kill_job)
+        call("prctl", _END_WITH_PARENT, signal.SIGUSR1)
         for listener in socket.recv_fds(ours, 1, 1)[1]:
             arguments = listener, protection.before
             threading.Thread(target=system_calls.supervise, args=arguments, daemon=True).start()
+        for number in _ENDINGS:
+            signal.signal(number, signal.SIG_IGN)
         status = _wait(child, signal.SIG_IGN)
+        while processes.ranks_that_run() and not (journal.folder / "interrupted").exists():
+            time.sleep(0.02)
+        processes.end_descendants()
     except Exception:
         traceback.print_exc()
     finally:
@@ -179,15 +205,27 @@ def _run_protected(
 
 
 def _reports(options: argparse.Namespace, status: int) -> list[dict[str, Any]]:
-    """That of the first process comes first. A process that native code ended has posted none."""
-    found = {x.name: journal.read(x.name)[0] for x in journal.folder.glob("report-*")}
-    missing = sorted(set(peers.started()) - {each["rank"] for each in found.values()})
-    first = next((found.pop(f"report-{x}", None) for x in journal.read("first")), None)
-    if first is None:
-        first = report.of_crash(options, status) | {"rank": missing.pop(0) if missing else None}
-    first["exit_status"] = status
-    crashed = [report.of_crash(options, 1) | {"rank": each} for each in missing]
-    return [first, *sorted([*found.values(), *crashed], key=lambda each: each["rank"] or 0)]
+    """That of the first process comes first. Launchers and helpers that used no GPU have none."""
+    [first] = journal.read("first") or [0]
+    ranks_given = {row["process"]: row["rank"] for row in journal.read("started")}
+    reports = []
+    for process in dict.fromkeys([first, *journal.read("processes")]):
+        [known] = [status] if process == first else journal.read(f"status-{process}") or [None]
+        if posted := journal.read(f"report-{process}"):
+            [own] = posted
+            own["exit_status"] = own["exit_status"] if known is None else known
+        elif process in journal.read("processes"):  # native code has ended it
+            own = report.of_crash(options, known or 1) | {"rank": ranks_given.get(process)}
+        else:
+            own = report.of_launcher(options, status)
+        if (
+            process == first
+            or own["rank"] is not None
+            or own["memory"]
+            or 0 < own["exit_status"] < 128
+        ):
+            reports.append(own)
+    return [reports[0], *sorted(reports[1:], key=lambda each: each["rank"] or 0)]
 
 
 def run(options: argparse.Namespace, program: list[str], is_trial: bool = False) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """What the processes of one run tell each other, through a folder that stays real."""
 
+import argparse
 import json
 import os
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,10 @@ def read(name: str) -> list[Any]:
     """The JSON on each line of that file, with real paths."""
     text = (folder / name).read_text() if (folder / name).exists() else ""
     return [json.loads(line) for line in text.replace(json.dumps(prefix)[1:-1], "").splitlines()]
+
+
+def options() -> argparse.Namespace:
+    return pickle.loads((folder / "options").read_bytes())
 
 
 def notes(kind: str) -> dict[Path, str]:

@@ -37,20 +37,37 @@ def _is_about_memory(error: BaseException | None) -> bool:
     return any(isinstance(each, torch.OutOfMemoryError) for each in seen)
 
 
-def run(program: str, arguments: list[str], is_module: bool) -> tuple[int, bool]:
-    """Gives the exit status, and whether the script ended because a device was full."""
-    sys.argv = [program, *arguments]
+def died_of_memory() -> bool:
+    """Whether this process is ending because a device was full."""
+    return _is_about_memory(getattr(sys, "last_value", None))
+
+
+def is_python(word: str) -> bool:
+    """As opposed to the first word of another launch line, such as `torchrun` or `./run.sh`."""
+    if not os.path.isfile(word) or word.endswith(".sh"):
+        return False
+    with open(word, "rb") as file:
+        start = file.readline(256)
+    return word.endswith(".py") or b"python" in start or not start.startswith((b"#!", b"\x7fELF"))
+
+
+def run(words: list[str]) -> int:
+    """`words` are a script, or "-m" and a module, and then the arguments. Gives the exit status."""
+    is_module = words[0] == "-m"
+    sys.argv = words[is_module:]
     try:
-        _execute(program, is_module)
+        _execute(sys.argv[0], is_module)
     except SystemExit as stop:
+        sys.last_value = stop if stop.code else None
         if stop.code is None or isinstance(stop.code, int):
-            return int(stop.code or 0), bool(stop.code) and _is_about_memory(stop)
+            return int(stop.code or 0)
         print(stop.code, file=sys.stderr)
-        return 1, _is_about_memory(stop)
+        return 1
     except BaseException as error:
+        sys.last_value = error
         trace = error.__traceback__
         while trace is not None and trace.tb_frame.f_globals["__name__"] in (__name__, "runpy"):
             trace = trace.tb_next
         sys.excepthook(type(error), error.with_traceback(trace), trace)
-        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1, _is_about_memory(error)
-    return 0, False
+        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+    return 0

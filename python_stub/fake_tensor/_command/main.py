@@ -1,4 +1,4 @@
-"""Runs an unmodified script on a virtual machine, and reports what it did there."""
+"""Runs an unmodified script or launch line on a virtual machine, and reports what it did there."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from .._serialization.records import whole_or_not_at_all
-from . import arguments, job, largest_fit, page, rank, text, trace, verdict
+from . import arguments, job, largest_fit, member, page, text, trace, verdict
 from .files import outputs
 from .report import for_users
 
@@ -44,7 +44,7 @@ def main() -> int:
     parser = arguments.new_parser()
     options = arguments.parse(parser)
     try:
-        rank.new_mode(options)
+        member.new_mode(options)
     except ValueError as error:
         parser.error(str(error))
     program = ["-m"] * options.is_module + [options.script, *options.arguments]
@@ -60,7 +60,7 @@ def main() -> int:
     if options.json:
         _write(options.json, json.dumps(report, allow_nan=False))
     if options.trace:
-        _write(options.trace, json.dumps(trace.as_trace(report, timeline)))
+        _write(options.trace, json.dumps(trace.as_trace(whole["timelines"])))
     if options.html:
         _write(options.html, page.as_page(report, timeline))
     return report["exit_status"]

@@ -4,12 +4,10 @@ import torch
 
 from .._patching.lifetimes import COMMAND, Group
 from .._serialization import safetensors_files
-from . import checkpoints, peers, processes, substitutes, visible_devices
+from . import checkpoints, processes, ranks, substitutes, visible_devices
 from .files import downloads
 from .missing.patches import PATCHES as MISSING
 from .steps import steps
-
-_C10D = "torch.distributed.distributed_c10d"
 
 # fmt: off
 PATCHES = [
@@ -41,16 +39,11 @@ PATCHES = [
         "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter.__init__":
             processes.start_workers,
     }),
-    Group(COMMAND, "A new process would be outside the mode.", {
-        "torch.multiprocessing:start_processes": substitutes.spawn_only_the_first,
-        "subprocess:Popen.__init__": peers.start_child,
+    Group(COMMAND, "The verdict knows of a Python process that cannot join the machine.", {
+        "subprocess:Popen.__init__": processes.check_start,
     }),
-    Group(COMMAND, "Objects, sizes and barriers reach the other ranks that run.", {
-        f"{_C10D}:broadcast_object_list": peers.by_keyword(peers.broadcast_objects),
-        f"{_C10D}:scatter_object_list": peers.by_keyword(peers.scatter_objects),
-        f"{_C10D}:send_object_list": peers.by_keyword(peers.send_objects),
-        f"{_C10D}:recv_object_list": peers.by_keyword(peers.receive_objects),
-        f"{_C10D}:barrier": peers.by_keyword(peers.barrier),
-        f"{_C10D}:broadcast": peers.by_keyword(peers.broadcast),
+    Group(COMMAND, "Ranks and nodes that do not run are not waited for.", {
+        "torch.distributed:init_process_group": ranks.init_process_group,
+        "torch.distributed.launcher.api:launch_agent": ranks.launch_agent,
     }, needed=torch.distributed.is_available()),
 ]

@@ -1,41 +1,71 @@
-"""Finds the processes of a script that want a GPU and are not on the virtual machine."""
+"""The processes of a run: which have started, which still run, and how they are ended."""
 
+import contextlib
 import os
 import re
 import shlex
+import signal
 import textwrap
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-import torch
-
-from .. import _C
+from .._core.startup.sitecustomize import WORKER
 from .._patching.functions import Function
 from . import journal, unseen
-from .startup import sitecustomize
 
-_WAY_OUT = "Put fake-tensor in front of that program, or start ranks with --nproc-per-node."
-
-
-def watched(environment: Mapping[str, str]) -> dict[str, str]:
-    """The same variables, with those by which a new Python process watches itself."""
-    folder = os.path.dirname(sitecustomize.__file__)
-    paths = [each for each in environment.get("PYTHONPATH", "").split(":") if each]
-    return {
-        **environment,
-        "PYTHONPATH": ":".join(dict.fromkeys([folder, *paths])),
-        sitecustomize.NOTES: str(journal.folder / "wanted a GPU"),
-    }
+_WAY_OUT = (
+    "Install fake-tensor for that Python, and start the process anew, not by a fork after CUDA."
+)
+_SECONDS_TO_END = 10
 
 
-def _after_fork() -> None:
-    _C.require_cuda_startup()
-    sitecustomize.watch(torch.cuda)
+def _status(process: int | str) -> list[str]:
+    """The fields after its name, which begin with its state and its parent. Empty if it is gone."""
+    try:
+        return Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except OSError:
+        return []
 
 
-def watch_children() -> None:
-    os.environ.update(watched(os.environ))
-    os.register_at_fork(after_in_child=_after_fork)
+def is_alive(process: int) -> bool:
+    return _status(process)[:1] not in ([], ["Z"])
+
+
+def ancestors(process: int) -> Iterator[int]:
+    while (status := _status(process)) and (process := int(status[1])):
+        yield process
+
+
+def _signal_descendants(number: int) -> bool:
+    """Gives whether there were any."""
+    everyone = (int(name) for name in os.listdir("/proc") if name.isdecimal())
+    found = [each for each in everyone if is_alive(each) and os.getpid() in ancestors(each)]
+    for process in found:
+        with contextlib.suppress(OSError):
+            os.kill(process, number)
+    return bool(found)
+
+
+def kill_descendants() -> None:
+    while _signal_descendants(signal.SIGKILL):
+        time.sleep(0.01)
+
+
+def end_descendants() -> None:
+    """Those on the virtual machine get the time to post their reports."""
+    deadline = time.monotonic() + _SECONDS_TO_END
+    _signal_descendants(signal.SIGTERM)
+    while any(map(is_alive, journal.read("processes"))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    kill_descendants()
+
+
+def ranks_that_run() -> list[int]:
+    """Their process numbers."""
+    rows = journal.read("started")
+    return [x["process"] for x in rows if x["rank"] is not None and is_alive(x["process"])]
 
 
 def _entry(words: Sequence[Any], did: str) -> unseen.Entry:
@@ -44,21 +74,23 @@ def _entry(words: Sequence[Any], did: str) -> unseen.Entry:
     return unseen.entry("process", "unknown", cause, _WAY_OUT)
 
 
-def check_start(words: Any) -> None:
-    """With -I, -E or -S, a Python process would not watch itself."""
-    if isinstance(words, list | tuple) and "python" in os.path.basename(os.fsdecode(words[0])):
-        if len(words) > 1 and re.fullmatch(r"-[a-zA-Z]*[IES][a-zA-Z]*", os.fsdecode(words[1])):
-            unseen.add(**_entry(words, "may have used a GPU"))
+def check_start(original: Function, self: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
+    """With -S, a Python process runs no code as it starts."""
+    if isinstance(args, list | tuple) and "python" in os.path.basename(os.fsdecode(args[0])):
+        if len(args) > 1 and re.fullmatch(r"-[a-zA-Z]*S[a-zA-Z]*", os.fsdecode(args[1])):
+            unseen.add(**_entry(args, "may have used a GPU") | {"way_out": "Leave out -S."})
+    original(self, args, *rest, **kwargs)
 
 
 def start_workers(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """Those of a `DataLoader` prepare data on the CPU, whatever they ask."""
-    original(self, *args, **kwargs)
-    for worker in self._workers:
-        journal.append("workers", worker.pid)
+    os.environ[WORKER] = "1"
+    try:
+        original(self, *args, **kwargs)
+    finally:
+        os.environ.pop(WORKER, None)
 
 
 def not_followed() -> list[unseen.Entry]:
-    workers = set(journal.read("workers"))
-    lines = (tuple(words) for pid, words in journal.read("wanted a GPU") if pid not in workers)
-    return [_entry(words, "asked for a GPU") for words in dict.fromkeys(lines)]
+    lines = dict.fromkeys(map(tuple, journal.read("wanted a GPU")))
+    return [_entry(words, "asked for a GPU") for words in lines]

@@ -3,17 +3,21 @@
 import argparse
 import math
 import os
+import resource
 import signal
+import time
 from typing import Any
 
 from .. import _C
 from .._mode import Assumption, FakeTensorMode
 from .._profile import time_error
-from . import processes, unseen, verdict
+from . import processes, sharing, unseen, verdict, visible_devices
 from .steps import growth, steps
 from .verdict import Report
 
 _FORMAT_VERSION = 1
+_RANDOM = "random draws"  # as in the cause that the library gives for every one
+_MOST_RANKS_NAMED = 8
 
 
 def _listed(rows: dict[str, Any], key: str, unit: str) -> list[Report]:
@@ -22,7 +26,7 @@ def _listed(rows: dict[str, Any], key: str, unit: str) -> list[Report]:
 
 def is_chance(made: Assumption) -> bool:
     """Whether it stands for a random number on a GPU, such as the one that drops a layer."""
-    return not made.is_size and type(made.answer) in (float, bool) and "aten::rand" in made.cause
+    return not made.is_size and type(made.answer) in (float, bool) and _RANDOM in made.cause
 
 
 def _device(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
@@ -40,6 +44,7 @@ def _device(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
         "capacity": mode.gpu.memory,
         "context": native.gpu.context,
         "nccl": native.nccl_bytes(index, native.gpu),
+        "other_processes": 0,
         "ran_out": has_refused and not recovered,
         "peak_after_recovery": recovered or None,
         "kept_by_step": kept[-1] if kept else 0,
@@ -51,7 +56,7 @@ def _device(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
         "modules": _listed(peak.modules, "module", "bytes"),
         "lines": _listed(peak.lines, "location", "bytes"),
     }
-    return device | {"fits": verdict.spare(device) >= 0 and not device["ran_out"]}
+    return device
 
 
 def _time(mode: FakeTensorMode) -> Report:
@@ -86,15 +91,29 @@ def _gpus_for(mode: FakeTensorMode, devices: dict[int, Report]) -> list[str]:
     return sorted((name for name in gpus if can_run(gpus[name])), key=lambda x: gpus[x].memory)
 
 
+def used_devices(mode: FakeTensorMode) -> list[int]:
+    every = range(mode.devices)
+    return [x for x in every if mode.memory(x).peak_reserved or mode._mode.refusals(x)]
+
+
+def begin_life() -> Report:
+    """What is known of a process as it joins the machine."""
+    ancestors = list(processes.ancestors(os.getpid()))
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return {"start": time.monotonic(), "ancestors": ancestors, "resident": resident}
+
+
 def measure(
-    mode: FakeTensorMode, options: argparse.Namespace, status: int, died_of_memory: bool = False
+    mode: FakeTensorMode,
+    options: argparse.Namespace,
+    status: int,
+    died_of_memory: bool,
+    life: Report,
 ) -> Report:
     """The figures of one process, which has no verdict yet."""
-    used = (
-        x for x in range(mode.devices) if mode.memory(x).peak_reserved or mode._mode.refusals(x)
-    )
-    devices = {index: _device(mode, index, died_of_memory) for index in used}
+    devices = {index: _device(mode, index, died_of_memory) for index in used_devices(mode)}
     profiler = mode._mode.profiler
+    gpus = {f"cuda:{x}": visible_devices.name_of(x, options.devices) for x in devices}
     transfers = [
         row._asdict() | {"source": str(row.source), "destination": str(row.destination)}
         for row in mode.transfers
@@ -110,9 +129,14 @@ def measure(
         "time": _time(mode),
         "transfers": transfers,
         "assumptions": [_assumption_fields(row) for row in mode.assumptions],
-        "unseen": [],
+        "unseen": [unseen.entry("hang", "unknown", cause) for cause in mode._mode.hangs()],
+        "host_memory": life["resident"] + profiler.peak_on_host(),
+        "rank": None,
         # The command takes these out.
         "process": os.getpid(),
+        "size": 1,
+        "life": life
+        | {"end": time.monotonic(), "reserved": profiler.reserved_over_time(), "gpus": gpus},
         "has_optimizer": steps.has_optimizer,
         "is_cut_short": steps.is_cut_short,
         "could_be_worse": mode._mode.could_be_worse or any(map(is_chance, mode.assumptions)),
@@ -120,19 +144,56 @@ def measure(
         "timeline": {
             "memory": {f"cuda:{index}": profiler.memory_samples(index) for index in devices},
             "transfers": profiler.transfer_events(),
+            "waits": profiler.waits_for_ranks() if options.trace else [],
         },
     }
 
 
-def of_crash(options: argparse.Namespace, status: int) -> Report:
+def of_launcher(options: argparse.Namespace, status: int) -> Report:
+    """For a process that was not on the machine, such as a shell."""
     mode = FakeTensorMode(gpu=options.gpu, devices=options.devices, profile=True)
+    return measure(mode, options, status, False, begin_life() | {"resident": 0})
+
+
+def of_crash(options: argparse.Namespace, status: int) -> Report:
     how = signal.strsignal(status - 128) if 128 < status < 128 + signal.NSIG else f"status {status}"
     cause = f"native code ended the process ({how}), and its figures are lost"
-    return measure(mode, options, status) | {"unseen": [unseen.entry("crash", "unknown", cause)]}
+    return of_launcher(options, status) | {"unseen": [unseen.entry("crash", "unknown", cause)]}
+
+
+def _has_room(gpu: _C.Gpu, report: Report) -> bool:
+    card = {"capacity": gpu.memory, "context": gpu.context}
+    return all(verdict.spare(device | card) >= 0 for device in report["memory"])
+
+
+def _left_out(reports: list[Report]) -> list[unseen.Entry]:
+    size = max(each["size"] for each in reports if each["rank"] is not None or each is reports[0])
+    ran = sorted({each["rank"] for each in reports if each["rank"] is not None})
+    if not 0 < len(ran) < size:
+        return []
+    named = ", ".join(map(str, ran[:_MOST_RANKS_NAMED])) + " and more" * (
+        len(ran) > _MOST_RANKS_NAMED
+    )
+    cause = (
+        f"of {size} ranks, {named} ran, and each other one was taken to be like the first of its "
+        "group that did"
+    )
+    return [unseen.entry("substitute", "fits", cause, "--ranks chooses those that run.")]
+
+
+def _badness(report: Report) -> tuple[int, bool, bool, int]:
+    """Least for the worst. A launcher fails, or a rank is terminated, for another's sake."""
+    is_bystander = not report["memory"] and report["rank"] is None
+    order = verdict.WORST_FIRST.index(report["verdict"])
+    return order, is_bystander, report["exit_status"] > 128, -verdict.peak_of(report)
 
 
 def _of_process(report: Report, is_interrupted: bool) -> Report:
     added = unseen.added_by(report["process"])
+    for device in report["memory"]:
+        device["fits"] = verdict.spare(device) >= 0 and not device["ran_out"]
+    if any(device["other_processes"] for device in report["memory"]):
+        report["fits_on"] = [name for name in report["fits_on"] if _has_room(_C.Gpu(name), report)]
     if report["exit_status"] != 0:  # the error may be the very one that ended the script
         added = [each for each in added if each["kind"] != "caught error"]
     is_cut_short = report["is_cut_short"] or is_interrupted
@@ -142,11 +203,21 @@ def _of_process(report: Report, is_interrupted: bool) -> Report:
 
 def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: bool) -> Report:
     """That of the worst rank, with a line on each and with what any of them did not see."""
+    sharing.add_up(reports)
+    hung = [each for each in reports if any(x["kind"] == "hang" for x in each["unseen"])]
+    if any(0 < x["exit_status"] < 128 and x["rank"] is not None and x not in hung for x in reports):
+        for each in hung:  # it only waited for a rank that had failed
+            each.update(unseen=[], exit_status=128 + signal.SIGTERM)
     reports = [_of_process(each, is_interrupted) for each in reports]
-    worst = min(
-        reports, key=lambda x: (verdict.WORST_FIRST.index(x["verdict"]), -verdict.peak_of(x))
-    )
-    entries = [*unseen.added_by(None), *processes.not_followed(), *worst["unseen"]]
+    worst = min(reports, key=_badness)
+    if not worst["memory"] and worst["rank"] is None:  # its verdict stands, with another's figures
+        worst = max(reports, key=verdict.peak_of) | {"unseen": worst["unseen"]}
+    entries = [
+        *unseen.added_by(None),
+        *processes.not_followed(),
+        *worst["unseen"],
+        *_left_out(reports),
+    ]
     if is_interrupted:
         entries.insert(0, unseen.entry("interrupt", "unknown", "the run was interrupted"))
     for each in (entry for report in reports for entry in report["unseen"]):
@@ -164,14 +235,20 @@ def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: b
     ]
     if options.max_steps and not any(each["has_optimizer"] for each in reports):
         notes.append("--max-steps had no effect, since the script has no torch.optim optimizer")
+    # A launch line may run several jobs in turn, and then each rank has its worst.
+    by_rank = {each["rank"]: each for each in sorted(reports, key=_badness, reverse=True)}
     ranks = [
-        {key: each[key] for key in ("rank", "verdict", "reason", "exit_status")}
+        {key: each[key] for key in ("rank", "verdict", "reason", "exit_status", "host_memory")}
         | {"peak_reserved": verdict.peak_of(each)}
-        for each in reports
-        if each["rank"] is not None
+        for each in (by_rank[rank] for rank in sorted(by_rank.keys() - {None}))
     ]
+    statuses = [x["exit_status"] for x in reports if x is reports[0] or x["rank"] is not None]
+    users = [each for each in reports if each["memory"]]
     whole = worst | {
-        "exit_status": next((each["exit_status"] for each in reports if each["exit_status"]), 0),
+        "exit_status": min(filter(None, statuses), default=0),
+        "host_memory": max(each["host_memory"] for each in reports),
+        "fits_on": [x for x in worst["fits_on"] if all(x in each["fits_on"] for each in users)],
+        "timelines": [each for each in reports if each["memory"]],
         "unseen": entries,
         "ranks": ranks,
         "notes": notes,
@@ -181,5 +258,15 @@ def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: b
 
 
 def for_users(report: Report) -> Report:
-    own = ("process", "has_optimizer", "is_cut_short", "could_be_worse", "step_of_peak", "timeline")
+    own = (
+        "process",
+        "has_optimizer",
+        "is_cut_short",
+        "could_be_worse",
+        "step_of_peak",
+        "size",
+        "life",
+        "timeline",
+        "timelines",
+    )
     return {key: value for key, value in report.items() if key not in own}

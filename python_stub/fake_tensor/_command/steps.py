@@ -17,6 +17,7 @@ from torch.optim import optimizer as optimizers
 from torch.optim.optimizer import Optimizer
 
 from .. import _C
+from .._distributed import ranks
 from .._mode import FakeTensorMode
 from .._patching.functions import Function
 
@@ -77,8 +78,11 @@ class Steps:
         self._shown = time.monotonic()
 
     def follow(self, limit: int | None, mode: FakeTensorMode) -> None:
-        self.limit = limit
+        """A forked child that joins the machine starts anew."""
+        self.__dict__ = vars(Steps()) | {"limit": limit}
         self._mode = mode._mode
+
+    def watch_optimizers(self) -> None:
         optimizers.register_optimizer_step_pre_hook(self._before_step)
         optimizers.register_optimizer_step_post_hook(self._after_step)
 
@@ -130,6 +134,8 @@ class Steps:
                 sys.stdout.flush()
                 os._exit(0)
             self.is_cut_short = True
+            if ranks.job is not None:
+                ranks.job.stop()
             sys.exit(0)
 
     def _before_step(self, optimizer: Optimizer, *_arguments: Any) -> None:

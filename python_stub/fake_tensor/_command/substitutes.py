@@ -1,11 +1,9 @@
-"""What the command puts in place of torch.compile, of spawned processes and of `os._exit`."""
-
-from typing import Any
+"""What the command puts in place of torch.compile and of `os._exit`."""
 
 import torch
 
 from .._patching.functions import Function
-from . import peers, unseen
+from . import unseen
 
 before_exit: list[Function] = []
 
@@ -26,17 +24,3 @@ def exit_at_once(original: Function, status: int) -> None:
 def skip_compilation() -> None:
     note("torch.compile was skipped (--eager), and fused kernels may need less memory")
     torch.compiler.set_stance("force_eager")
-
-
-def spawn_only_the_first(original: Function, fn: Function, **options: Any) -> Any:
-    """A new process would have no virtual machine."""
-    if not options["join"] or options["nprocs"] < 1:
-        return original(fn, **options)
-    note(f"of {options['nprocs']} spawned processes, only the first ran")
-    peers.is_launched = False
-    try:
-        fn(0, *options["args"])
-    except SystemExit as stop:  # an exit would have ended only that process
-        if stop.code:
-            raise
-    return None

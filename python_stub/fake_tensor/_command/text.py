@@ -14,6 +14,7 @@ from .._machine import Transfer
 
 _ROWS_SHOWN = 2
 _GPUS_SHOWN = 4
+_NOTABLE_HOST_MEMORY = 2 * 2**30
 _MAX_SOURCE_SHOWN = 60
 
 Report = dict[str, Any]
@@ -62,8 +63,9 @@ def _memory_line(device: Report) -> str:
     return (
         f"{device['device']}: {allocated} allocated, {reserved} reserved, of {capacity}"
         f"{'' if device['fits'] else ': DOES NOT FIT'}. Outside that: {context} of context"
-        + f", {nccl} for NCCL"
-        * bool(device["nccl"])
+        + f", {nccl} for NCCL" * bool(device["nccl"])
+        + f", {_C.format_bytes(device['other_processes'])} for other processes"
+        * bool(device["other_processes"])
     )
 
 
@@ -74,6 +76,13 @@ def _room_lines(report: Report) -> list[str]:
     larger = f" and {len(names) - _GPUS_SHOWN} larger ones" if len(names) > _GPUS_SHOWN else ""
     listed = ", ".join(names[:_GPUS_SHOWN]) + larger if names else "no known GPU"
     return [f"Room for it: {'every known GPU' if len(names) == len(_C.gpu_profiles()) else listed}"]
+
+
+def _host_lines(report: Report) -> list[str]:
+    if report["host_memory"] < _NOTABLE_HOST_MEMORY:
+        return []
+    which = " for the largest process" * (len(report["ranks"]) > 1)
+    return [f"Host memory: about {_C.format_bytes(report['host_memory'])}{which}"]
 
 
 def _peak_lines(device: Report) -> list[str]:
@@ -171,6 +180,7 @@ def as_text(report: Report) -> str:
     lines += [
         *time_lines(report),
         *_room_lines(report),
+        *_host_lines(report),
         *_section("Not seen", not_seen, limit=5),
         "",
         *(line for device in devices[:1] for line in _peak_lines(device)),

@@ -24,7 +24,7 @@ def peak_of(report: Report) -> int:
 
 
 def _room(device: Report) -> int:
-    return device["capacity"] - device["context"] - device["nccl"]
+    return device["capacity"] - device["context"] - device["nccl"] - device["other_processes"]
 
 
 def spare(device: Report) -> int:

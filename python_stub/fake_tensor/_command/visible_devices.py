@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from .. import _C
+from .._core.children import visible_devices
 from .._patching.functions import Function
 from . import unseen
 
@@ -12,14 +13,13 @@ _at_start = 1
 
 
 def count(value: str, in_node: int) -> int:
-    """As CUDA does, it reads the list up to the first entry that names no further GPU."""
-    seen: list[str] = []
-    for word in (each.strip() for each in value.split(",")):
-        is_gpu = word.startswith(("GPU-", "MIG-")) or word.isdecimal() and int(word) < in_node
-        if not is_gpu or word in seen:
-            break
-        seen.append(word)
-    return min(len(seen), in_node)
+    return len(visible_devices(value, in_node))
+
+
+def name_of(index: int, in_node: int) -> str:
+    """The same for all processes that mean the same GPU."""
+    listed = visible_devices(os.environ.get(NAME, ""), in_node)
+    return f"{os.environ.get('GROUP_RANK', 0)} {listed[index] if index < len(listed) else index}"
 
 
 def at_start(in_node: int) -> int:

@@ -35,7 +35,7 @@ def record_launch(written: Iterable[Any]) -> None:
         torch._C._DisableTorchDispatch(),
         torch._C._AutoDispatchBelowADInplaceOrView(),
     ):
-        torch.ops.fake_tensor.compiled_kernel.default(tensors)
+        torch.ops.fake_tensor.compiled_kernel.default(tensors, [])
 
 
 _written_names: weakref.WeakKeyDictionary[Any, dict[Any, set[str]]] = weakref.WeakKeyDictionary()

@@ -5,9 +5,17 @@ import torch
 from .. import _C
 from . import sites
 
+not_computed: list[str] = []
+"""The first errors in a mode that computes values, caught or not, since this was last cleared."""
+
 
 class Error(RuntimeError):
     """Base of the errors that a real device would not have raised."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if _C.is_computing() and len(not_computed) < 8:
+            not_computed.append(str(self))
 
 
 class UnknownValueError(Error):

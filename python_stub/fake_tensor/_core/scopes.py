@@ -51,8 +51,8 @@ def entered_mode() -> contextlib.AbstractContextManager[object] | None:
 
 
 def _after_fork() -> None:
-    """The library has taken the child out of its modes."""
-    if entered.entries:
+    """The library has taken the child out of the modes that fake the CPU."""
+    if entered.entries and not _C.is_faking():
         torch._C._set_only_lift_cpu_tensors(False)
         forget_device_properties()
 

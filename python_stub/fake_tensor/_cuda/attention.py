@@ -67,6 +67,6 @@ def encode(
     """Nested tensors are not emulated, so dense ones give the same result."""
     padding = src_key_padding_mask
     if padding is not None and mask is None and not is_causal and not torch.compiler.is_compiling():
-        if (_C.in_mode() or _C.is_fake(src)) and _would_pack(self, src, padding):
+        if (_C.fakes_cpu() or _C.is_fake(src)) and _would_pack(self, src, padding):
             return _encode_as_if_packed(self, src, padding)
     return original(self, src, mask, padding, is_causal)

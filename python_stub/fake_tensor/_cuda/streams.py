@@ -43,7 +43,7 @@ class Stream(torch.cuda.Stream, torch.Stream):
         return 0, -3
 
     def query(self) -> bool:
-        return True
+        return torch.Stream.query(self)
 
     def synchronize(self) -> None:
         torch.Stream.synchronize(self)
@@ -90,7 +90,7 @@ class Event(torch.cuda.Event, torch.Event):
         self._event.wait(stream)
 
     def query(self) -> bool:
-        return True
+        return self._event.query()
 
     def synchronize(self) -> None:
         _C.check_not_capturing("Event.synchronize waits for the device")

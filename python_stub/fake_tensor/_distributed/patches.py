@@ -29,15 +29,13 @@ PATCHES = [
         "torch.distributed._backends.fake:FakeProcessGroup._uniform_reduce_all":
             data_parallel.reduce,
     }, "torch.nn.parallel:DistributedDataParallel.forward", needed=_DISTRIBUTED),
-    Group(COMMAND, "Each rank saves its shards of a distributed checkpoint by itself.", {
+    Group(COMMAND, "Where not all ranks run, each saves its shards of a checkpoint by itself.", {
         f"{_DCP}:{{save,async_save}}": ranks.without_other_ranks,
         "torch.distributed.checkpoint.utils:_DistWrapper.reduce_scatter": ranks.plan_alone,
     }),
-    Group(COMMAND, 'The script is one rank of the `"fake"` process group.', {
-        "torch.distributed:init_process_group": ranks.init_process_group,
-        f"{_C10D}:_new_group_with_tag": ranks.new_group,
-        "torch.distributed._backends.fake:FakeProcessGroup._uniform_ranks?": lambda *_: True,
-        "torch.distributed.pipelining.schedules:"
-        "_PipelineSchedule._initialize_pipeline_distributed_state?": ranks.start_pipeline,
+    Group(FIRST_MODE, "In a mode, a group gets a backend of ours in place of NCCL.", {
+        f"{_C10D}:_new_process_group_helper": ranks.new_process_group,
+        f"{_C10D}:_get_split_source": constant(None),
+        f"{_C10D}:is_nccl_available": constant(True),
     }, needed=_DISTRIBUTED),
 ]

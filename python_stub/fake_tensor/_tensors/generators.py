@@ -11,14 +11,14 @@ from .._patching.functions import Function
 
 
 def _is_private(generator: Generator) -> bool:
-    return generator is torch.default_generator and _C.in_mode()
+    return generator is torch.default_generator and _C.fakes_cpu()
 
 
 def get_state(original: Function, self: Generator) -> Tensor:
     if _is_private(self):
         _C.private_generator()  # works off the pending draws, without the GIL
     state = original(self)
-    if self.device.type == "cuda" and _C.in_mode():
+    if self.device.type == "cuda" and _C.fakes_cpu():
         # DTensor edits it in place, which the mode refuses for a real tensor.
         return _C.as_bytes(_C.mirror(state.untyped_storage(), state.device))
     return state

@@ -19,7 +19,7 @@ def nms(original: Function, dets: torch.Tensor, *args: Any, **kwargs: Any) -> An
 
 def nms_by_class(original: Function, boxes: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """For many boxes it loops over their classes, and each box would be assumed to have its own."""
-    if torch.compiler.is_compiling() or not _C.is_fake(boxes):
+    if torch.compiler.is_compiling() or not _C.is_fake(boxes) or _C.is_computing():
         return original(boxes, *args, **kwargs)
     from torchvision.ops.boxes import _batched_nms_coordinate_trick
 
@@ -27,7 +27,7 @@ def nms_by_class(original: Function, boxes: torch.Tensor, *args: Any, **kwargs: 
 
 
 def decode(original: Function, *args: Any, **kwargs: Any) -> Any:
-    if torch.compiler.is_compiling() or not _C.in_mode():
+    if torch.compiler.is_compiling() or not _C.fakes_cpu():
         return original(*args, **kwargs)
     args, kwargs = pytree.tree_map_only(_C.is_fake, _C.materialize, (args, kwargs))
     with for_real():

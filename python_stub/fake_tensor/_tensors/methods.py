@@ -20,7 +20,14 @@ def _values(tensor: Tensor, op: str) -> tuple[Tensor, bool]:
     return _C.assume_values(op, tensor), False
 
 
+def _check_host_read(tensor: Tensor, op: str) -> None:
+    """A copy from a GPU may still be writing to a real tensor."""
+    if _C.is_computing() and not _C.is_fake(tensor):
+        _C.note_download(tensor, op)
+
+
 def tolist(original: Function, self: Tensor) -> Any:
+    _check_host_read(self, "tolist")
     values = _values(self, "tolist")[0] if _C.is_fake(self) else self
     if not (values.is_conj() or values.is_neg()):
         return original(values)
@@ -29,6 +36,7 @@ def tolist(original: Function, self: Tensor) -> Any:
 
 
 def numpy(original: Function, self: Tensor, *, force: bool = False) -> Any:
+    _check_host_read(self, "numpy")
     if not _C.is_fake(self):
         with for_real():
             return original(self, force=force)
@@ -60,6 +68,8 @@ def dlpack(original: Function, self: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 
 def to_string(original: Function, self: Tensor, **kwargs: Any) -> str:
+    if _C.is_computing():
+        return original(self, **kwargs)
     if is_wrapper(self) or not _C.is_fake(self):
         with for_real():
             return original(self, **kwargs)
@@ -109,7 +119,7 @@ def is_instance(original: Function, cls: Any, thing: Any) -> bool:
 def _copies_as_fake(tensor: Tensor) -> bool:
     plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
     return _C.is_fake(tensor) or (
-        _C.in_mode() and plain and not tensor.is_meta and not tensor.is_quantized
+        _C.fakes_cpu() and plain and not tensor.is_meta and not tensor.is_quantized
     )
 
 

@@ -47,13 +47,13 @@ _made_in_a_mode = WeakIdKeyDictionary()
 
 
 def note_made(module: nn.Module) -> None:
-    if _C.in_mode():
+    if _C.fakes_cpu():
         _made_in_a_mode[module] = True
 
 
 def remember(module: nn.Module, name: str | None = None) -> None:
     """Call before the module is moved, or before its attribute `name` is set or removed."""
-    if not _C.in_mode():
+    if not _C.fakes_cpu():
         if _before and module in _before and not holds_fakes(module):
             forget(module)
         return

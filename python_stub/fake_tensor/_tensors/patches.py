@@ -2,7 +2,7 @@
 
 import sys
 
-from .._core import caches
+from .._core import caches, children
 from .._patching.functions import answer
 from .._patching.lifetimes import FIRST_MODE, IMPORT, Group
 from . import generators, libraries, methods, modules, pointers, storages, threads, tracers, workers
@@ -93,6 +93,9 @@ PATCHES = [
     }),
     Group(FIRST_MODE, "A thread that works for its caller enters the caller's mode.", {
         "threading:Thread.start": threads.start,
+    }),
+    Group(FIRST_MODE, "A process with variables of its own is on its parent's machine too.", {
+        "subprocess:Popen.__init__": children.start_process,
     }),
     Group(FIRST_MODE, "Non-maximum suppression keeps at most the boxes that it is given.", {
         "torchvision._meta_registrations:meta_nms?": libraries.nms,

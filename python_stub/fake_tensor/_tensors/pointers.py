@@ -41,10 +41,19 @@ def with_addresses_on_cuda() -> list[Tensor]:
     return [x for x in map(_C.as_bytes, list(_storages.values())) if x.is_cuda]
 
 
+def _computed_address(storage: UntypedStorage) -> int:
+    """That of the host memory with its values, so that Triton's interpreter can follow it."""
+    if not _C.may_give_pointer():
+        raise RuntimeError("data_ptr: native code cannot run on a virtual GPU")
+    return _C.on_host(_C.as_bytes(storage)).data_ptr()
+
+
 def storage_data_ptr(original: Function, self: UntypedStorage) -> int:
     device = _C.storage_device(self)
     if device is None:
         return original(self)
+    if _C.is_computing():
+        return _computed_address(self)
     if device.type == "cpu" and self.nbytes() > 0:
         with contextlib.suppress(UnknownValueError):
             return _C.address_of(self)
@@ -57,7 +66,7 @@ def data_ptr(original: Function, self: Tensor) -> int:
     if self.numel() == 0:
         return 0
     storage = self.untyped_storage()
-    start = _C.address_of(storage) if self.is_cpu else _made_up_address(storage)
+    start = _C.address_of(storage) if self.is_cpu else storage.data_ptr()
     return start + int(self.storage_offset()) * self.element_size()
 
 
@@ -102,7 +111,7 @@ def copy_if_misaligned(original: Function, tensor: Tensor) -> Tensor:
 
 
 def write_elements(original: Function, self: Tensor, *args: Any) -> Tensor:
-    if _C.in_mode() and not (_C.is_fake(self) or self.is_meta):
+    if _C.fakes_cpu() and not (_C.is_fake(self) or self.is_meta):
         refuse_real_write(f"Tensor.{original.__name__}")
     return original(self, *args)
 

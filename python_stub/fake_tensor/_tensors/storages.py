@@ -30,7 +30,7 @@ def refuse_real_write(op: str) -> NoReturn:
 
 def _protect(storage: UntypedStorage, op: str) -> None:
     """A storage that no tensor has yet is being built, as by `clone`."""
-    if _C.in_mode() and storage.device.type != "meta":
+    if _C.fakes_cpu() and storage.device.type != "meta":
         if torch._C._storage_Use_Count(storage._cdata) > 1:
             refuse_real_write(f"UntypedStorage.{op}")
 

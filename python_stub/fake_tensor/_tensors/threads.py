@@ -3,6 +3,7 @@
 import inspect
 import threading
 
+from .. import _C
 from .._core.scopes import entered_mode
 from .._patching import functions
 from .._patching.functions import Function
@@ -28,7 +29,7 @@ def _starter() -> str:
 
 def start(original: Function, thread: threading.Thread) -> None:
     mode = entered_mode()
-    if mode is not None and (follow_every_thread or _starter() in _STARTERS):
+    if mode is not None and (follow_every_thread or _C.is_computing() or _starter() in _STARTERS):
         run = thread.run
 
         def run_in_mode() -> None:

@@ -32,10 +32,40 @@ def _rebuild(
         return (tensor if values is None else tensor.copy_(values)).requires_grad_(requires_grad)
 
 
+def _rebuild_shared(
+    memory: torch.UntypedStorage, like: Tensor, device: torch.device, offset: int
+) -> Tensor:
+    storage = torch.empty(memory.nbytes(), dtype=torch.uint8, device=device).untyped_storage()
+    _C.share_memory(storage, memory)
+    tensor = torch.empty(0, dtype=like.dtype, device=device).set_(
+        storage, offset, like.shape, like.stride()
+    )
+    if isinstance(like, torch.nn.Parameter):
+        return torch.nn.Parameter(tensor, like.requires_grad)
+    return tensor.requires_grad_(like.requires_grad)
+
+
+def _reduce_shared(tensor: Tensor) -> Any:
+    """As with CUDA's IPC, both processes then see each other's writes."""
+    storage = tensor.untyped_storage()
+    if _C.shared_memory(storage) is None:
+        _C.share_memory(storage, _C.on_host(_C.as_bytes(storage)).untyped_storage().share_memory_())
+    like = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+    like = torch.nn.Parameter(like, False) if isinstance(tensor, torch.nn.Parameter) else like
+    place = tensor.device, tensor.storage_offset()
+    return _rebuild_shared, (
+        _C.shared_memory(storage),
+        like.requires_grad_(tensor.requires_grad),
+        *place,
+    )
+
+
 def _reduce(original: Function, tensor: Tensor) -> Any:
     # PyTorch refuses to send a tensor that is part of a graph.
     if not _C.is_fake(tensor) or not tensor.is_leaf:
         return original(tensor)
+    if _C.is_computing() and tensor.layout == torch.strided and tensor.numel():
+        return _reduce_shared(tensor)
     values = _C.read(tensor)
     if values is not None and tensor.is_cpu and tensor.layout == torch.strided and tensor.numel():
         # As for real, both processes then see each other's writes.

@@ -1,0 +1,120 @@
+#include "dispatch/values/computation.h"
+
+#include <cstring>
+
+#include "dispatch/values/draws.h"
+#include "dispatch/values/evaluate.h"
+#include "dispatch/values/repeated_memory.h"
+#include "dispatch/values/run_recipe.h"
+
+namespace fake_tensor::dispatch {
+namespace {
+
+// A GPU leaves whatever was there. These bytes make a test fail that depends on them.
+c10::Storage leftovers(c10::ScalarType dtype, size_t bytes) {
+  const bool has_nan = c10::isFloatingType(dtype) || c10::isComplexType(dtype);
+  return repeated_memory(has_nan ? "\xFF" : dtype == c10::kBool ? "\x01" : "\x7F", bytes);
+}
+
+void set_memory(FakeStorage& storage, c10::Storage memory) {
+  storage.set_contents(storage.memory().contents = contents_of_exposed(std::move(memory)));
+}
+
+void copy_start(const c10::Storage& from, const c10::Storage& to) {
+  const size_t bytes = std::min(from.nbytes(), to.nbytes());
+  if (bytes > 0) std::memmove(to.mutable_data(), from.data(), bytes);
+}
+
+std::shared_ptr<Recipe> recipe_in_memory(const Call& call, const FreshTensors& fresh) {
+  for (const Operand& operand : call.operands) {
+    if (operand.storage != nullptr && (operand.argument->read || operand.written)) {
+      own_memory(*operand.storage, operand.tensor->scalar_type());
+    }
+  }
+  std::shared_ptr<Recipe> recipe = record_call(call, fresh);
+  recipe->settings = Settings::now(/*multiplies=*/false);
+  if (call.plan.generator != Plan::kAbsent) recipe->arguments[call.plan.generator] = c10::IValue();
+  return recipe;
+}
+
+std::vector<Bytes> run_in_memory(Recipe& recipe, const at::Generator& generator) {
+  std::vector<Bytes> sources;
+  sources.reserve(recipe.sources.size());
+  for (const Recipe::Source& source : recipe.sources) {
+    const std::shared_ptr<Recipe>& leaf = source.contents.recipe;
+    sources.push_back(leaf != nullptr ? leaf->results[0] : Bytes{});
+  }
+  const DrawingFor drawing(generator);
+  const ComputingForReal for_real;
+  std::string cause;
+  try {
+    return run_recipe(recipe, std::move(sources));
+  } catch (const MissingBytes& missing) {
+    cause = missing.problem.cause;
+  } catch (const c10::NotImplementedError& error) {
+    const std::string message = error.what_without_backtrace();
+    cause = message.substr(0, message.find_first_of(".\n"));
+  }
+  raise(Failure::kUnknownValue,
+        c10::str(recipe.plan->name, " cannot be computed without a GPU (", cause,
+                 "). Values come from the CPU's kernels, so run this test on a real GPU."));
+}
+
+}  // namespace
+
+const c10::Storage& own_memory(FakeStorage& storage, c10::ScalarType dtype) {
+  if (is_in_its_memory(storage)) return *memory_of(storage);
+  const std::lock_guard lock(recipes_lock());
+  const Contents contents = storage.contents();
+  const c10::Storage memory = leftovers(dtype, storage.nbytes());
+  if (contents.recipe != nullptr) {
+    copy_start(bytes_of(contents, "compute_values").storage, memory);
+  } else if (contents.unknown.reason != Unknown::Reason::kUninitialized && memory.nbytes() > 0) {
+    raise_unknown("compute_values", {{"an argument", contents.unknown.explain()}});
+  }
+  set_memory(storage, memory);
+  return *memory_of(storage);
+}
+
+at::Tensor on_host(const at::Tensor& tensor) {
+  if (!is_fake(tensor)) return tensor;
+  const c10::Storage& memory = own_memory(*fake_storage(tensor), tensor.scalar_type());
+  return tensor.numel() > 0 ? view_of({memory}, Geometry(tensor)) : view_of({}, Geometry(tensor));
+}
+
+at::Tensor on_device(const at::Tensor& real, c10::Device device, Mode& mode) {
+  const c10::Storage& memory = real.storage();
+  at::Tensor fake = fake_like(real, new_fake_storage(memory.sym_nbytes(), device, mode));
+  set_memory(*fake_storage(fake), memory.unique() ? memory : copy_of_storage(memory));
+  return fake;
+}
+
+void compute(const Call& call, const FreshTensors& fresh, const at::Generator& generator) {
+  std::vector<Bytes> results = run_in_memory(*recipe_in_memory(call, fresh), generator);
+  for (size_t index = 0; index < fresh.size(); ++index) {
+    FakeStorage& storage = *fake_storage(*fresh[index].tensor);
+    c10::Storage& result = results[index].storage;
+    if (!result) {
+      storage.set_contents({.unknown = {&call.plan, nullptr, Unknown::Reason::kNotComputed}});
+    } else {
+      const bool is_own = results[index].owner == Bytes::Owner::kRecipe && result.unique();
+      set_memory(storage, is_own ? std::move(result) : copy_of_storage(result));
+    }
+  }
+}
+
+std::function<void()> computation_of(const Call& call, const FreshTensors& fresh,
+                                     at::Generator generator) {
+  std::vector<c10::Storage> places;
+  for (const Fresh& output : fresh) {
+    places.push_back(own_memory(*fake_storage(*output.tensor), output.tensor->scalar_type()));
+  }
+  return [recipe = recipe_in_memory(call, fresh), places, generator = std::move(generator)] {
+    const std::vector<Bytes> results = run_in_memory(*recipe, generator);
+    for (size_t index = 0; index < places.size(); ++index) {
+      if (results[index].storage) copy_start(results[index].storage, places[index]);
+    }
+  };
+}
+
+}  // namespace fake_tensor::dispatch
