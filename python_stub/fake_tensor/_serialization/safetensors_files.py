@@ -5,12 +5,14 @@ Under the command, a large or unknown tensor is left out, and the file's metadat
 
 import ctypes
 import json
+import math
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from .. import _C
+from .._core.errors import UnknownValueError
 from .._core.scopes import for_real
 from .._patching.functions import Function
 from .records import LEFT_OUT, RecordWriter, whole_or_not_at_all
@@ -73,19 +75,29 @@ def save_file(original: Function, tensors: Any, filename: Any, **options: Any) -
                 _C.release_mapped_pages(fakes[name])
 
 
+def _placeholder(blank: Any, shape: list[int]) -> torch.Tensor:
+    """A CPU tensor of unknown values. `blank` is the empty one that the file has in its place."""
+    if not isinstance(blank, torch.Tensor):
+        raise UnknownValueError('safetensors: only framework="pt" can load placeholders.')
+    unknown = torch.UntypedStorage(math.prod(shape) * blank.itemsize, device="meta")
+    storage = _C.mirror(unknown, torch.device("cpu"))
+    return torch.empty(0, dtype=blank.dtype, device="cpu").set_(storage, 0, shape)
+
+
 class _Slice:
-    def __init__(self, tensor: torch.Tensor, dtype: str) -> None:
-        self._tensor = tensor
-        self._dtype = dtype
+    def __init__(self, file: Any, name: str, shape: list[int]) -> None:
+        self._blank = file.get_tensor(name)
+        self._dtype = file.get_slice(name).get_dtype()
+        self._shape = shape
 
     def get_shape(self) -> list[int]:
-        return list(self._tensor.shape)
+        return list(self._shape)
 
     def get_dtype(self) -> str:
         return self._dtype
 
     def __getitem__(self, index: Any) -> torch.Tensor:
-        return self._tensor[index]
+        return _placeholder(self._blank, self._shape)[index].to(self._blank.device)
 
 
 class _FileWithPlaceholders:
@@ -104,16 +116,27 @@ class _FileWithPlaceholders:
 
     def get_tensor(self, name: str) -> torch.Tensor:
         tensor = self._file.get_tensor(name)
-        return tensor.new_empty(self._shapes[name]) if name in self._shapes else tensor
+        if name not in self._shapes:
+            return tensor
+        return _placeholder(tensor, self._shapes[name]).to(tensor.device)
 
     def get_tensors(self) -> dict[str, torch.Tensor]:
         return {name: self.get_tensor(name) for name in self._file.offset_keys()}
 
     def get_slice(self, name: str) -> Any:
-        part = self._file.get_slice(name)
-        return _Slice(self.get_tensor(name), part.get_dtype()) if name in self._shapes else part
+        if name not in self._shapes:
+            return self._file.get_slice(name)
+        return _Slice(self._file, name, self._shapes[name])
 
 
 def safe_open(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     file = original(*args, **kwargs)
     return _FileWithPlaceholders(file) if LEFT_OUT in (file.metadata() or {}) else file
+
+
+def load(original: Function, data: bytes) -> dict[str, torch.Tensor]:
+    """For `safetensors.torch.load`, which takes the bytes of a file."""
+    tensors = original(data)
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    shapes = json.loads((header.get("__metadata__") or {}).get(LEFT_OUT, "{}"))
+    return tensors | {name: _placeholder(tensors[name], shape) for name, shape in shapes.items()}

@@ -75,8 +75,8 @@ def _target(path: Path, content: Path) -> Path:
 def complete(written: dict[Path, Path]) -> Iterator[dict[Path, Path]]:
     """Gives groups of paths with their contents, each group to be kept whole."""
     hub, torch_hub = caches()
-    noted = journal.notes("downloaded")
-    new = {path: content for path, content in written.items() if not os.path.lexists(path)}
+    noted, made_up = journal.notes("downloaded"), journal.notes("not downloaded")
+    new = {x: written[x] for x in written if not os.path.lexists(x) and x not in made_up}
 
     def is_noted(path: Path) -> bool:
         return new[path].is_file() and noted.get(path) == _stamp(new[path])

@@ -2,6 +2,12 @@
 
 import argparse
 
+from . import packages, weights
+from .weights import hub
+
 
 def stand_in(options: argparse.Namespace) -> None:
     """Called in each process as it joins the virtual machine."""
+    weights.may_be_missing = options.no_weights
+    hub.files_are_protected = not options.unprotected
+    packages.install()

@@ -1,0 +1,1 @@
+"""The stand-in for the package `flash_attn`."""
