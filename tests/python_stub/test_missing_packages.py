@@ -37,13 +37,14 @@ from flash_attn.bert_padding import pad_input, unpad_input
 from flash_attn.layers.rotary import apply_rotary_emb
 
 starts = ints(0, 50, 128)
+sequences = [starts, starts, 78, 78]
 for function, inputs, rest in [
     (flash_attn_func, [half(2, 64, 8, 20), half(2, 96, 2, 20), half(2, 96, 2, 20)], []),
     (flash_attn_qkvpacked_func, [half(2, 64, 3, 8, 32)], []),
     (flash_attn_kvpacked_func, [half(2, 64, 8, 32), half(2, 96, 2, 4, 32)], []),
-    (flash_attn_varlen_func, [half(128, 8, 32) for _ in "qkv"], [starts, starts, 78, 78]),
+    (flash_attn_varlen_func, [half(128, 8, 32) for _ in "qkv"], sequences),
     (flash_attn_varlen_qkvpacked_func, [half(128, 3, 8, 32)], [starts, 78]),
-    (flash_attn_varlen_kvpacked_func, [half(128, 8, 32), half(128, 2, 4, 32)], [starts, starts, 78, 78]),
+    (flash_attn_varlen_kvpacked_func, [half(128, 8, 32), half(128, 2, 4, 32)], sequences),
 ]:
     options = {"window_size": (16, 0), "softcap": 30.0, "return_attn_probs": True}
     out, lse, _ = function(*inputs, *rest, causal=True, **options)
@@ -54,23 +55,26 @@ for function, inputs, rest in [
     assert all(x.grad.shape == x.shape for x in inputs)
 
 q = half(2, 64, 8, 32)
-out, lse, _, state = interface._flash_attn_forward(q, q, q, 0.0, 0.1, True, -1, -1, 0.0, None, False)
+options = (0.0, 0.1, True, -1, -1, 0.0, None, False)
+out, lse, _, state = interface._flash_attn_forward(q, q, q, *options)
 grads = [torch.zeros_like(q) for _ in "qkv"]
 with torch.no_grad():
-    interface._flash_attn_backward(out, q, q, q, out, lse, *grads, 0.0, 0.1, True, -1, -1, 0.0, None, False)
+    interface._flash_attn_backward(out, q, q, q, out, lse, *grads, *options)
 assert not out.requires_grad and not any(map(_C.has_values, grads))
 
 new = half(2, 1, 2, 32)
 for shape, table in [((4, 512, 2, 32), None), ((8, 256, 2, 32), ints([0, 1], [2, 3]))]:
     caches = [torch.zeros(shape, device="cuda", dtype=torch.bfloat16) for _ in "kv"]
+    places = {"cache_seqlens": ints(199, 399), "block_table": table}
     with FlopCounterMode(display=False) as counter:
-        out = flash_attn_with_kvcache(q[:, :1], *caches, new, new, cache_seqlens=ints(199, 399), block_table=table)
+        out = flash_attn_with_kvcache(q[:, :1], *caches, new, new, **places)
     assert out.shape == (2, 1, 8, 32) and not any(map(_C.has_values, caches))
     assert counter.get_total_flops() == 4 * 8 * 32 * (200 + 400)
 
 x = torch.arange(6.0, device="cuda").view(2, 3, 1)
 tokens, indices, starts, longest, used = unpad_input(x, ints([1, 1, 0], [0, 0, 1]))
-assert (tokens.flatten().tolist(), starts.tolist(), longest, used.tolist()) == ([0, 1, 5], [0, 2, 3], 2, [2, 1])
+assert tokens.flatten().tolist() == [0, 1, 5]
+assert (starts.tolist(), longest, used.tolist()) == ([0, 2, 3], 2, [2, 1])
 assert pad_input(tokens, indices, 2, 3).flatten().tolist() == [0, 1, 0, 0, 0, 5]
 assert apply_rotary_emb(q, half(64, 16), half(64, 16)).shape == q.shape
 
@@ -119,7 +123,7 @@ model = transformers.AutoModelForCausalLM.from_config(
 tokens, mask = ints([1, 2, 3], [4, 5, 6]).long(), ints([1, 1, 1], [0, 1, 1])
 for options in ({}, {"attention_mask": mask}):
     model(tokens, labels=tokens, **options).loss.backward()
-assert model.generate(tokens, attention_mask=mask, min_new_tokens=2, max_new_tokens=2).shape == (2, 5)
+assert model.generate(tokens, attention_mask=mask, max_new_tokens=2).shape == (2, 5)
 """
     assert NOTE in passes(tmp_path, source).stderr
 

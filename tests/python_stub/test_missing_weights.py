@@ -185,15 +185,17 @@ with pytest.raises(OSError, match="it is quantized. Load the model by its name")
     load_file("quantized/model.safetensors")
 
 large = Auto.from_pretrained("large", device_map="auto")
-assert large.num_parameters() > 70e9 and large.dtype == torch.bfloat16 and large.device.type == "cuda"
+assert large.num_parameters() > 70e9 and large.dtype == torch.bfloat16
+assert all(x.is_cuda for x in large.parameters())
 assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * 2**20
 """
     result = passes(tmp_path, source, "--unprotected")
     assert weights_under(tmp_path) == before
     assert (tmp_path / "cut/model.safetensors").read_bytes() == start
-    assert "config are placeholders (--no-weights), with shapes from config.json" in result.stderr
-    assert "cut are placeholders (--no-weights), with shapes from their headers" in result.stderr
-    assert "whole are placeholders" not in result.stderr
+    notes = str(result.report["unseen"])
+    assert "config are placeholders (--no-weights), with shapes from config.json" in notes
+    assert "cut are placeholders (--no-weights), with shapes from their headers" in notes
+    assert "whole are placeholders" not in notes
 
 
 def test_a_name_on_the_hub_fetches_no_weights_and_then_works_offline(hub, tmp_path):
@@ -220,7 +222,8 @@ def test_a_script_downloads_and_reads_files_itself(hub, tmp_path, options):
 from huggingface_hub import hf_hub_download, snapshot_download
 
 for folder in snapshot_download("org/sharded"), snapshot_download("org/sharded", local_dir="mine"):
-    found = {k: x for file in glob.glob(f"{folder}/*.safetensors") for k, x in load_file(file).items()}
+    files = glob.glob(f"{folder}/*.safetensors")
+    found = {name: x for file in files for name, x in load_file(file).items()}
     assert unknown(found.values()) and shapes(found) == json.load(open(f"{folder}/shapes.json"))
 
 file = hf_hub_download("org/single", "model.safetensors")
@@ -231,7 +234,7 @@ with safe_open(file, "pt", device="cuda") as opened:
     part = opened.get_slice("model.embed_tokens.weight")[:16]
     assert part.is_cuda and torch.cuda.max_memory_allocated() - before == part.nbytes == 4096
 with pytest.raises(RuntimeError, match='only framework="pt"'):
-    safe_open(hf_hub_download("org/sharded", os.path.basename(glob.glob(f"{folder}/*01-*")[0])), "np").get_tensors()
+    safe_open(files[0], "np").get_tensors()
 
 hf_hub_download("org/pickled", "pytorch_model.bin", local_dir="torch/hub/mine")
 for mmap in (False, True):

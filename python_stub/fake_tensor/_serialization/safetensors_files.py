@@ -81,7 +81,7 @@ def _placeholder(blank: Any, shape: list[int]) -> torch.Tensor:
         raise UnknownValueError('safetensors: only framework="pt" can load placeholders.')
     unknown = torch.UntypedStorage(math.prod(shape) * blank.itemsize, device="meta")
     storage = _C.mirror(unknown, torch.device("cpu"))
-    return torch.empty(0, dtype=blank.dtype, device="cpu").set_(storage, 0, shape)
+    return torch.empty(0, dtype=blank.dtype, device="cpu").set_(storage).view(shape).detach()
 
 
 class _Slice:

@@ -54,6 +54,11 @@ def note_use(name: str) -> None:
 vars(note_use)["_dynamo_marked_constant"] = True
 
 
+def show_to_dynamo(trace_rules: Any) -> None:
+    """Dynamo skips the command's files. A stand-in must be traced, as the real package is."""
+    trace_rules.BUILTIN_INLINE_WHEN_CALLED.add(f"{Path(__file__).parent}/")
+
+
 def _normalized(distribution: str) -> str:
     return re.sub(r"[-_.]+", "_", distribution).lower()
 

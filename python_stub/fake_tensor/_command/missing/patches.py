@@ -2,7 +2,7 @@
 
 from ..._patching.lifetimes import COMMAND, Group
 from ..._serialization import safetensors_files
-from . import paged_memory
+from . import packages, paged_memory
 from .weights import hub, loaders, with_option
 
 # fmt: off
@@ -26,6 +26,9 @@ PATCHES = [
     }),
     Group(COMMAND, "Placeholders also load from the bytes of a file.", {
         "safetensors.torch:load": safetensors_files.load,
+    }),
+    Group(COMMAND, "Hook: Dynamo traces the stand-ins for compiled packages.", {
+        "torch._dynamo.trace_rules:": packages.show_to_dynamo,
     }),
     Group(COMMAND, "bitsandbytes asks CUDA for the managed memory of its paged optimizers.", {
         "bitsandbytes.functional:get_paged": paged_memory.allocate,

@@ -53,11 +53,6 @@ def _window(left: int, right: int) -> dict[str, int | None]:
     }
 
 
-def unknown_slopes(q: Tensor) -> Tensor:
-    """As `alibi_slopes`, these keep a result unknown where aten would compute another one."""
-    return torch.empty(q.shape[-2], dtype=torch.float32, device=q.device)
-
-
 def forward(
     q: Tensor,
     k: Tensor,
@@ -84,15 +79,15 @@ def forward(
     if block_table is not None:
         require(k.shape[1] % 256 == 0, "Paged KV cache block size must be divisible by 256")
         options["block_table"] = block_table
-    if softcap > 0 or leftpad_k is not None:  # aten has neither
-        alibi_slopes = unknown_slopes(q)
+    # Unknown slopes make the results unknown. aten lacks some options, and would give wrong ones.
+    slopes = torch.empty(q.shape[-2], dtype=torch.float32, device=q.device)
     width = q.shape[-1]
     with torch.autocast("cuda", enabled=False):
         out, log_sum_exp, rng_state, _, probabilities = torch.ops.aten._flash_attention_forward(
             *(_aligned(q), _aligned(k), _aligned(v), *sequences),
             *(dropout_p, causal, return_softmax and dropout_p > 0),
             scale=width**-0.5 if softmax_scale is None else softmax_scale,
-            alibi_slopes=alibi_slopes,
+            alibi_slopes=slopes,
             seqused_k=seqused_k,
             **options,
         )
@@ -118,8 +113,6 @@ def backward(
     note_use("flash_attn")
     dout, q, k, v, out, log_sum_exp = saved
     _check(q, k, v, sequences)
-    if softcap > 0 or alibi_slopes is not None:  # aten has neither, so the results must be unknown
-        log_sum_exp = torch.empty_like(log_sum_exp)
     state = q.new_empty(2, dtype=torch.uint64) if rng_state is None else rng_state
     results = torch.ops.aten._flash_attention_backward(
         *map(_aligned, (dout, q, k, v, out)),

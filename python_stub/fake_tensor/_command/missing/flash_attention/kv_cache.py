@@ -69,6 +69,6 @@ def flash_attn_with_kvcache(
         k_cache[row, row], v_cache[row, row] = k, v
     length = _mean_length(cache_seqlens, capacity) + (0 if k is None else k.shape[1])
     keys, values = (_tokens(x, batch, max(1, min(length, capacity))) for x in (k_cache, v_cache))
-    options = (0.0, softmax_scale, causal, *window_size, softcap, kernels.unknown_slopes(q))
+    options = (0.0, softmax_scale, causal, *window_size, softcap)
     results = kernels.forward(q, keys, values, kernels.padded_sequences(q, keys), *options)
     return results[:2] if return_softmax_lse else results[0]

@@ -23,12 +23,14 @@ class Layout(NamedTuple):
     def index_name(self) -> str:
         return ".".join(filter(None, [self.stem, self.suffix, "index", self.variant, "json"]))
 
-    def index(self, folder: Path) -> dict[str, Any]:
+    def read_index(self, folder: Path) -> dict[str, Any]:
         path = shadows.find(folder / self.index_name())
         return json.loads(path.read_text()) if path else {}
 
     def files(self, folder: Path) -> list[str]:
-        return sorted(set(self.index(folder).get("weight_map", {}).values())) or [self.single()]
+        return sorted(set(self.read_index(folder).get("weight_map", {}).values())) or [
+            self.single()
+        ]
 
 
 def of_transformers(variant: str | None) -> list[Layout]:
@@ -45,7 +47,7 @@ def _is_whole(folder: Path, layout: Layout) -> bool:
 
 
 def _add_from_config(folder: Path, view: Path, layout: Layout, asked: Any) -> None:
-    index = layout.index(folder)
+    index = layout.read_index(folder)
     places = index.get("weight_map", {})
     size = index.get("metadata", {}).get("total_size", 0)
     header, dtype = configs.header(folder, asked, layout.variant, size)
@@ -55,7 +57,7 @@ def _add_from_config(folder: Path, view: Path, layout: Layout, asked: Any) -> No
             raise ValueError(f"{layout.index_name()} names {name}, which is not in {folder}")
         own = {key: x for key, x in header.items() if places.get(key, missing[0]) == name}
         shadows.write(view / name, formats.safetensors_file(own))
-    shadows.note(folder, f"config.json, as {str(dtype).removeprefix('torch.')}")
+    shadows.note(folder.absolute(), f"config.json, as {str(dtype).removeprefix('torch.')}")
     if others := sorted(places.keys() - header.keys()):
         cause = (
             f"{len(others)} tensors in the index of {folder}, such as {others[0]}, are not in the "

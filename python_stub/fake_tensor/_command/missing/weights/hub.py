@@ -118,7 +118,9 @@ def download(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         raise ValueError(f"Invalid filename: {name} would lie outside of its repository")
     local = call.get("local_dir") and Path(call["local_dir"]).expanduser().resolve() / name
     cached = hub.try_to_load_from_cache(call["repo_id"], name, _cache(call), _revision(call))
-    path = (local and shadows.find(local)) or (Path(cached) if isinstance(cached, str) else None)
+    path = Path(cached) if isinstance(cached, str) else None
+    if local and shadows.find(local) == local:
+        path = local
     if path and not _holds_weights(name, path.stat().st_size):
         path = path if formats.is_pointer(path) else None
     elif not (path or call.get("local_files_only") or hub.constants.HF_HUB_OFFLINE):

@@ -4,6 +4,7 @@ That place is the path's shadow. The processes of a run share it, and it ends wi
 """
 
 import contextlib
+import filecmp
 import os
 import secrets
 from pathlib import Path
@@ -47,12 +48,18 @@ def _header_if_cut(path: Path) -> formats.Header | None:
 
 def find(path: Path) -> Path | None:
     """The file itself if it is on disk, or else a placeholder file with its true shapes."""
+    shadow = of(path)
+    is_made_up = shadow.is_file() and not shadow.is_symlink() and not formats.is_pointer(shadow)
     if path.is_file() and not formats.is_pointer(path):
-        if path.suffix != ".safetensors" or not (header := _header_if_cut(path)):
+        if path.suffix == ".safetensors" and (header := _header_if_cut(path)):
+            write(shadow, formats.safetensors_file(header))
+        elif not (is_made_up and filecmp.cmp(path, shadow, shallow=False)):
             return path
-        note(path.parent, "their headers")
-        return write(of(path), formats.safetensors_file(header))
-    return of(path) if of(path).is_file() and not formats.is_pointer(of(path)) else None
+    elif not is_made_up:
+        return None
+    if not path.is_relative_to(root()):
+        note(path.parent.absolute(), "their headers")
+    return shadow
 
 
 def link(target: Path, path: Path) -> None:
