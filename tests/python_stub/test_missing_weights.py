@@ -181,7 +181,7 @@ for folder in ("config", "index", "pointers", "cut"):
 assert all(map(_C.has_values, Auto.from_pretrained("whole").parameters()))
 _, info = AutoModelForSequenceClassification.from_pretrained("config", output_loading_info=True)
 assert set(info["missing_keys"]) == {"score.weight"}
-with pytest.raises(OSError, match="it is quantized. Load the model by its name"):
+with pytest.raises(OSError, match="it is quantized. Load the model by a name"):
     load_file("quantized/model.safetensors")
 
 large = Auto.from_pretrained("large", device_map="auto")
@@ -240,8 +240,11 @@ hf_hub_download("org/pickled", "pytorch_model.bin", local_dir="torch/hub/mine")
 for mmap in (False, True):
     found = torch.load("torch/hub/mine/pytorch_model.bin", mmap=mmap)
     assert unknown(found.values()) and expected.items() <= shapes(found).items()
+folder = snapshot_download("org/legacy")
 with pytest.raises(FileNotFoundError, match="cannot know its shapes.*put the files on disk"):
-    torch.load(hf_hub_download("org/legacy", "pytorch_model.bin"))
+    torch.load(f"{folder}/pytorch_model.bin")
+with pytest.raises(FileNotFoundError, match="cannot know its shapes.*can be read in part"):
+    hf_hub_download("org/legacy", "pytorch_model.bin")
 with pytest.raises(FileNotFoundError, match="no index or config beside it"):
     load_file("nothing.safetensors")
 """

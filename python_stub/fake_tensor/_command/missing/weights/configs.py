@@ -10,8 +10,8 @@ import torch
 from .formats import Header
 
 _WAY_OUT = (
-    "Load the model by its name on the Hub, so that only the headers of its files are fetched, or "
-    "put the files on disk. Of a safetensors file the start is enough, up to the end of its header."
+    "Load the model by a name on the Hub that has safetensors files, of which only the headers are "
+    "fetched, or put the files on disk. Of a safetensors file the start with its header is enough."
 )
 _OF_VARIANT = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -49,8 +49,10 @@ def _dtype(config: dict[str, Any], variant: str | None, bytes_per_value: float) 
     parts = (config, config.get("text_config") or {})
     names = (part.get(key) for part in parts for key in ("dtype", "torch_dtype"))
     named = getattr(torch, next(filter(None, names), ""), None)
-    by_size = torch.bfloat16 if round(bytes_per_value) == 2 else torch.float32
-    return _OF_VARIANT.get(variant or "") or named or by_size
+    dtype = _OF_VARIANT.get(variant or "") or named or torch.float32
+    # The size in an index is the better evidence, since a config may be older than its weights.
+    by_size = {2: torch.bfloat16, 4: torch.float32}.get(round(bytes_per_value), dtype)
+    return dtype if dtype.itemsize == by_size.itemsize else by_size
 
 
 def _name_of(dtype: torch.dtype) -> str:

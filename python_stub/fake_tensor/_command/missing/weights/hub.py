@@ -11,7 +11,7 @@ from typing import Any
 
 from ...._patching.functions import Function
 from ... import journal, unseen
-from . import formats, shadows
+from . import configs, formats, shadows
 from .remote import RemoteFile
 
 _OF_TORCH = (".bin", ".ckpt", ".pt", ".pth")
@@ -20,6 +20,8 @@ _READ_AHEAD = 2**16
 
 files_are_protected = True
 """Whether what is written to the script's own folders is dropped after the run."""
+_in_snapshots: list[str] = []
+"""The repositories that `snapshot_download` is fetching. A script may never read such a file."""
 
 
 def _arguments(function: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -129,6 +131,9 @@ def download(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         return original(**call)
     # Weights that are on disk are used, even if the Hub has newer ones.
     if path.is_relative_to(shadows.root()):
+        if formats.is_pointer(path) and call["repo_id"] not in _in_snapshots:
+            reason = "only safetensors files and the archives of torch.save can be read in part"
+            raise configs.unknown_shapes(f"{name} of {call['repo_id']}", reason)
         _note(call["repo_id"], path)
         return str(_put_in_folder(path, local) if local else path)
     return str(_copy(path, local) if local and path != local else path)
@@ -147,9 +152,13 @@ def look_in_cache(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return found
 
 
-def download_snapshot(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+def download_snapshot(original: Function, /, repo_id: str, **kwargs: Any) -> Any:
     """Each file goes through `download`."""
-    folder = original(*args, **kwargs)
+    _in_snapshots.append(repo_id)
+    try:
+        folder = original(repo_id, **kwargs)
+    finally:
+        _in_snapshots.remove(repo_id)
     is_complete = not isinstance(folder, str) or (kwargs.get("local_dir") and files_are_protected)
     if is_complete or not shadows.of(Path(folder)).is_dir():
         return folder
