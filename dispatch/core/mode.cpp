@@ -125,7 +125,9 @@ Mode::Mode(Options chosen) : options(std::move(chosen)) {
   TORCH_CHECK_VALUE(!computes || !assumes,
                     "FakeTensorMode: a mode that computes values assumes none, so leave out "
                     "unknown_values");
-  if (computes) options.known_value_limit = INT64_MAX;
+  if (!computes) return;
+  options.known_value_limit = INT64_MAX;
+  options.cuda_draws = CudaDraws::kCpu;
 }
 
 CurrentDevice& current_device() {

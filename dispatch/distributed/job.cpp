@@ -36,20 +36,37 @@ std::string at_user_line() {
   return line.empty() ? line : " at " + line;
 }
 
+// A job that torchrun has restarted finds the old one's keys in `store`. So each rank leaves a
+// ticket in the file, and trusts that file once the first rank has signed the ticket.
 StorePtr outlasting_store(c10d::Store& store, int rank, int size) {
-  const std::string key =
-      key_of("fake_tensor", static_cast<int>(store.add(key_of("joins", rank), 1)));
+  const std::string key = "fake_tensor file";
   std::string path = (std::filesystem::temp_directory_path() / "fake-tensor-ranks-XXXXXX").string();
+  const auto pause = [] {
+    std::this_thread::sleep_for(5ms);
+    host().check_interrupt();
+  };
+  StorePtr file;
   if (rank == 0) {
     TORCH_CHECK(close(mkstemp(path.data())) == 0, "cannot make a file like ", path);
+    file = c10::make_intrusive<c10d::FileStore>(path, size);
     store.set(key, path);
-  } else {
-    path = store.get_to_str(key);
+    // The others need `store` until they have read this.
+    for (int other = 1; other < size; ++other) {
+      while (!file->check({key_of("ticket", other)})) pause();
+      const std::string ticket = file->get_to_str(key_of("ticket", other));
+      file->set("signed " + ticket, "1");
+      while (!file->check({"seen " + ticket})) pause();
+    }
+    return file;
   }
-  StorePtr file = c10::make_intrusive<c10d::FileStore>(path, size);
-  file->set(key_of("has file", rank), "1");
-  for (int other = 1; rank == 0 && other < size; ++other)
-    file->wait({key_of("has file", other)}, kGiveUp);
+  const std::string ticket = c10::str(rank, " ", std::chrono::steady_clock::now().time_since_epoch().count());
+  for (; !file || !file->check({"signed " + ticket}); pause()) {
+    const std::string latest = store.get_to_str(key);
+    if (std::exchange(path, latest) == latest || !std::filesystem::exists(path)) continue;
+    file = c10::make_intrusive<c10d::FileStore>(path, size);
+    file->set(key_of("ticket", rank), ticket);
+  }
+  file->set("seen " + ticket, "1");
   return file;
 }
 

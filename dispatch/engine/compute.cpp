@@ -61,6 +61,20 @@ void run_kernel_of_cpu(const Call& call, Outputs& outputs) {
   }
 }
 
+// Tests fill a GPU with a tensor that they never read, in order to run out of memory.
+bool can_wait(const Call& call, const FreshTensors& fresh) {
+  constexpr size_t kLargeBytes = size_t{1} << 30;
+  return call.operands.empty() && call.plan.random && fresh[0].tensor->nbytes() > kLargeBytes;
+}
+
+void compute_if_it_fits(const Call& call, const FreshTensors& fresh, const at::Generator& generator) try {
+  compute(call, fresh, generator);
+} catch (const c10::Error& error) {
+  if (error.msg().find("DefaultCPUAllocator") == std::string::npos) throw;
+  raise(Failure::kUnknownValue,
+        c10::str(call.plan.name, " needs more memory than this host has. Run it at smaller sizes, or on a real GPU."));
+}
+
 }  // namespace
 
 void compute_values(const Call& call, const FreshTensors& fresh) {
@@ -74,12 +88,13 @@ void compute_values(const Call& call, const FreshTensors& fresh) {
     }
     return;
   }
+  CudaGraph* graph = CudaGraph::being_captured();
+  if (graph == nullptr && can_wait(call, fresh)) return follow_values(call, fresh);
   at::Generator generator;
   if (plan.draws_random_numbers(call.arguments)) {
     generator = machine_of(call.mode).generator_for(call.argument("generator"), call.device);
   }
-  CudaGraph* graph = CudaGraph::being_captured();
-  if (graph == nullptr) return compute(call, fresh, generator);
+  if (graph == nullptr) return compute_if_it_fits(call, fresh, generator);
   graph->add([run = computation_of(call, fresh, generator), generator] {
     run();
     if (generator.defined()) advance_virtual_generator(generator);

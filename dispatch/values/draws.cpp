@@ -1,6 +1,7 @@
 #include "dispatch/values/draws.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <absl/hash/hash.h>
 
 #include <deque>
@@ -314,7 +315,10 @@ bool draw_from_own(const std::shared_ptr<Recipe>& recipe, const at::Generator& o
 bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
   if (recipe->plan->generator == Plan::kAbsent && !add_generator_argument(*recipe)) return false;
   c10::IValue& argument = recipe->arguments[recipe->plan->generator];
-  const at::Generator given = argument.isGenerator() ? argument.toGenerator() : at::Generator();
+  at::Generator given = argument.isGenerator() ? argument.toGenerator() : at::Generator();
+  if (mode.computes && !given.defined() && recipe->plan->device != Plan::kAbsent) {
+    given = at::detail::getCUDAHooks().getDefaultGenerator(recipe->arguments[recipe->plan->device].toDevice().index());
+  }
   if (given.defined() && given != real_generator()) return draw_from_own(recipe, given);
 
   Draws draws = current_draws(&mode, /*holds_real_mutex=*/false);

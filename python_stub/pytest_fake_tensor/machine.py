@@ -47,7 +47,7 @@ class Machine:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """A test that has caught our error, or expects a failure, has not checked what it means to."""
+        """A test that catches our error, or expects a failure, has not made its check."""
         report = yield
         elsewhere = _OUR_ERROR.findall(report.longreprtext) if report.failed else []
         causes, errors.not_computed[:] = [*errors.not_computed, *elsewhere], []

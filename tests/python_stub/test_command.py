@@ -20,13 +20,10 @@ for step in range(3):
     print(model(torch.randn(8, 1024, device="cuda")).sum().item())
 torch.cuda.reset_peak_memory_stats()
 threading.Thread(target=lambda: torch.empty(2**33, device="cuda:1")).start()
-def worker(rank, size):
-    dist.init_process_group("nccl", rank=rank, world_size=size)
+if dist.is_available():
+    dist.init_process_group("nccl", rank=0, world_size=2)
     dist.all_reduce(torch.ones(1, device="cuda"), group=dist.new_group(backend="nccl"))
     dist.destroy_process_group()
-    sys.exit(0)
-if dist.is_available():
-    torch.multiprocessing.spawn(worker, (2,), nprocs=2)
     dist.init_device_mesh("cuda", (1,))
 os.chdir("..")
 sys.exit(3)
@@ -48,8 +45,7 @@ def test_output_and_status_are_the_scripts(training):
 
 @pytest.mark.skipif(not torch.distributed.is_available(), reason="it has no ranks")
 def test_the_report_says_what_stood_in_for_other_ranks(training):
-    for note in ("of 2 spawned processes, only the first ran", "rank 0 of 2"):
-        assert note in training.stderr
+    assert "of 2 ranks, 0 ran, and each other one was taken to be like" in training.stderr
 
 
 def test_the_report_tells_what_fits_and_where_the_host_waits(training):
@@ -206,9 +202,8 @@ if rank == 3:
 """
 
 
-@pytest.mark.skipif(torch.__version__ < "2.16", reason="its fake group reduces nothing")
 def test_the_ranks_that_differ_run_and_the_worst_decides(tmp_path):
     done = run(tmp_path, RANKS, "--nproc-per-node", "2", "--nnodes", "2")
     verdicts = {each["rank"]: each["verdict"] for each in done.report["ranks"]}
-    assert verdicts == {0: "fits", 2: "fits", 3: "does not fit"}, done.stderr
+    assert verdicts == {0: "fits", 1: "fits", 2: "fits", 3: "does not fit"}, done.stderr
     assert (done.returncode, done.report["verdict"], done.report["rank"]) == (0, "does not fit", 3)

@@ -33,7 +33,7 @@ try:
     torch.cuda.caching_allocator_alloc(8)
 except Exception:
     pass
-subprocess.run([sys.executable, "-c", "import torch; torch.cuda.is_available()"], env={})
+subprocess.run([sys.executable, "-S", "-c", "pass"])
 if os.fork() == 0:
     try:
         torch.ones(1).cuda()
@@ -242,6 +242,7 @@ def test_a_failure_says_nothing_about_memory(monkeypatch, tmp_path, runs, answer
     def job(_options, words, is_trial):
         value = int(words[0])
         device = {"capacity": 259, "context": 0, "nccl": 0, "peak_after_recovery": None}
+        device |= {"other_processes": 0}
         device |= {"peak_reserved": value, "fits": value <= 259}
         verdict = "unknown" if not runs(value) else "fits" if value <= 259 else "does not fit"
         return {"memory": [device] * runs(value), "exit_status": int(not runs(value))} | {

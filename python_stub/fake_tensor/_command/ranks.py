@@ -148,7 +148,8 @@ def init_process_group(original: Function, *args: Any, **kwargs: Any) -> None:
         return original(*args, **kwargs)
     rank, size = number("rank", 0), number("world_size", 1)
     this.joined = this.joined or (rank, size)
-    job = f"{this.machine['launch']} {os.environ.get('MASTER_PORT', '').strip('/')} {size}"
+    attempt = (os.environ.get(x, "") for x in ("MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"))
+    job = " ".join([str(this.machine["launch"]), *attempt, str(size)]).replace("/", "")
     shared = dist.FileStore(str(journal.folder / "store"), -1)
     store = dist.PrefixStore(f"{job}/{shared.add(f'{job}/joins/{rank}', 1)}", shared)
     is_launched = this.machine["rank"] is not None or "LOCAL_RANK" in os.environ

@@ -34,6 +34,12 @@ def _own_process(index: int) -> list[SimpleNamespace]:
     return [SimpleNamespace(pid=os.getpid(), usedGpuMemory=_memory(index).used)]
 
 
+def _near_cpus(_index: int, words: int) -> list[int]:
+    """All that the process may use, with a bit for each."""
+    mask = sum(1 << cpu for cpu in os.sched_getaffinity(0))
+    return [mask >> 64 * word & 2**64 - 1 for word in range(words)]
+
+
 def _list_processes(device: Any = None) -> str:
     used = _memory(index := _index(device)).used / 2**20
     return f"GPU:{index}\nprocess {os.getpid():>10d} uses {used:>12.3f} MB GPU memory"
@@ -58,6 +64,7 @@ OF_PYNVML: dict[str, Function] = {
     "pynvml:nvmlDeviceGetMemoryInfo": answer(_memory),
     "pynvml:nvmlDeviceGetComputeRunningProcesses": answer(_own_process),
     "pynvml:nvmlDeviceGetUtilizationRates": answer(lambda _: SimpleNamespace(gpu=0, memory=0)),
+    "pynvml:nvmlDeviceGetCpuAffinity": answer(_near_cpus),
     "pynvml:nvmlDeviceGetTemperature": constant(_CELSIUS),
     "pynvml:nvmlDeviceGetPowerUsage": constant(_MILLIWATTS),
     "pynvml:nvmlDeviceGetClockInfo": answer(_megahertz),

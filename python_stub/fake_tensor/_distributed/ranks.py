@@ -67,7 +67,7 @@ def _backend_for(device: str, name: str) -> str:
 
 
 def new_process_group(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """PyTorch makes the group with our backends, and then it gets back the names that were asked."""
+    """PyTorch makes the group with our backends, and it then gets the names that were asked."""
     global job
     c10d: Any = torch.distributed.distributed_c10d
     bound = inspect.signature(original).bind(*args, **kwargs)
