@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "dispatch/values/cpu_kernels.h"
 #include "dispatch/values/draws.h"
 #include "dispatch/values/evaluate.h"
 #include "dispatch/values/repeated_memory.h"
@@ -46,14 +47,16 @@ std::vector<Bytes> run_in_memory(Recipe& recipe, const at::Generator& generator)
   }
   const DrawingFor drawing(generator);
   const ComputingForReal for_real;
+  const ComputingAsCuda as_cuda;
   std::string cause;
   try {
     return run_recipe(recipe, std::move(sources));
   } catch (const MissingBytes& missing) {
     cause = missing.problem.cause;
-  } catch (const c10::NotImplementedError& error) {
+  } catch (const c10::Error& error) {
+    if (!is_limit_of_cpu(error)) throw;
     const std::string message = error.what_without_backtrace();
-    cause = message.substr(0, message.find_first_of(".\n"));
+    cause = message.substr(0, std::min(message.find(". "), message.find('\n')));
   }
   raise(Failure::kUnknownValue,
         c10::str(recipe.plan->name, " cannot be computed without a GPU (", cause,

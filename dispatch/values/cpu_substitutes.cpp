@@ -1,83 +1,40 @@
+// Finds an operator's substitute, and has those that belong to no larger family.
 #include "dispatch/values/cpu_substitutes.h"
 
-#include <ATen/TensorOperators.h>
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/_ctc_loss.h>
+#include <ATen/ops/_ctc_loss_backward.h>
+#include <ATen/ops/_embedding_bag.h>
 #include <ATen/ops/affine_grid_generator.h>
+#include <ATen/ops/affine_grid_generator_backward.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/ctc_loss.h>
+#include <ATen/ops/embedding_dense_backward.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/grid_sampler.h>
-#include <ATen/ops/gru.h>
-#include <ATen/ops/linear.h>
-#include <ATen/ops/lstm.h>
-#include <ATen/ops/native_batch_norm.h>
-#include <ATen/ops/rnn_relu.h>
-#include <ATen/ops/rnn_tanh.h>
-#include <ATen/ops/scaled_dot_product_attention.h>
-#include <ATen/ops/stack.h>
-#include <ATen/ops/tensor.h>
+#include <ATen/ops/grid_sampler_2d_backward.h>
+#include <ATen/ops/log_sigmoid.h>
+#include <ATen/ops/searchsorted.h>
+#include <ATen/ops/zeros.h>
+#include <absl/container/flat_hash_map.h>
 
+#include "dispatch/values/substitute.h"
 #include "meta_kernels/names.h"
 
 namespace fake_tensor::dispatch {
+namespace substitutes {
 namespace {
-
-using at::Tensor;
-using Tensors = std::vector<Tensor>;
-
-struct Arguments {
-  const c10::IValue& operator[](std::string_view name) const { return plan.argument(stack, name); }
-  Tensor tensor(std::string_view name) const {
-    return (*this)[name].toOptional<Tensor>().value_or(Tensor());
-  }
-  std::vector<c10::SymInt> sizes(std::string_view name) const {
-    return (*this)[name].toSymIntVector();
-  }
-  bool operator_has(std::string_view word) const {
-    return plan.name.find(word) != std::string::npos;
-  }
-
-  const Plan& plan;
-  const torch::jit::Stack& stack;
-};
-
-Tensors attention(const Arguments& arguments) {
-  const Tensor query = arguments.tensor("query");
-  const Tensor key = arguments.tensor("key");
-  auto mask = arguments["attn_bias"].toOptional<Tensor>();
-  if (mask && !mask->defined()) mask.reset();
-  const bool is_causal = arguments["is_causal"].toBool();
-  const bool is_flash = arguments.operator_has("flash");
-  if (is_causal && (is_flash || mask)) {
-    const auto positions = [](const Tensor& of) {
-      return at::arange(of.sym_size(2), of.options().dtype(c10::kLong));
-    };
-    // Flash attention's causal mask ends at the last key, where the others' starts at the first.
-    const c10::SymInt shift = is_flash ? key.sym_size(2) - query.sym_size(2) : 0;
-    const Tensor seen = positions(key) <= positions(query).unsqueeze(1).add(shift);
-    mask = mask ? mask->where(seen, -std::numeric_limits<double>::infinity()) : seen;
-  }
-  return {at::scaled_dot_product_attention(query, key, arguments.tensor("value"), mask,
-                                           arguments["dropout_p"].toDouble(), is_causal && !mask,
-                                           arguments["scale"].toOptional<double>(),
-                                           /*enable_gqa=*/query.sym_size(1) != key.sym_size(1))};
-}
-
-Tensors batch_norm(const Arguments& arguments) {
-  return {std::get<0>(at::native_batch_norm(
-      arguments.tensor("input"), arguments.tensor("weight"), arguments.tensor("bias"),
-      arguments.tensor("running_mean"), arguments.tensor("running_var"),
-      arguments["training"].toBool(), arguments["exponential_average_factor"].toDouble(),
-      arguments["epsilon"].toDouble()))};
-}
 
 Tensors convolution(const Arguments& arguments) {
   const bool transposed = arguments.operator_has("transpose");
+  const c10::SymInt groups = arguments.has("groups") ? arguments["groups"].toSymInt()
+                                                     : arguments.tensor("self").sym_size(1);
   Tensor result = at::convolution_symint(
       arguments.tensor("self"), arguments.tensor("weight"), arguments["bias"].toOptional<Tensor>(),
       arguments.sizes("stride"), arguments.sizes("padding"), arguments.sizes("dilation"),
       transposed, transposed ? arguments.sizes("output_padding") : std::vector<c10::SymInt>{0},
-      arguments["groups"].toSymInt());
+      groups);
   if (const Tensor z = arguments.tensor("z"); z.defined()) {
     result = result.add(z, arguments["alpha"].toOptional<c10::Scalar>().value_or(1));
   }
@@ -89,144 +46,207 @@ Tensors grid_sampler(const Arguments& arguments) {
                            /*zeros*/ 0, /*align_corners=*/true)};
 }
 
+Tensors grid_sampler_backward(const Arguments& arguments) {
+  const auto [input, grid] = at::grid_sampler_2d_backward(
+      arguments.tensor("grad_output"), arguments.tensor("self"), arguments.tensor("grid"),
+      /*bilinear*/ 0, /*zeros*/ 0, /*align_corners=*/true, {true, true});
+  return {input, grid};
+}
+
 Tensors affine_grid(const Arguments& arguments) {
-  const auto size = [&](std::string_view name) { return arguments[name].toInt(); };
-  return {at::affine_grid_generator(arguments.tensor("theta"),
-                                    {size("N"), size("C"), size("H"), size("W")},
-                                    /*align_corners=*/true)};
-}
-
-Tensors recurrent(const Arguments& arguments) {
-  const Tensor input = arguments.tensor("input");
-  const Tensor hx = arguments.tensor("hx");
-  const auto run = [&](const auto& state, auto layer) {
-    const auto with = [&](const auto& call) {
-      return call(state, arguments["weight"].toTensorVector(),
-                  /*has_biases=*/arguments["weight_stride0"].toInt() >= 4,
-                  arguments["num_layers"].toInt(), arguments["dropout"].toDouble(),
-                  arguments["train"].toBool(), arguments["bidirectional"].toBool());
-    };
-    const std::vector<int64_t> packed = arguments["batch_sizes"].toIntVector();
-    const auto results = with([&](const auto&... rest) {
-      return packed.empty() ? layer(input, rest..., arguments["batch_first"].toBool())
-                            : layer(input, at::tensor(packed), rest...);
-    });
-    return std::apply([](const auto&... each) { return Tensors{each...}; }, results);
-  };
-  switch (arguments["mode"].toInt()) {  // as in cudnnRNNMode_t
-    case 0:
-      return run(hx, [](const auto&... all) { return at::rnn_relu(all...); });
-    case 1:
-      return run(hx, [](const auto&... all) { return at::rnn_tanh(all...); });
-    case 2:
-      return run(Tensors{hx, arguments.tensor("cx")},
-                 [](const auto&... all) { return at::lstm(all...); });
-    default:
-      return run(hx, [](const auto&... all) { return at::gru(all...); });
+  const std::array sizes = {arguments.integer("N"), arguments.integer("C"), arguments.integer("H"),
+                            arguments.integer("W")};
+  if (arguments.has("grad")) {
+    return {at::affine_grid_generator_backward(arguments.tensor("grad"), sizes,
+                                               /*align_corners=*/true)};
   }
+  return {at::affine_grid_generator(arguments.tensor("theta"), sizes, /*align_corners=*/true)};
 }
 
-Tensor gates_of(const Arguments& arguments, const std::string& side) {
-  const Tensor gates = arguments.tensor(side + "_gates");
-  const Tensor bias = arguments.tensor(side + "_bias");
-  return bias.defined() ? gates + bias : gates;
-}
-
-Tensors lstm_cell(const Arguments& arguments) {
-  // Input, forget, cell and output
-  const Tensors gate = (gates_of(arguments, "input") + gates_of(arguments, "hidden")).chunk(4, 1);
-  const Tensor cy = gate[1].sigmoid() * arguments.tensor("cx") + gate[0].sigmoid() * gate[2].tanh();
-  return {gate[3].sigmoid() * cy.tanh(), cy};
-}
-
-Tensors gru_cell(const Arguments& arguments) {
-  // Reset, update and new
-  const Tensors x = gates_of(arguments, "input").chunk(3, 1);
-  const Tensors h = gates_of(arguments, "hidden").chunk(3, 1);
-  const Tensor candidate = (x[2] + (x[0] + h[0]).sigmoid() * h[2]).tanh();
-  return {candidate.lerp(arguments.tensor("hx"), (x[1] + h[1]).sigmoid())};
+std::vector<int64_t> lengths_in(const c10::IValue& argument) {
+  if (!argument.isTensor()) return argument.toIntVector();
+  const Tensor lengths = argument.toTensor().to(c10::kLong).contiguous();
+  return {lengths.const_data_ptr<int64_t>(), lengths.const_data_ptr<int64_t>() + lengths.numel()};
 }
 
 Tensors ctc_loss(const Arguments& arguments) {
   return {at::ctc_loss(arguments.tensor("log_probs"), arguments.tensor("targets"),
-                       arguments["input_lengths"].toIntVector(),
-                       arguments["target_lengths"].toIntVector(), arguments["blank"].toInt(),
+                       lengths_in(arguments["input_lengths"]),
+                       lengths_in(arguments["target_lengths"]), arguments["blank"].toInt(),
                        at::Reduction::None, arguments["zero_infinity"].toBool())};
 }
 
-// Each byte of the input has two weights, the first in its high half. For the tensor cores, a word
-// holds the first weights of four bytes that lie four apart in a row, and then their second ones.
-Tensors int4_tiles(const Arguments& arguments) {
-  const Tensor rows = arguments.tensor("self");
-  const int64_t words = arguments["innerKTiles"].toInt() / 2;
-  const Tensor padded = at::constant_pad_nd(rows, {0, 0, 0, -rows.size(0) & 7});
-  // As (tile, group, row, lane, word, pair of bytes, byte)
-  const Tensor bytes =
-      padded.reshape({padded.size(0) / 8, 8, -1, words, 2, 2, 4}).permute({0, 2, 1, 6, 3, 4, 5});
-  const Tensor halves = at::stack({bytes.bitwise_right_shift(4), bytes.bitwise_and(15)}, 5);
-  const Tensor packed = halves.select(-1, 0).add(halves.select(-1, 1), /*alpha=*/16);
-  return {packed.reshape({bytes.size(0), bytes.size(1), 32, 4 * words}).view(c10::kInt)};
+// cuDNN takes the softmax of its input, and gives the gradient with the loss.
+Tensors ctc_loss_and_gradient(const Arguments& arguments) {
+  const Tensor log_probs = arguments.tensor("log_probs").log_softmax(2);
+  const Tensor targets = arguments.tensor("targets");
+  const std::vector<int64_t> inputs = lengths_in(arguments["input_lengths"]);
+  const std::vector<int64_t> labels = lengths_in(arguments["target_lengths"]);
+  const int64_t blank = arguments.integer("blank");
+  const bool zero_infinity = arguments.flag("zero_infinity");
+  const auto [loss, alpha] =
+      at::_ctc_loss(log_probs, targets, inputs, labels, blank, zero_infinity);
+  return {loss, at::_ctc_loss_backward(loss.new_ones(loss.sizes()), log_probs, targets, inputs,
+                                       labels, loss, alpha, blank, zero_infinity)};
 }
 
-Tensors int4_product(const Arguments& arguments) {
-  const Tensor tiles = arguments.tensor("mat2");
-  const Tensor shifts = at::arange(0, 32, 4, tiles.options());
-  // From (tile, group, row, lane, word, half of a byte, byte)
-  const Tensor nibbles = tiles.unsqueeze(-1)
-                             .bitwise_right_shift(shifts)
-                             .bitwise_and(15)
-                             .reshape({tiles.size(0), tiles.size(1), 8, 4, tiles.size(3), 2, 4})
-                             .permute({0, 2, 1, 4, 6, 3, 5})
-                             .reshape({8 * tiles.size(0), -1, arguments["qGroupSize"].toInt()});
-  const Tensors scale_and_zero = arguments.tensor("qScaleAndZeros").transpose(0, 1).split(1, 2);
-  const Tensor weight = (nibbles - 8) * scale_and_zero[0] + scale_and_zero[1];
-  return {at::linear(arguments.tensor("self"), weight.flatten(1))};
+// Here `p` is the probability of keeping an element.
+Tensors fused_dropout(const Arguments& arguments) {
+  const Tensor self = arguments.tensor("self");
+  const Tensor mask = self.new_empty(self.sizes(), c10::kByte).bernoulli_(arguments.real("p"));
+  return {self * mask / arguments.real("p"), mask};
 }
 
-struct Substitute {
-  std::string_view operators;
-  Tensors (*compute)(const Arguments&);
-  size_t results = 1;
-};
+Tensors masked_scale(const Arguments& arguments) {
+  return {arguments.tensor("self") * arguments.tensor("mask") * arguments.real("scale")};
+}
 
-constexpr Substitute kSubstitutes[] = {
-    {"_pin_memory", [](const Arguments& all) { return Tensors{all.tensor("self").clone()}; }},
-    {"_scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention "
-     "_scaled_dot_product_cudnn_attention",
-     attention},
-    {"cudnn_batch_norm", batch_norm},
+// CUDA has no buffer between forward and backward.
+Tensors log_sigmoid(const Arguments& arguments) {
+  const Tensor self = arguments.tensor("self");
+  if (!arguments.has("grad_output")) return {at::log_sigmoid(self)};
+  return {arguments.tensor("grad_output") * (-self).sigmoid()};
+}
+
+// CUDA always gives the bag of each index and the size of each bag. The last bag takes all the
+// indices that are left.
+Tensors embedding_bag(const Arguments& arguments) {
+  const Tensor indices = arguments.tensor("indices");
+  const Tensor offsets = arguments.tensor("offsets");
+  const Tensor starts = arguments.flag("include_last_offset") ? offsets.slice(0, 0, -1) : offsets;
+  const Tensor weight = arguments.tensor("weight");
+  const int64_t padding = arguments.integer("padding_idx");
+  const Tensor sizes = at::zeros(offsets.sizes(), c10::kLong);
+  const Tensor positions = at::arange(indices.size(0), starts.options());
+  if (starts.numel() == 0) return {weight.new_empty({0, weight.size(1)}), positions * 0, sizes};
+  const auto results =
+      at::_embedding_bag(weight, indices, starts, false, arguments.integer("mode"), false,
+                         arguments.tensor("per_sample_weights"), false, padding);
+  const Tensor bags = at::searchsorted(starts.contiguous(), positions, false, /*right=*/true) - 1;
+  sizes.index_add_(0, bags, indices.ne(padding).to(c10::kLong));
+  Tensor largest = std::get<3>(results);
+  if (largest.dim() == 2)
+    largest.masked_fill_(sizes.slice(0, 0, starts.numel()).eq(0).unsqueeze(1), -1);
+  return {std::get<0>(results), bags, sizes, largest};
+}
+
+// With scale_grad_by_freq, the CPU's kernel divides by the frequencies of other indices.
+Tensors embedding_bag_backward(const Arguments& arguments) {
+  enum Mode : uint8_t { kSum, kMean, kMax };
+  const int64_t mode = arguments.integer("mode");
+  if (mode == kMax || !arguments.flag("scale_grad_by_freq") || arguments.flag("sparse")) {
+    return run_kernel(arguments.plan, arguments.stack);
+  }
+  const Tensor bags = arguments.tensor("offset2bag");
+  Tensor rows = arguments.tensor("grad").index_select(0, bags);
+  if (mode == kMean) rows /= arguments.tensor("bag_size").index_select(0, bags).unsqueeze(1);
+  if (arguments.has("per_sample_weights"))
+    rows *= arguments.tensor("per_sample_weights").unsqueeze(1);
+  return {at::embedding_dense_backward(rows, arguments.tensor("indices"),
+                                       arguments.integer("num_weights"),
+                                       arguments.integer("padding_idx"), true)};
+}
+
+// Only CUDA counts integers.
+Tensors histogram(const Arguments& arguments) {
+  const Tensor self = arguments.tensor("self");
+  return {(self.is_floating_point() ? self : self.to(c10::kDouble))
+              .histc(arguments.integer("bins"), arguments["min"].toScalar(),
+                     arguments["max"].toScalar())};
+}
+
+// The driver is one of cuSOLVER's algorithms.
+Tensors without_driver(const Arguments& arguments) {
+  torch::jit::Stack stack = arguments.stack;
+  stack[arguments.plan.signature.position_of("driver")] = c10::IValue();
+  return run_kernel(arguments.plan, std::move(stack));
+}
+
+Tensors in_float32(const Arguments& arguments) {
+  return run_kernel(arguments.plan, arguments.stack);
+}
+
+constexpr Substitute kOthers[] = {
+    {"_pin_memory", nullptr,
+     [](const Arguments& all) { return Tensors{all.tensor("self").clone()}; }},
     {"cudnn_convolution cudnn_convolution_transpose cudnn_convolution_relu "
-     "cudnn_convolution_add_relu",
-     convolution},
-    {"cudnn_grid_sampler", grid_sampler},
-    {"cudnn_affine_grid_generator", affine_grid},
-    {"_cudnn_rnn", recurrent, 3},
-    {"_thnn_fused_lstm_cell", lstm_cell, 2},
-    {"_thnn_fused_gru_cell", gru_cell},
-    {"_cudnn_ctc_loss", ctc_loss},
-    {"_convert_weight_to_int4pack", int4_tiles},
-    {"_weight_int4pack_mm", int4_product},
+     "cudnn_convolution_add_relu _conv_depthwise2d conv_depthwise3d",
+     convolution, convolution},
+    {"cudnn_grid_sampler", grid_sampler, grid_sampler},
+    {"cudnn_grid_sampler_backward", grid_sampler_backward},
+    {"cudnn_affine_grid_generator cudnn_affine_grid_generator_backward", affine_grid, affine_grid},
+    {"_cudnn_ctc_loss", ctc_loss_and_gradient, ctc_loss},
+    {"_fused_dropout", fused_dropout},
+    {"_masked_scale", masked_scale},
+    {"log_sigmoid_forward log_sigmoid_backward", log_sigmoid},
+    {"_embedding_bag _embedding_bag_forward_only", embedding_bag},
+    {"_embedding_bag_backward _embedding_bag_dense_backward", embedding_bag_backward},
+    {"histc", histogram},
+    {"_linalg_svd", without_driver},
+    {"embedding_dense_backward _embedding_bag_per_sample_weights_backward _fused_adam_ "
+     "_fused_adamw_ _fused_adagrad_ _fused_sgd_",
+     in_float32},
 };
 
-const Substitute* substitute_for(const Plan& plan) {
-  constexpr std::string_view kAten = "aten::";
-  if (!plan.name.starts_with(kAten)) return nullptr;
-  const auto* found = std::ranges::find_if(kSubstitutes, [&](const Substitute& each) {
-    return meta::lists(each.operators, std::string_view(plan.name).substr(kAten.size()));
-  });
-  return found == std::end(kSubstitutes) ? nullptr : found;
+// By the address of the operator's name, which the dispatcher keeps in one place.
+using SubstituteIndex = absl::flat_hash_map<const c10::OperatorName*, const Substitute*>;
+
+SubstituteIndex index_substitutes() {
+  absl::flat_hash_map<std::string, const Substitute*> by_name;
+  for (const auto table : {std::span<const Substitute>(kOthers), for_attention(),
+                           for_normalization(), for_products(), for_recurrence()}) {
+    for (const Substitute& substitute : table) {
+      for (const std::string_view name : meta::names_in(substitute.operators)) {
+        by_name[std::string("aten::").append(name)] = &substitute;
+      }
+    }
+  }
+  SubstituteIndex index;
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    auto found = by_name.find(name.name);
+    if (found == by_name.end()) found = by_name.find(name.name + "." + name.overload_name);
+    if (found != by_name.end()) index[&dispatcher.findOp(name)->operator_name()] = found->second;
+  }
+  return index;
 }
 
 }  // namespace
 
-Tensors run_cpu_substitute(const Plan& plan, const torch::jit::Stack& arguments) {
-  const Substitute* substitute = substitute_for(plan);
-  return substitute == nullptr ? Tensors() : substitute->compute({plan, arguments});
+const Substitute* substitute_for(const Plan& plan) {
+  // Values are still computed while the process exits, so the index is never destroyed.
+  static const auto& index = *new SubstituteIndex(index_substitutes());
+  const auto found = index.find(&plan.op.operator_name());
+  return found == index.end() ? nullptr : found->second;
+}
+
+Tensor Arguments::blank_result(size_t index) const {
+  const auto found = std::ranges::find(outputs, index, &Recipe::Output::index);
+  if (found == outputs.end()) return {};
+  return at::zeros(found->geometry.sizes, at::TensorOptions(found->geometry.dtype));
+}
+
+int64_t SeededDropout::draw_seed() { return at::empty({}, c10::kLong).random_().item<int64_t>(); }
+
+SeededDropout::SeededDropout(double probability, int64_t seed) : probability_(probability) {
+  if (is_active()) generator_ = at::detail::createCPUGenerator(seed);
+}
+
+Tensor SeededDropout::next_mask(const Tensor& like) {
+  const double kept = 1 - probability_;
+  return like.new_empty(like.sizes()).bernoulli_(kept, generator_).mul_(kept > 0 ? 1 / kept : 0);
+}
+
+}  // namespace substitutes
+
+std::vector<at::Tensor> run_cpu_substitute(const Plan& plan, const torch::jit::Stack& arguments) {
+  if (substituted_results(plan) == 0) return {};
+  return substitutes::substitute_for(plan)->visible({plan, arguments});
 }
 
 size_t substituted_results(const Plan& plan) {
-  const Substitute* substitute = substitute_for(plan);
-  return substitute == nullptr ? 0 : substitute->results;
+  const substitutes::Substitute* substitute = substitutes::substitute_for(plan);
+  return substitute == nullptr || substitute->visible == nullptr ? 0 : substitute->visible_results;
 }
 
 }  // namespace fake_tensor::dispatch

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "dispatch/core/call.h"
-#include "dispatch/values/cpu_substitutes.h"
+#include "dispatch/values/cpu_kernels.h"
 #include "dispatch/values/draws.h"
 #include "dispatch/values/repeated_memory.h"
 #include "meta_kernels/names.h"
@@ -261,22 +261,11 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
   }
   const c10::IValue generator =
       recipe.draw.generator_before ? stack[plan.generator] : c10::IValue();
-  if (is_users) {
-    run_user_kernel(recipe, stack);
-  } else if (const auto first = run_cpu_substitute(plan, stack); !first.empty()) {
-    stack.assign(first.begin(), first.end());
-    stack.resize(plan.returned_arguments.size(), at::Tensor());
-  } else {
-    plan.op.callBoxed(stack);
-  }
+  if (is_users) run_user_kernel(recipe, stack);
+  const std::vector<at::Tensor> returned =
+      is_users ? tensors_among(stack) : run_on_cpu(recipe, std::move(stack));
   if (recipe.draw.generator_before) recipe.draw.generator_after = generator.toGenerator();
 
-  std::vector<at::Tensor> returned;
-  for (const c10::IValue& value : stack) {
-    if (value.isTensor()) returned.push_back(value.toTensor());
-    if (!value.isTensorList()) continue;
-    for (const c10::IValue& item : value.toListRef()) returned.push_back(item.toTensor());
-  }
   for (const at::Tensor& result : returned) {
     // Assumed values are finite, so that 0 / 0 skips no step.
     if (recipe.origin.is_guess && result.defined() && result.is_floating_point() &&
@@ -287,7 +276,8 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
   std::vector<Bytes> results;
   results.reserve(recipe.outputs.size() + sources.size());
   for (const Recipe::Output& output : recipe.outputs) {
-    results.push_back(store(returned.at(output.index), output.geometry));
+    const bool is_given = output.index < returned.size();
+    results.push_back(is_given ? store(returned[output.index], output.geometry) : Bytes{});
   }
   for (const Recipe::Input& input : recipe.inputs) {
     const at::Tensor& missing = sources[input.source].missing;
