@@ -11,7 +11,13 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+void check_not_quantized(const Arguments& arguments) {
+  TORCH_CHECK_NOT_IMPLEMENTED(arguments.tensor("query").itemsize() > 1,
+                              "attention in float8 is not emulated");
+}
+
 Tensors attention_output(const Arguments& arguments) {
+  check_not_quantized(arguments);
   const Tensor query = arguments.tensor("query");
   const Tensor key = arguments.tensor("key");
   auto mask = arguments["attn_bias"].toOptional<Tensor>();
@@ -86,8 +92,7 @@ class Attention {
         query_starts_(arguments.tensor("cum_seq_q", "cu_seqlens_q")),
         bias_(arguments.tensor("attn_bias", "bias")) {
     TORCH_CHECK_NOT_IMPLEMENTED(!arguments.has("alibi_slopes"), "ALiBi is not emulated");
-    TORCH_CHECK_NOT_IMPLEMENTED(arguments.tensor("query").itemsize() > 1,
-                                "attention in float8 is not emulated");
+    check_not_quantized(arguments);
     TORCH_CHECK_NOT_IMPLEMENTED(!bias_.defined() || !query_starts_.defined(),
                                 "a bias on packed sequences is not emulated");
     while (bias_.defined() && bias_.dim() < 4) bias_ = bias_.unsqueeze(0);

@@ -46,8 +46,8 @@ std::optional<meta::Dtypes> found_among(const Recipe& recipe, meta::Dtypes dtype
 bool accumulates_in_float32(const Plan& plan) {
   const meta::Traits& traits = plan.traits;
   if (plan.random || plan.copies) return false;
-  return plan.is_foreach || traits.work != meta::Work::kElementwise ||
-         (traits.is_layer && !plan.pointwise);
+  if (plan.is_foreach) return plan.signature.name != "_foreach_copy";
+  return traits.work != meta::Work::kElementwise || (traits.is_layer && !plan.pointwise);
 }
 
 Tensors run_in_given_dtypes(const Recipe& recipe, Substitute::Function substitute,
@@ -106,8 +106,10 @@ Tensors run_on_cpu(const Recipe& recipe, torch::jit::Stack stack) {
                          std::ranges::any_of(recipe.outputs, [](const Recipe::Output& output) {
                            return kNarrowDtypes.contains(output.geometry.dtype.toScalarType());
                          });
-  // A kernel looks at the dtype before it writes, but a foreach operator runs many kernels.
-  const bool may_run_again = !(recipe.plan->is_foreach && recipe.plan->writes);
+  // A kernel looks at the dtype before it writes, but a foreach operator runs many kernels. To a
+  // substitute, a dtype may say how the data is laid out.
+  const bool may_run_again =
+      substitute == nullptr && !(recipe.plan->is_foreach && recipe.plan->writes);
   if (!is_narrow || !may_run_again)
     return run_in_given_dtypes(recipe, substitute, std::move(stack));
   try {
@@ -134,11 +136,13 @@ Tensors substitutes::run_kernel(const Plan& plan, torch::jit::Stack stack) {
 }
 
 // The call's rule has accepted its dtypes and options for CUDA. Many kernels refuse theirs with a
-// plain error, which only its words tell from one about the data.
+// plain error, which only its words tell from one about the data. CUDA divides integers by zero
+// without one.
 bool is_limit_of_cpu(const c10::Error& error) {
   if (dynamic_cast<const c10::NotImplementedError*>(&error) != nullptr) return true;
-  constexpr std::array kWords = {"not implemented", "support", "scalar type",
-                                 "dtype",           "CPU",     "INTERNAL ASSERT"};
+  constexpr std::array kWords = {
+      "not implemented", "support",          "scalar type", "dtype", "CPU",
+      "INTERNAL ASSERT", "ZeroDivisionError"};
   return std::ranges::any_of(
       kWords, [&](const char* word) { return error.msg().find(word) != std::string::npos; });
 }

@@ -155,13 +155,16 @@ Tensors histogram(const Arguments& arguments) {
                      arguments["max"].toScalar())};
 }
 
-// The driver is one of cuSOLVER's algorithms.
-Tensors without_driver(const Arguments& arguments) {
+// For SVD, the driver is one of cuSOLVER's algorithms. For least squares CUDA has only "gels",
+// which decides whether there are residuals.
+Tensors with_driver_of_cpu(const Arguments& arguments) {
   torch::jit::Stack stack = arguments.stack;
-  stack[arguments.plan.signature.position_of("driver")] = c10::IValue();
+  stack[arguments.plan.signature.position_of("driver")] =
+      arguments.operator_has("lstsq") ? c10::IValue("gels") : c10::IValue();
   return run_kernel(arguments.plan, std::move(stack));
 }
 
+// For those that CUDA computes in float32, where their traits do not say so.
 Tensors in_float32(const Arguments& arguments) {
   return run_kernel(arguments.plan, arguments.stack);
 }
@@ -182,9 +185,13 @@ constexpr Substitute kOthers[] = {
     {"_embedding_bag _embedding_bag_forward_only", embedding_bag},
     {"_embedding_bag_backward _embedding_bag_dense_backward", embedding_bag_backward},
     {"histc", histogram},
-    {"_linalg_svd", without_driver},
+    {"_linalg_svd linalg_lstsq", with_driver_of_cpu},
     {"embedding_dense_backward _embedding_bag_per_sample_weights_backward _fused_adam_ "
-     "_fused_adamw_ _fused_adagrad_ _fused_sgd_",
+     "_fused_adamw_ _fused_adagrad_ _fused_sgd_ col2im grid_sampler_2d grid_sampler_3d "
+     "grid_sampler_2d_backward grid_sampler_3d_backward upsample_linear1d upsample_bilinear2d "
+     "upsample_bicubic2d upsample_trilinear3d upsample_nearest1d_backward "
+     "upsample_nearest2d_backward upsample_nearest3d_backward _upsample_nearest_exact1d_backward "
+     "_upsample_nearest_exact2d_backward _upsample_nearest_exact3d_backward",
      in_float32},
 };
 

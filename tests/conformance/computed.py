@@ -19,7 +19,7 @@ from fake_tensor import FakeTensorMode, UnknownValueError
 from tests.conformance.entries import Module, entries
 from tests.conformance.outcome import flatten
 from tests.conformance.suites import STAYS_ON_CPU
-from tests.conformance.twins import dtype_name, leaves, map_leaves
+from tests.conformance.twins import dtype_name, map_leaves
 from tests.conformance.workers import Job, run_jobs, under_test
 
 # Relative to the largest expected element. Each dtype has the one that its samples are made in.
@@ -31,6 +31,8 @@ DTYPES = {
 }
 # Their results are uninitialized, or depend on storage that a copy of the sample lacks.
 NOT_COMPARABLE = re.compile(r"empty|resize_|as_strided")
+# In evaluation, the CPU gives empty statistics.
+FIRST_RESULT_ONLY = ("native_batch_norm", "_native_batch_norm_legit")
 FAULTS = ("differs", "error", "crash")
 
 
@@ -53,6 +55,7 @@ def _run(entry, sample, dtype, device, *, in_double=False):
     if "device" in kwargs:
         kwargs["device"] = device
     results = [torch.as_tensor(r) for r in flatten(sample.function(*args, **kwargs)) if _is_data(r)]
+    results = results[: 1 if entry.name in FIRST_RESULT_ONLY else None]
     values = [result.detach().to_dense().cpu() for result in results]
     outputs = [r for r in results if r.requires_grad and r.layout == torch.strided]
     inputs = [tensor for tensor in inputs if tensor.requires_grad]
@@ -69,7 +72,9 @@ def _is_data(result):
 
 def _agree(results, expected, tolerance):
     def close(result, wanted):
-        result, wanted = result.to(torch.complex128), wanted.to(torch.complex128)
+        # Rounding makes infinite what the dtype cannot hold.
+        pair = result, wanted.to(result.dtype) if result.is_floating_point() or result.is_complex() else wanted
+        result, wanted = (torch.view_as_real(t.to(torch.complex128).resolve_conj()) for t in pair)
         largest = wanted.abs().nan_to_num(0, 0, 0).max().item() if wanted.numel() else 0
         return result.shape == wanted.shape and torch.allclose(
             result, wanted, rtol=0, atol=tolerance * max(largest, 0.1), equal_nan=True
@@ -89,9 +94,6 @@ def _on_real_cpu(entry, sample, dtype, *, in_double):
 
 
 def _judge(entry, sample, dtype):
-    expected = _on_real_cpu(entry, sample, dtype, in_double=True)
-    if expected is None:
-        return "not comparable", ""
     try:
         with under_test(), FakeTensorMode(compute_values=True):
             results = _run(entry, sample, dtype, "cuda")
@@ -104,9 +106,11 @@ def _judge(entry, sample, dtype):
                 _run(entry, sample, dtype, "cuda")
         except Exception as refusal:
             if str(refusal) == str(error):
-                return "refused as on CUDA", ""
+                return "refused as on CUDA", str(error)
         return "error", str(error)
-    tolerance = DTYPES[dtype][1]
+    expected, tolerance = _on_real_cpu(entry, sample, dtype, in_double=True), DTYPES[dtype][1]
+    if expected is None:
+        return "runs with nothing to compare", ""
     if _agree(results, expected, tolerance):
         return "agrees", ""
     rounded = _on_real_cpu(entry, sample, dtype, in_double=False)
@@ -122,7 +126,6 @@ def _jobs(entry, count):
         if dtype == torch.complex32 and (isinstance(entry, Module) or not entry.supports(dtype, "cuda")):
             continue
         samples = entry.samples(made_in, limit=24) if entry.supports(made_in) else []
-        samples = [s for s in samples if all(t.numel() for t in leaves(torch.Tensor, s.args))]
         for number in sorted({(2 * i + 1) * len(samples) // (2 * count) for i in range(count)}):
             if samples:
                 name = f"{entry.name} {dtype_name(dtype)} {number}"
@@ -138,13 +141,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pattern", nargs="?", default="", help="only entries that this regex finds")
     parser.add_argument("--samples", type=int, default=2, help="for each entry and dtype")
+    parser.add_argument("--verbose", action="store_true", help="list every case that does not agree")
     options = parser.parse_args()
     chosen = [entry for entry in entries(options.pattern) if not NOT_COMPARABLE.search(entry.name)]
     counts = collections.Counter()
     jobs_of = partial(_jobs, count=options.samples)
     for name, verdict, detail in run_jobs(chosen, jobs_of, lambda name, how: (name, "crash", how)):
         counts[verdict] += 1
-        if verdict in (*FAULTS, "unknown", "agrees only in its own dtype"):
+        if verdict in (*FAULTS, "unknown") or (options.verbose and verdict != "agrees"):
             print(f"{verdict}: {name} {detail.partition(chr(10))[0][:170]}", flush=True)
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
     return any(counts[verdict] for verdict in FAULTS)

@@ -318,19 +318,20 @@ def test_bags_scale_gradients_by_frequency():
     agrees(scaling, randn((5, 3)), reference=reference)
 
 
-def test_convolutions_of_cudnn_and_depthwise_ones():
+def test_cudnn_convolution():
     agrees(
         lambda x, w: torch.cudnn_convolution(x, w, [1, 0], [1, 2], [1, 1], 2, False, False, False),
         randn((2, 4, 5, 5), (6, 2, 3, 3)),
         reference=lambda x, w: F.conv2d(x, w, None, [1, 2], [1, 0], groups=2),
     )
-    for dims, depthwise, plain in [(2, aten._conv_depthwise2d, F.conv2d), (3, aten.conv_depthwise3d, F.conv3d)]:
-        options = [[1] * dims] * 3
-        agrees(
-            lambda x, w, b, run=depthwise, rest=options: run(x, w, w.shape[2:], b, *rest),
-            randn((2, 2, *[4] * dims), (4, 1, *[3] * dims), 4),
-            reference=lambda x, w, b, run=plain, rest=options: run(x, w, b, *rest, groups=2),
-        )
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_depthwise_convolutions(dims):
+    kernel, plain = {2: (aten._conv_depthwise2d, F.conv2d), 3: (aten.conv_depthwise3d, F.conv3d)}[dims]
+    x, weight, bias = randn((2, 2, *[4] * dims), (4, 1, *[3] * dims), 4)
+    result = kernel(x.cuda(), weight.cuda(), [3] * dims, bias.cuda(), *[[1] * dims] * 3)
+    close([result], [plain(x, weight, bias, padding=1, groups=2)])
 
 
 def test_cudnn_affine_grid():
@@ -487,6 +488,12 @@ def test_dtypes_that_the_cpu_lacks_are_widened():
     close([torch.view_as_real(spectrum)], [torch.view_as_real(expected)], BFLOAT)
 
 
+def test_the_drivers_of_cusolver():
+    a, b = randn((5, 3), (5, 2))
+    results = [torch.linalg.svdvals(a.cuda(), driver="gesvdj"), *torch.linalg.lstsq(a.cuda(), b.cuda())[:2]]
+    close(results, [torch.linalg.svdvals(a), *torch.linalg.lstsq(a, b, driver="gels")[:2]])
+
+
 def test_integers_are_counted():
     assert torch.tensor([0, 2, 2], device="cuda").histc(3, 0, 2).tolist() == [1, 0, 2]
 
@@ -497,6 +504,17 @@ def test_what_the_cpu_cannot_compute_is_unknown():
         aten._flash_attention_forward(
             q, q, q, None, None, 4, 4, 0.0, False, False, alibi_slopes=q.new_ones(1).float()
         )
+
+
+def test_a_refusal_of_the_cpu_is_not_taken_for_the_users_error():
+    with pytest.raises(UnknownValueError, match="without pivoting"):
+        torch.linalg.lu_factor(torch.eye(2, device="cuda"), pivot=False)
+
+
+def test_attention_in_float8_is_not_computed_without_its_scales():
+    q, scales = torch.ones(1, 1, 4, 16).to("cuda", FLOAT8), torch.ones(1, 1, device="cuda")
+    with pytest.raises(UnknownValueError, match="float8"):
+        aten._scaled_dot_product_flash_attention.quantized(q, q, q, scales, scales, scales)
 
 
 def test_an_error_about_the_data_stays_the_users():
