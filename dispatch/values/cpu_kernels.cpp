@@ -1,5 +1,7 @@
 #include "dispatch/values/cpu_kernels.h"
 
+#include <ATen/ops/_foreach_copy_ops.h>
+
 #include "dispatch/core/call.h"
 #include "dispatch/values/substitute.h"
 #include "meta_kernels/dtypes.h"
@@ -41,12 +43,26 @@ std::optional<meta::Dtypes> found_among(const Recipe& recipe, meta::Dtypes dtype
   return found;
 }
 
+// The call's dtypes that may be widened if the CPU's kernel lacks one. A bool beside other tensors
+// may be a mask, and must stay one.
+std::optional<meta::Dtypes> narrow_dtypes_of(const Recipe& recipe) {
+  const auto is_narrow = [](const auto& one) {
+    return kNarrowDtypes.contains(one.geometry.dtype.toScalarType());
+  };
+  if (std::ranges::any_of(recipe.inputs, is_narrow) ||
+      std::ranges::any_of(recipe.outputs, is_narrow)) {
+    return kNarrowDtypes;
+  }
+  const bool is_bool = recipe.inputs.size() == 1 && recipe.inputs[0].geometry.dtype == c10::kBool;
+  return is_bool ? std::optional<meta::Dtypes>(c10::kBool) : std::nullopt;
+}
+
 // CUDA's kernels for these compute in float32 and round once. Many of the CPU's round at each step,
 // and its products are many times slower in half precision.
 bool accumulates_in_float32(const Plan& plan) {
   const meta::Traits& traits = plan.traits;
   if (plan.random || plan.copies) return false;
-  if (plan.is_foreach) return plan.signature.name != "_foreach_copy";
+  if (plan.is_foreach) return !plan.is<at::_ops::_foreach_copy_>();
   return traits.work != meta::Work::kElementwise || (traits.is_layer && !plan.pointwise);
 }
 
@@ -102,22 +118,18 @@ Tensors run_on_cpu(const Recipe& recipe, torch::jit::Stack stack) {
       return run_in_wider_dtypes(recipe, substitute, std::move(stack), *halves);
     }
   }
-  const bool is_narrow = found_among(recipe, kNarrowDtypes) ||
-                         std::ranges::any_of(recipe.outputs, [](const Recipe::Output& output) {
-                           return kNarrowDtypes.contains(output.geometry.dtype.toScalarType());
-                         });
+  const std::optional<meta::Dtypes> narrow = narrow_dtypes_of(recipe);
   // A kernel looks at the dtype before it writes, but a foreach operator runs many kernels. To a
   // substitute, a dtype may say how the data is laid out.
   const bool may_run_again =
       substitute == nullptr && !(recipe.plan->is_foreach && recipe.plan->writes);
-  if (!is_narrow || !may_run_again)
-    return run_in_given_dtypes(recipe, substitute, std::move(stack));
+  if (!narrow || !may_run_again) return run_in_given_dtypes(recipe, substitute, std::move(stack));
   try {
     return run_in_given_dtypes(recipe, substitute, stack);
   } catch (const c10::Error& error) {
     if (!is_limit_of_cpu(error)) throw;
   }
-  return run_in_wider_dtypes(recipe, substitute, std::move(stack), kNarrowDtypes);
+  return run_in_wider_dtypes(recipe, substitute, std::move(stack), *narrow);
 }
 
 Tensors tensors_among(const torch::jit::Stack& results) {

@@ -155,6 +155,17 @@ Tensors histogram(const Arguments& arguments) {
                      arguments["max"].toScalar())};
 }
 
+// Only CUDA's takes complex numbers.
+Tensors nansum(const Arguments& arguments) {
+  const Tensor self = arguments.tensor("self");
+  if (!self.is_complex()) return run_kernel(arguments.plan, arguments.stack);
+  const auto dims =
+      arguments["dim"].toOptional<std::vector<int64_t>>().value_or(std::vector<int64_t>());
+  return {
+      self.masked_fill(self.isnan(), 0)
+          .sum(dims, arguments.flag("keepdim"), arguments["dtype"].toOptional<c10::ScalarType>())};
+}
+
 // For SVD, the driver is one of cuSOLVER's algorithms. For least squares CUDA has only "gels",
 // which decides whether there are residuals.
 Tensors with_driver_of_cpu(const Arguments& arguments) {
@@ -185,6 +196,7 @@ constexpr Substitute kOthers[] = {
     {"_embedding_bag _embedding_bag_forward_only", embedding_bag},
     {"_embedding_bag_backward _embedding_bag_dense_backward", embedding_bag_backward},
     {"histc", histogram},
+    {"nansum", nansum},
     {"_linalg_svd linalg_lstsq", with_driver_of_cpu},
     {"embedding_dense_backward _embedding_bag_per_sample_weights_backward _fused_adam_ "
      "_fused_adamw_ _fused_adagrad_ _fused_sgd_ col2im grid_sampler_2d grid_sampler_3d "

@@ -73,7 +73,12 @@ def _is_data(result):
 def _agree(results, expected, tolerance):
     def close(result, wanted):
         # Rounding makes infinite what the dtype cannot hold.
-        pair = result, wanted.to(result.dtype) if result.is_floating_point() or result.is_complex() else wanted
+        pair = (
+            result,
+            wanted.to(result.dtype)
+            if result.is_floating_point() or result.is_complex()
+            else wanted,
+        )
         result, wanted = (torch.view_as_real(t.to(torch.complex128).resolve_conj()) for t in pair)
         largest = wanted.abs().nan_to_num(0, 0, 0).max().item() if wanted.numel() else 0
         return result.shape == wanted.shape and torch.allclose(
@@ -123,7 +128,9 @@ def _jobs(entry, count):
     warnings.simplefilter("ignore")
     for dtype, (made_in, _) in DTYPES.items():
         # Without a GPU to ask, the tables leave out bfloat16, and for modules float16 too.
-        if dtype == torch.complex32 and (isinstance(entry, Module) or not entry.supports(dtype, "cuda")):
+        if dtype == torch.complex32 and (
+            isinstance(entry, Module) or not entry.supports(dtype, "cuda")
+        ):
             continue
         samples = entry.samples(made_in, limit=24) if entry.supports(made_in) else []
         for number in sorted({(2 * i + 1) * len(samples) // (2 * count) for i in range(count)}):
@@ -141,7 +148,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pattern", nargs="?", default="", help="only entries that this regex finds")
     parser.add_argument("--samples", type=int, default=2, help="for each entry and dtype")
-    parser.add_argument("--verbose", action="store_true", help="list every case that does not agree")
+    parser.add_argument(
+        "--verbose", action="store_true", help="list every case that does not agree"
+    )
     options = parser.parse_args()
     chosen = [entry for entry in entries(options.pattern) if not NOT_COMPARABLE.search(entry.name)]
     counts = collections.Counter()

@@ -61,7 +61,9 @@ def scores_of(q, k, bias=0, seen=None):
 
 
 def attend(q, k, v, bias=0, seen=None):
-    return scores_of(q, k, bias, seen).softmax(-1) @ v.repeat_interleave(q.size(-3) // v.size(-3), -3)
+    return scores_of(q, k, bias, seen).softmax(-1) @ v.repeat_interleave(
+        q.size(-3) // v.size(-3), -3
+    )
 
 
 def band(queries, keys, before, after):
@@ -86,7 +88,10 @@ def test_attention(backend, causal):
 def test_attention_with_grouped_queries(backend):
     inputs = randn((2, 4, 5, 16), (2, 2, 7, 16), (2, 2, 7, 16))
     with sdpa_kernel(backend):
-        grouped = lambda *qkv: F.scaled_dot_product_attention(*qkv, enable_gqa=True)
+
+        def grouped(*qkv):
+            return F.scaled_dot_product_attention(*qkv, enable_gqa=True)
+
         agrees(grouped, inputs, BFLOAT, reference=attend)
 
 
@@ -120,7 +125,10 @@ def test_attention_drops_the_same_weights_in_backward(backend):
     zeros = torch.zeros(2, 4, 16, 16, dtype=HALF, device="cuda")
     kept = dropping(zeros, zeros, zeros + torch.eye(16).to(zeros)).cpu() > 0
     assert 0.7 < kept.float().mean() < 0.8
-    reference = lambda q, k, v: (scores_of(q, k).softmax(-1) * kept / 0.75) @ v
+
+    def reference(q, k, v):
+        return (scores_of(q, k).softmax(-1) * kept / 0.75) @ v
+
     agrees(dropping, inputs, HALF, reference=reference)
 
 
@@ -150,7 +158,10 @@ def packed_efficient(q, k, v, starts_q, starts_k):
 @pytest.mark.parametrize("kernel", [packed_flash, packed_efficient])
 def test_packed_sequences_with_a_causal_window(kernel):
     def one_by_one(q, k, v):
-        parts = zip(*(t.transpose(0, 1).split(n, 1) for t, n in [(q, [3, 5]), (k, [4, 6]), (v, [4, 6])]), strict=True)
+        parts = zip(
+            *(t.transpose(0, 1).split(n, 1) for t, n in [(q, [3, 5]), (k, [4, 6]), (v, [4, 6])]),
+            strict=True,
+        )
         each = [attend(q, k, v, seen=band(q.size(1), k.size(1), 2, 0)) for q, k, v in parts]
         return torch.cat(each, 1).transpose(0, 1)
 
@@ -161,7 +172,10 @@ def test_packed_sequences_with_a_causal_window(kernel):
 
 def test_keys_in_pages():
     q, k, v = (each.half() for each in randn((2, 2, 16), (3, 4, 2, 16), (3, 4, 2, 16)))
-    ints = lambda values: torch.tensor(values, dtype=torch.int32, device="cuda")
+
+    def ints(values):
+        return torch.tensor(values, dtype=torch.int32, device="cuda")
+
     out = torch.empty_like(q, device="cuda")
     aten._flash_attention_forward_no_dropout_inplace(
         out, q.cuda(), k.cuda(), v.cuda(), ints([0, 1, 2]), None, 1, 6, 0.0, False, False,
@@ -250,7 +264,9 @@ def test_the_steps_of_sync_batch_norm_make_one_batch_norm():
     x, weight, bias = (each.detach().cuda() for each in whole)
     ranks, grads, counts = x.split([2, 4]), grad.cuda().split([2, 4]), x.new_tensor([8, 16])
     local = map(torch.stack, zip(*(torch.batch_norm_stats(r, 1e-5) for r in ranks), strict=True))
-    shared = torch.batch_norm_gather_stats_with_counts(x, *local, *running_on_gpu, 0.1, 1e-5, counts)
+    shared = torch.batch_norm_gather_stats_with_counts(
+        x, *local, *running_on_gpu, 0.1, 1e-5, counts
+    )
     output = torch.batch_norm_elemt(x, weight, bias, *shared, 1e-5)
     sums = [
         torch.batch_norm_backward_reduce(g, r, *shared, weight, True, True, True)
@@ -293,7 +309,11 @@ LAYERS = {
     "log_sigmoid": (F.logsigmoid, (3, 5)),
     "softmax_to_float": (lambda x: x.softmax(1, dtype=torch.float32), (3, 5)),
     "log_softmax_to_float": (lambda x: x.log_softmax(1, dtype=torch.float32), (3, 5)),
-    "grid_sample": (lambda x, g: F.grid_sample(x, g, align_corners=True), (2, 3, 4, 4), (2, 3, 3, 2)),
+    "grid_sample": (
+        lambda x, g: F.grid_sample(x, g, align_corners=True),
+        (2, 3, 4, 4),
+        (2, 3, 3, 2),
+    ),
     "affine_grid": (lambda theta: F.affine_grid(theta, (2, 1, 3, 4), True), (2, 2, 3)),
     "sum_of_bags": (lambda w, s: bags(w, s, mode="sum"), (5, 3), 7),
     "mean_of_bags": (lambda w: bags(w, mode="mean", padding_idx=2), (5, 3)),
@@ -314,7 +334,9 @@ def test_bags_scale_gradients_by_frequency():
         rows = F.embedding(BAGS[0], weight, scale_grad_by_freq=True)
         return torch.stack([bag.sum(0) for bag in rows.split([3, 0, 4])])
 
-    scaling = lambda weight: bags(weight, mode="sum", scale_grad_by_freq=True)
+    def scaling(weight):
+        return bags(weight, mode="sum", scale_grad_by_freq=True)
+
     agrees(scaling, randn((5, 3)), reference=reference)
 
 
@@ -328,7 +350,9 @@ def test_cudnn_convolution():
 
 @pytest.mark.parametrize("dims", [2, 3])
 def test_depthwise_convolutions(dims):
-    kernel, plain = {2: (aten._conv_depthwise2d, F.conv2d), 3: (aten.conv_depthwise3d, F.conv3d)}[dims]
+    kernel, plain = {2: (aten._conv_depthwise2d, F.conv2d), 3: (aten.conv_depthwise3d, F.conv3d)}[
+        dims
+    ]
     x, weight, bias = randn((2, 2, *[4] * dims), (4, 1, *[3] * dims), 4)
     result = kernel(x.cuda(), weight.cuda(), [3] * dims, bias.cuda(), *[[1] * dims] * 3)
     close([result], [plain(x, weight, bias, padding=1, groups=2)])
@@ -345,8 +369,12 @@ def test_cudnn_affine_grid():
 @pytest.mark.parametrize("lengths_on_gpu", [False, True])
 def test_cudnn_ctc_loss(lengths_on_gpu):
     def loss(x):
-        ints = lambda *values: torch.tensor(values).int().to(x.device if lengths_on_gpu else "cpu")
-        result = F.ctc_loss(x.log_softmax(2), ints(1, 2, 2, 3, 1), ints(6, 6), ints(3, 2), reduction="none")
+        def ints(*values):
+            return torch.tensor(values).int().to(x.device if lengths_on_gpu else "cpu")
+
+        result = F.ctc_loss(
+            x.log_softmax(2), ints(1, 2, 2, 3, 1), ints(6, 6), ints(3, 2), reduction="none"
+        )
         assert ("Cudnn" in result.grad_fn.name()) == x.is_cuda
         return result
 
@@ -357,7 +385,10 @@ def test_fused_dropout_takes_the_probability_of_keeping():
     x = torch.ones(4000, device="cuda", requires_grad=True)
     y, mask = torch._fused_dropout(x, 0.25)
     assert 0.22 < mask.float().mean() < 0.28
-    close([y, *torch.autograd.grad(y.sum(), x), torch._masked_scale(x.detach(), mask, 4)], [4 * mask] * 3)
+    close(
+        [y, *torch.autograd.grad(y.sum(), x), torch._masked_scale(x.detach(), mask, 4)],
+        [4 * mask] * 3,
+    )
 
 
 # Products
@@ -490,12 +521,17 @@ def test_dtypes_that_the_cpu_lacks_are_widened():
 
 def test_the_drivers_of_cusolver():
     a, b = randn((5, 3), (5, 2))
-    results = [torch.linalg.svdvals(a.cuda(), driver="gesvdj"), *torch.linalg.lstsq(a.cuda(), b.cuda())[:2]]
+    results = [
+        torch.linalg.svdvals(a.cuda(), driver="gesvdj"),
+        *torch.linalg.lstsq(a.cuda(), b.cuda())[:2],
+    ]
     close(results, [torch.linalg.svdvals(a), *torch.linalg.lstsq(a, b, driver="gels")[:2]])
 
 
-def test_integers_are_counted():
+def test_kinds_of_number_that_only_cuda_takes():
     assert torch.tensor([0, 2, 2], device="cuda").histc(3, 0, 2).tolist() == [1, 0, 2]
+    assert torch.eye(3, dtype=torch.bool, device="cuda").trace().item() == 3
+    assert torch.tensor([1j, math.nan, 2], device="cuda").nansum().item() == 2 + 1j
 
 
 def test_what_the_cpu_cannot_compute_is_unknown():
