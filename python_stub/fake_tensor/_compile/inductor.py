@@ -1,4 +1,4 @@
-"""Inductor generates its code as on a GPU, and that code runs with launches that do nothing.
+"""Inductor generates its code as on a GPU, and that code runs with the mode's launches.
 
 Nothing is tuned: with no timings, every choice goes to the first candidate.
 """
@@ -13,7 +13,8 @@ from torch.utils import _pytree as pytree
 from .. import _C
 from .._core.scopes import resumed_for
 from .._patching.functions import BUILTINS, Function, answer
-from .triton_kernels import compiles_kernels, names_written, record_launch
+from .computed_launches import on_host
+from .triton_kernels import compiles_kernels, compute, names_written, record_launch
 
 _UNTUNED: dict[str, Any] = dict.fromkeys(
     """shape_padding max_autotune max_autotune_gemm max_autotune_pointwise coordinate_descent_tuning
@@ -46,19 +47,20 @@ def compile_graph(original: Function, model_: Any, example_inputs_: Any, **optio
     with resumed_for(*example_inputs_):
         if not _C.is_faking() or tag.startswith(_TAG):
             return original(model_, example_inputs_, **options)
-        if _works_on_host_data(model_, example_inputs_):
+        if not _C.is_computing() and _works_on_host_data(model_, example_inputs_):
             return model_.forward
         options["config_patches"] = (options["config_patches"] or {}) | _UNTUNED
         with config.patch(cache_key_tag=_TAG + tag):
             return original(model_, example_inputs_, **options)
 
 
-def _current_gpu() -> tuple[str, int] | None:
-    return (gpu.name, gpu.capability) if (gpu := _C.is_faking() and _C.current_mode().gpu) else None
+def _current_gpu() -> tuple[str, int, bool] | None:
+    gpu = _C.is_faking() and _C.current_mode().gpu
+    return (gpu.name, gpu.capability, _C.is_computing()) if gpu else None
 
 
 def guard_on_gpu(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """Dynamo then compiles again for a mode with another GPU, and for a run outside a mode."""
+    """Dynamo then compiles again for another GPU or kind of mode, and for a run outside a mode."""
     from torch._dynamo.guards import install_guard
     from torch._dynamo.source import GlobalStateSource
 
@@ -113,6 +115,19 @@ def _written_by(kernel: Any, args: Sequence[Any]) -> list[Any]:
     return [given[name] for name in given if name in written or name in kernel.mutated_arg_names]
 
 
+def _compute(kernel: Any, args: Sequence[Any]) -> None:
+    """With the first config. A launch leaves out constexprs, and may add sizes for the grid."""
+    from triton.compiler import ASTSource
+
+    config = kernel.configs[0] if kernel.configs else kernel.compile_results[0].config
+    meta = kernel._create_compile_meta(config)
+    args, grid = kernel._interpret_args_grid(args, config)
+    given = meta["constants"] | dict(zip(kernel._launcher_arg_names(config), args, strict=True))
+    source = ASTSource(kernel.fn, meta["signature"], meta["constants"])
+    options = {"debug": meta["debug"], "sanitize_overflow": False}
+    compute(source, options, {name: given[name] for name in kernel.fn.arg_names}, grid)
+
+
 def run_kernel(original: Function, self: Any, *args: Any, stream: int, **kwargs: Any) -> Any:
     if not _C.is_faking():
         return original(self, *args, stream=stream, **kwargs)
@@ -120,8 +135,7 @@ def run_kernel(original: Function, self: Any, *args: Any, stream: int, **kwargs:
         with torch._inductor.config.patch(_UNTUNED):
             _build(self, stream)
         self.built = True
-    record_launch(_written_by(self, args))
-    return None
+    return _compute(self, args) if _C.is_computing() else record_launch(_written_by(self, args))
 
 
 def load_cpp_kernel(original: Function, self: Any, argtypes: list[str], source_code: str) -> Any:
@@ -135,6 +149,8 @@ def load_cpp_kernel(original: Function, self: Any, argtypes: list[str], source_c
         return kernel.result() if hasattr(kernel, "result") else kernel
 
     def launch(*args: Any) -> None:
+        if _C.is_computing():
+            return compiled()(*on_host(args))
         if not (_C.is_faking() or any(map(_C.is_fake, args))):
             return compiled()(*args)
         return record_launch(

@@ -11,12 +11,12 @@ _KERNELS = "torch._inductor.runtime.triton_heuristics"
 
 # fmt: off
 PATCHES = [
-    Group(FIRST_MODE, "In a mode, a Triton launch only makes what it writes unknown.", {
+    Group(FIRST_MODE, "A Triton launch is interpreted, or makes what it writes unknown.", {
         "triton.runtime.jit:JITFunction.run": triton_kernels.run,
         "triton.runtime.autotuner:Autotuner.run": triton_kernels.autotune,
         "triton.runtime.driver:DriverConfig.active.fget": answer(lambda _: triton_kernels.driver()),
     }),
-    Group(FIRST_MODE, "So do Inductor's kernels, which are neither compiled nor tuned.", {
+    Group(FIRST_MODE, "So it is with Inductor's kernels, which are neither compiled nor tuned.", {
         "torch._inductor.compile_fx:compile_fx": inductor.compile_graph,
         "torch._dynamo.output_graph:OutputGraph.call_user_compiler": inductor.guard_on_gpu,
         f"{_KERNELS}:CachingAutotuner.run": inductor.run_kernel,

@@ -1,10 +1,10 @@
-"""A Triton launch does nothing, and the tensors that it writes become unknown."""
+"""Triton launches. Unless the mode computes values, what a launch writes becomes unknown."""
 
 import copy
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +15,8 @@ from .. import _C
 from .._core.scopes import resumed_for
 from .._patching.functions import Function
 from .._tensors.pointers import has_made_up_addresses, with_addresses_on_cuda
+from . import computed_launches
+from .computed_launches import on_host, tensors_in
 
 compiling_modes: weakref.WeakSet[_C.Mode] = weakref.WeakSet()
 """Those with `compile_kernels=True`."""
@@ -24,18 +26,19 @@ def compiles_kernels() -> bool:
     return _C.current_mode() in compiling_modes
 
 
-def record_launch(written: Iterable[Any]) -> None:
+def record_launch(written: Iterable[Any], read: Sequence[torch.Tensor] = ()) -> None:
     """Like a real launch, it goes unseen by autograd and by PyTorch's modes."""
     # A descriptor for the tensor memory accelerator has its tensor as `base`.
     leaves = (getattr(leaf, "base", leaf) for leaf in pytree.tree_leaves(list(written)))
-    if not (tensors := [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]):
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if not (tensors or read):
         return
     with (
         torch._C.DisableTorchFunction(),
         torch._C._DisableTorchDispatch(),
         torch._C._AutoDispatchBelowADInplaceOrView(),
     ):
-        torch.ops.fake_tensor.compiled_kernel.default(tensors, [])
+        torch.ops.fake_tensor.compiled_kernel.default(tensors, list(read))
 
 
 _written_names: weakref.WeakKeyDictionary[Any, dict[Any, set[str]]] = weakref.WeakKeyDictionary()
@@ -72,16 +75,33 @@ def _makes_pointers(kernel: Any, arguments: dict[str, Any]) -> bool:
     return kernel._fake_tensor_makes_pointers
 
 
-def _launch(kernel: Any, arguments: dict[str, Any], grid: Iterable[int]) -> None:
+def _check_pointers(kernel: Any, arguments: dict[str, Any]) -> None:
     for position, value in enumerate(arguments.values()):
-        for tensor in pytree.tree_leaves(value):
-            if isinstance(tensor, torch.Tensor) and tensor.numel() > 0:
-                if not (_C.is_fake(tensor) and (tensor.is_cuda or tensor.is_pinned())):
-                    raise ValueError(
-                        f"Pointer argument (at {position}) cannot be accessed from Triton "
-                        f"(cpu tensor?): {kernel.__name__} got a {type(tensor).__name__} on "
-                        f"{tensor.device}"
-                    )
+        for tensor in tensors_in([value]):
+            is_ours = _C.is_fake(tensor) or (tensor.is_cpu and _C.is_computing())
+            if tensor.numel() > 0 and not (is_ours and (tensor.is_cuda or tensor.is_pinned())):
+                raise ValueError(
+                    f"Pointer argument (at {position}) cannot be accessed from Triton "
+                    f"(cpu tensor?): {kernel.__name__} got a {type(tensor).__name__} on "
+                    f"{tensor.device}"
+                )
+
+
+def compute(source: Any, options: dict[str, Any], arguments: dict[str, Any], grid: Any) -> None:
+    """Runs Triton's `ASTSource`, and tells the ledgers and the race detector what it touched."""
+    backend = _binding(source.fn)[0]
+    kernel = computed_launches.kernel_for(source, backend, options)
+    _check_pointers(source.fn, arguments)
+    values = list(arguments.values())
+    if all(grid):
+        written = computed_launches.launch(kernel, values, grid)
+        if written is None:
+            written = [arguments[name] for name in names_written(source.fn, arguments)]
+        record_launch(written, tensors_in(values))
+
+
+def _launch(kernel: Any, arguments: dict[str, Any], grid: Iterable[int]) -> None:
+    _check_pointers(kernel, arguments)
     if all(grid):
         written = [arguments[name] for name in names_written(kernel, arguments)]
         if has_made_up_addresses() and _makes_pointers(kernel, arguments):
@@ -102,11 +122,14 @@ def _device_properties(index: int) -> dict[str, int]:
     }
 
 
-def _launcher(source: Any, _metadata: Any) -> Function:
+def _launcher(source: Any, metadata: Any) -> Function:
     """For a compiled kernel. Its arguments come after the grid and six of the launcher's own."""
 
     def launch(x: int, y: int, z: int, *rest: Any) -> None:
-        _launch(source.fn, dict(zip(source.fn.arg_names, rest[6:], strict=True)), (x, y, z))
+        arguments = dict(zip(source.fn.arg_names, rest[6:], strict=True))
+        if _C.is_computing():
+            return compute(source, {"debug": metadata.debug}, arguments, (x, y, z))
+        return _launch(source.fn, arguments, (x, y, z))
 
     return launch
 
@@ -140,20 +163,47 @@ def _with_no_binaries(kernel: Any) -> None:
     kernel.device_caches = defaultdict(kernel.create_binder)
 
 
+def _binding(kernel: Any) -> tuple[Any, Function]:
+    """The backend of the mode's GPU, and Triton's function that gives a launch its types."""
+    return _own_copy(kernel, _with_no_binaries).device_caches[0][-2:]
+
+
+def _source_of(kernel: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A launch's `ASTSource`, and its options for the compiler."""
+    from triton import knobs
+    from triton.compiler import ASTSource
+
+    backend, bind = _binding(kernel)
+    kwargs = kwargs | {"debug": kwargs.get("debug", kernel.debug) or knobs.runtime.debug}
+    bound, types, options = bind(*args, **kwargs)
+    _, signature, constants, _ = kernel._pack_args(backend, kwargs, bound, types, options)
+    return ASTSource(kernel, signature, constants), options
+
+
 def run(original: Function, self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
     with resumed_for(*args, *kwargs.values()):
         if not _C.is_faking():
             return original(self, *args, grid=grid, warmup=warmup, **kwargs)
-        if warmup or compiles_kernels():
-            kernel = _own_copy(self, _with_no_binaries)
+        kernel = _own_copy(self, _with_no_binaries)
+        if warmup or (compiles_kernels() and not _C.is_computing()):
             return original(kernel, *args, grid=grid, warmup=warmup, **kwargs)
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
         # The other keywords are options of the compiler's.
         bound = self.signature.bind(*args, **{k: kwargs[k] for k in self.arg_names if k in kwargs})
         bound.apply_defaults()
-        _launch(self, bound.arguments, grid(bound.arguments) if callable(grid) else grid)
-        return None
+        sizes = grid(bound.arguments) if callable(grid) else grid
+        if not _C.is_computing():
+            return _launch(self, bound.arguments, sizes)
+        # Triton takes the tensors' addresses, which those on cuda refuse in a custom operator.
+        args, kwargs = on_host(args), {name: on_host(value) for name, value in kwargs.items()}
+        compiled = None
+        if compiles_kernels():
+            kernel.pre_run_hooks = []
+            compiled = original(kernel, *args, grid=grid, warmup=True, **kwargs)
+            compiled._init_handles()  # raises if the kernel does not fit the GPU
+        compute(*_source_of(self, args, kwargs), bound.arguments, sizes)
+        return compiled
 
 
 def _with_no_timings(tuner: Any) -> None:
