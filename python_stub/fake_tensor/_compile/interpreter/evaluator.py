@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton._C.libtriton import ir
 from triton.compiler.code_generator import CodeGenerator, flatten_values_to_ir, normalize_value
 from triton.runtime.interpreter import TensorHandle
 
@@ -23,13 +22,6 @@ _TURNS_BETWEEN_CHECKS = 64
 
 class _Return(BaseException):
     pass
-
-
-@functools.cache
-def _context() -> Any:
-    context = ir.context()
-    ir.load_dialects(context)
-    return context
 
 
 @functools.lru_cache(1024)
@@ -47,23 +39,22 @@ class Evaluator(CodeGenerator):
     }
 
     def __init__(self, function: Any, builder: Any) -> None:
-        super().__init__(
-            _context(),
-            prototype=None,
-            gscope=function.get_capture_scope(),
-            function_name=function.__name__,
-            jit_fn=function,
-            options=builder.options,
-            codegen_fns=builder.codegen_fns,
-            module_map=builder.module_map,
-            is_gluon=False,
-            module=NotImplemented,
-            file_name=function.file_name,
-            begin_line=function.def_file_line_number,
-        )
-        self.builder, self.semantic = builder, Semantic(builder)
+        """The base's constructor would make a builder of IR, so this sets what its visitors read."""
+        self.jit_fn, self.builder, self.semantic = function, builder, Semantic(builder)
+        self.file_name, self.begin_line = function.file_name, function.def_file_line_number - 1
+        self.gscope = function.get_capture_scope()
+        self.local_defs: dict[str, Any] = {}
+        self.pending_annotations: dict[str, Any] = {}
         self._callees: dict[int, Evaluator] = {}
         self.line = function.def_file_line_number
+
+    def dereference_name(self, name: str) -> Any:
+        if name in self.lscope:
+            return self.lscope[name]
+        value = self.gscope[name] if name in self.gscope else self.builtin_namespace[name]
+        # A function that was imported from the generic libdevice stands for CUDA's.
+        module = self.builder.module_map.get(getattr(value, "__module__", None))
+        return value if module is None else getattr(module, value.__name__)
 
     def run(self, arguments: dict[str, Any]) -> Any:
         self.lscope = dict(arguments)

@@ -32,6 +32,11 @@ def _on_plain_tensors() -> Iterator[None]:
             yield
 
 
+def _pointer(value: Any, dtype: Any) -> Any:
+    address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
+    return tl.tensor(TensorHandle(np.array([address], np.uint64), dtype), dtype)
+
+
 class Kernel:
     def __init__(self, source: Any, backend: Any, options: Any) -> None:
         """Triton's front end sees the kernel first, and raises what it would on a GPU."""
@@ -65,15 +70,14 @@ class Kernel:
             return tl.tuple(items, tl.tuple_type([each.type for each in items], fields))
         dtype = tl.str_to_ty(kind, None)
         if kind.startswith("tensordesc"):
-            base = self._argument(semantic, (), f"*{dtype.block_type.element_ty.name}", value.base)
+            base = _pointer(value.base, tl.pointer_type(dtype.block_type.element_ty))
             sizes = (list(map(tl.constexpr, x)) for x in (value.shape, value.strides))
             return semantic.make_tensor_descriptor(base, *sizes, value.block_shape, value.padding)
         if not dtype.is_ptr():
             return tl.tensor(converted(np.array([value]), dtype), dtype)
         if isinstance(value, int):
             semantic.builder.memory.reach_all()
-        address = value.data_ptr() if hasattr(value, "data_ptr") else value or 0
-        return tl.tensor(TensorHandle(np.array([address], np.uint64), dtype), dtype)
+        return _pointer(value, dtype)
 
     def run(self, values: Sequence[Any], tensors: Sequence[Any], grid: Sequence[int]) -> set[int]:
         """`tensors` are the real ones in `values`. Returns where the written storages start."""

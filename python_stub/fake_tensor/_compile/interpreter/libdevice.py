@@ -93,3 +93,16 @@ def function_of(symbol: str) -> Callable[..., np.ndarray]:
         if candidate in _FUNCTIONS:
             return _FUNCTIONS[candidate]
     raise NotImplementedError(f"it calls the external function {symbol}")
+
+
+_INSTRUCTIONS = {"fma": "fma", "rcp": "frcp", "ex2": "exp2", "lg2": "log2", "tanh": "tanh"}
+
+
+def function_of_instruction(assembly: str, dtypes: list[str]) -> Callable[..., np.ndarray]:
+    """Only one plain instruction on float32, such as those that Inductor writes for `atan`."""
+    text = " ".join(assembly.split())
+    operands = ", ?".join(rf"\${number}" for number in range(len(dtypes)))
+    match = re.fullmatch(rf"(\w+)(\.rn|\.approx|\.ftz)*\.f32 {operands};", text)
+    if not (match and match[1] in _INSTRUCTIONS and set(dtypes) == {"fp32"}):
+        raise NotImplementedError(f"it has inline PTX, {text[:60]!r}")
+    return _FUNCTIONS[_INSTRUCTIONS[match[1]]]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,12 @@ class Operations(InterpreterBuilder):
         arrays = np.broadcast_arrays(*(widened(each).data for each in args))
         return converted(libdevice.function_of(symbol)(*arrays), dtype.scalar)
 
+    def create_inline_asm(self, assembly: str, _constraints: str, args: Any, types: Any, *_: Any) -> Any:
+        dtypes = [each.dtype for each in args] + [each.scalar for each in types]
+        function = libdevice.function_of_instruction(assembly, [each.name for each in dtypes])
+        result = converted(function(*(each.data for each in args)), tl.float32)
+        return SimpleNamespace(get_result=lambda _: result)
+
     def create_dot(self, a: Any, b: Any, total: Any, *_precision: Any) -> TensorHandle:
         a, b = widened(a).data, widened(b).data
         if total.dtype.is_int():  # NumPy multiplies floats much faster, and these are exact
@@ -143,6 +150,3 @@ class Operations(InterpreterBuilder):
     create_grid_dependency_wait = create_grid_dependency_launch_dependents = create_assume
     create_dot_scaled = _refuse("it calls tl.dot_scaled")
     new_block = _refuse("it calls tl.map_elementwise")
-
-    def create_inline_asm(self, assembly: str, *_args: Any) -> None:
-        raise NotImplementedError(f"it has inline PTX, {' '.join(assembly.split())[:60]!r}")

@@ -77,7 +77,7 @@ class Semantic(TritonSemantic):
 
     def _wrap(self, arrays: Sequence[np.ndarray], inputs: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(
-            self.wrap_tensor(TensorHandle(data, like.dtype), like.dtype, data.shape[1:])
+            self.wrap_tensor(TensorHandle(data, like.dtype), like.dtype, list(data.shape[1:]))
             for data, like in zip(arrays, inputs, strict=True)
         )
 
