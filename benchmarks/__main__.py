@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from benchmarks import growth, llama, memory, native, operators, start_up, steps
+from benchmarks import growth, llama, memory, native, operators, start_up, steps, suite
 from benchmarks.report import Figure, summary
 
 BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
@@ -13,6 +13,7 @@ BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
     "cpp": native.operators,
     "llama_8b": llama.llama_8b,
     "steps": steps.training_steps,
+    "suite": suite.suite,
     "building": llama.building_70b,
     "llama_405b": native.llama_405b,
     "real_tensors": native.real_tensors,

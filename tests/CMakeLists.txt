@@ -15,3 +15,4 @@ gtest_discover_tests(fake_tensor_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT
 
 add_subdirectory(conformance)
 add_subdirectory(export)
+add_subdirectory(gtest_main)

@@ -67,14 +67,6 @@ bool can_wait(const Call& call, const FreshTensors& fresh) {
   return call.operands.empty() && call.plan.random && fresh[0].tensor->nbytes() > kLargeBytes;
 }
 
-void compute_if_it_fits(const Call& call, const FreshTensors& fresh, const at::Generator& generator) try {
-  compute(call, fresh, generator);
-} catch (const c10::Error& error) {
-  if (error.msg().find("DefaultCPUAllocator") == std::string::npos) throw;
-  raise(Failure::kUnknownValue,
-        c10::str(call.plan.name, " needs more memory than this host has. Run it at smaller sizes, or on a real GPU."));
-}
-
 }  // namespace
 
 void compute_values(const Call& call, const FreshTensors& fresh) {
@@ -94,7 +86,7 @@ void compute_values(const Call& call, const FreshTensors& fresh) {
   if (plan.draws_random_numbers(call.arguments)) {
     generator = machine_of(call.mode).generator_for(call.argument("generator"), call.device);
   }
-  if (graph == nullptr) return compute_if_it_fits(call, fresh, generator);
+  if (graph == nullptr) return compute(call, fresh, generator);
   graph->add([run = computation_of(call, fresh, generator), generator] {
     run();
     if (generator.defined()) advance_virtual_generator(generator);

@@ -1,6 +1,7 @@
 #include "dispatch/values/computation.h"
 
 #include <cstring>
+#include <fstream>
 
 #include "dispatch/values/cpu_kernels.h"
 #include "dispatch/values/draws.h"
@@ -15,6 +16,34 @@ namespace {
 c10::Storage leftovers(c10::ScalarType dtype, size_t bytes) {
   const bool has_nan = c10::isFloatingType(dtype) || c10::isComplexType(dtype);
   return repeated_memory(has_nan ? "\xFF" : dtype == c10::kBool ? "\x01" : "\x7F", bytes);
+}
+
+// A line such as "MemAvailable: 123 kB" in that file, in bytes.
+size_t bytes_listed(const char* file, std::string_view label) {
+  std::ifstream lines(file);
+  size_t kibibytes = 0;
+  for (std::string word; lines >> word;) {
+    if (word == label) lines >> kibibytes;
+  }
+  return kibibytes << 10;
+}
+
+// Linux would grant the memory, and then kill the whole run for touching it. Bytes that are
+// `rewritten` may be resident already.
+void check_host_has_room(std::string_view op, size_t fresh, size_t rewritten = 0) {
+  constexpr size_t kWorthAsking = size_t{1} << 28;
+  if (fresh + rewritten < kWorthAsking) return;
+  const size_t resident = bytes_listed("/proc/self/status", "RssAnon:");
+  size_t room = bytes_listed("/proc/meminfo", "MemAvailable:");
+  if (size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
+    room = std::min(room, limit - std::min(limit, resident));
+  }
+  const size_t needed = fresh + rewritten - std::min(rewritten, resident);
+  if (needed <= room) return;
+  raise(Failure::kUnknownValue,
+        c10::str(op, " cannot be computed here, since it needs ", needed >> 20,
+                 " MiB and this host has ", room >> 20,
+                 " MiB free. Run this test at smaller sizes, or on a real GPU."));
 }
 
 void set_memory(FakeStorage& storage, c10::Storage memory) {
@@ -32,7 +61,16 @@ std::shared_ptr<Recipe> recipe_in_memory(const Call& call, const FreshTensors& f
       own_memory(*operand.storage, operand.tensor->scalar_type());
     }
   }
+  size_t made = 0;
+  size_t rewritten = 0;
+  for (const Fresh& output : fresh) made += fake_storage(*output.tensor)->nbytes();
+  for (const Operand& operand : call.operands) {
+    if (operand.written && operand.storage != nullptr) rewritten += operand.tensor->nbytes();
+  }
   std::shared_ptr<Recipe> recipe = record_call(call, fresh);
+  // A new constant repeats a few pages.
+  if (call.plan.traits.values == meta::Values::kConstant) made = 0;
+  check_host_has_room(call.plan.name, made, rewritten);
   recipe->settings = Settings::now(/*multiplies=*/false);
   if (call.plan.generator != Plan::kAbsent) recipe->arguments[call.plan.generator] = c10::IValue();
   return recipe;
@@ -71,6 +109,7 @@ const c10::Storage& own_memory(FakeStorage& storage, c10::ScalarType dtype) {
   const Contents contents = storage.contents();
   const c10::Storage memory = leftovers(dtype, storage.nbytes());
   if (contents.recipe != nullptr) {
+    check_host_has_room("A tensor's values", 2 * storage.nbytes());
     copy_start(bytes_of(contents, "compute_values").storage, memory);
   } else if (contents.unknown.reason != Unknown::Reason::kUninitialized && memory.nbytes() > 0) {
     raise_unknown("compute_values", {{"an argument", contents.unknown.explain()}});
