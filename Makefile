@@ -77,7 +77,7 @@ conformance: $(VENV)/.has-test $(VISION) package
 
 ecosystem: $(VENV)/.has-ecosystem $(VISION) package
 	@tools/install_packages.sh chromium
-	$(VENV_PYTHON) -m pip install --no-deps executorch torchao
+	$(VENV_PYTHON) -m pip install --no-deps executorch litgpt==0.5.13 torchao torchtitan==0.4.0
 	cmake --build $(BUILD) --target write_archives
 	$(PYTEST) tests/ecosystem
 

@@ -23,6 +23,7 @@ nav:
   - Overview: index.md
   - Guides:
       - guides/install.md
+      - guides/gpu-tests.md
       - guides/testing.md
       - guides/planning.md
       - guides/ci.md
@@ -33,6 +34,7 @@ nav:
       - reference/api.md
       - reference/mode.md
       - reference/values.md
+      - reference/computed.md
       - reference/tensor-kinds.md
       - reference/operators.md
       - reference/machine.md
@@ -41,6 +43,8 @@ nav:
       - reference/cuda.md
       - reference/command.md
       - reference/verdict.md
+      - reference/ranks.md
+      - reference/missing.md
       - reference/files.md
       - reference/export.md
       - reference/cpp-export.md

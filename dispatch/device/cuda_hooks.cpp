@@ -83,7 +83,8 @@ struct VirtualHooks final : Hooks {
     return is_faking() || before().hasPrimaryContext(index);
   }
   void deviceSynchronize(DeviceIndex index) const override {
-    if (!is_faking()) before().deviceSynchronize(index);
+    is_faking() ? c10::impl::getDeviceGuardImpl(c10::kCUDA)->synchronizeDevice(index)
+                : before().deviceSynchronize(index);
   }
   const at::Generator& getDefaultGenerator(DeviceIndex index) const override {
     if (!is_faking()) return before().getDefaultGenerator(index);

@@ -300,7 +300,7 @@ class VirtualBackend final : public c10d::Backend {
     const InsideBackend inside(channel_->job->mode);
     const auto flatten = [&](const Tensor& tensor) { return flat(tensor); };
     const Tensors flat_outputs = c10::fmap(outputs, flatten);
-    const Tensors flat_inputs = c10::fmap(inputs, flatten);
+    const Tensors flat_inputs = c10::fmap(c10::fmap(inputs, flatten), with_known_padding);
     Races::Progress progress = launch(op, outputs, inputs, is_async);
     collective(flat_outputs, flat_inputs);
     ++calls_;

@@ -1,5 +1,7 @@
 #include "dispatch/distributed/channel.h"
 
+#include <ATen/ops/cat.h>
+
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -18,15 +20,18 @@ using Message = nlohmann::json;
 // A loss or a flag is worth any work within the bounds on values.
 constexpr int64_t kAlwaysSent = 16;
 
+// As a pickled object is, of any size.
+bool is_only_copied(const at::Tensor& values) {
+  const std::shared_ptr<Recipe> recipe =
+      is_fake(values) ? fake_storage(values)->contents().recipe : nullptr;
+  return recipe != nullptr && !values.is_floating_point() && recipe->cost.work == 0 &&
+         recipe->draw.pending_drawn_elements == 0;
+}
+
 // The real bytes of a tensor, or an undefined one if they do not travel.
 at::Tensor bytes_to_send(const at::Tensor& values) {
   if (!values.defined()) return values;
-  const std::shared_ptr<Recipe> recipe =
-      is_fake(values) ? fake_storage(values)->contents().recipe : nullptr;
-  // As a pickled object is, of any size.
-  const bool is_only_copied = recipe != nullptr && !values.is_floating_point() &&
-                              recipe->cost.work == 0 && recipe->draw.pending_drawn_elements == 0;
-  if (is_fake(values) && values.numel() > kAlwaysSent && !is_only_copied &&
+  if (is_fake(values) && values.numel() > kAlwaysSent && !is_only_copied(values) &&
       !is_cheap_to_read(values))
     return {};
   const Reading reading = read(values);
@@ -92,6 +97,17 @@ std::string gpu_of(const at::Tensor& tensor) {
 }
 
 }  // namespace
+
+at::Tensor with_known_padding(const at::Tensor& values) {
+  if (values.scalar_type() != c10::kByte || !is_only_copied(values) || read(values)) return values;
+  int64_t known = 0;
+  for (int64_t unknown = values.numel(); unknown - known > 1;) {
+    const int64_t middle = std::midpoint(known, unknown);
+    (read(values.narrow(0, 0, middle)) ? known : unknown) = middle;
+  }
+  if (known == 0) return values;
+  return at::cat({values.narrow(0, 0, known), values.new_zeros({values.numel() - known})});
+}
 
 std::string describe_size(const at::Tensor& tensor) {
   return c10::str(tensor.numel(), " ", tensor.scalar_type());

@@ -67,6 +67,10 @@ class Channel {
   c10::intrusive_ptr<c10d::Backend> gloo_;
 };
 
+// A pickled object is padded to the size of the largest, with whatever the memory held. This gives
+// it zeros there, since only a tensor that is all known travels. Others are returned as they are.
+at::Tensor with_known_padding(const at::Tensor& values);
+
 // "4 Float"
 std::string describe_size(const at::Tensor& tensor);
 

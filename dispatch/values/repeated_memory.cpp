@@ -13,8 +13,10 @@ namespace fake_tensor::dispatch {
 namespace {
 
 constexpr size_t kMinTile = size_t{1} << 20;
+constexpr size_t kUsualTile = size_t{64} << 20;
 // A process may have 65,530 mappings.
-constexpr size_t kMaxTiles = 64;
+constexpr size_t kFewestTiles = 64;
+constexpr size_t kMostTiles = 1024;
 
 void fill(void* start, size_t bytes, std::string_view element) {
   auto* memory = static_cast<char*>(start);
@@ -46,8 +48,9 @@ c10::Storage new_pages(size_t bytes, int protection, std::function<void(void*)> 
 }
 
 c10::Storage repeated_memory(std::string_view element, size_t bytes) {
-  const size_t tile = (bytes / kMaxTiles / kMinTile + 1) * kMinTile;
-  if (bytes <= kMaxTiles * kMinTile) {
+  const size_t tiles = std::clamp(bytes / kUsualTile, kFewestTiles, kMostTiles);
+  const size_t tile = (bytes / tiles / kMinTile + 1) * kMinTile;
+  if (bytes <= kFewestTiles * kMinTile) {
     c10::Storage storage = new_real_storage(bytes);
     if (bytes > 0) fill(storage.mutable_data(), bytes, element);
     return storage;

@@ -98,6 +98,7 @@ TEST(Coverage, EveryNameInARowReachesAnOperator) {
 TEST(Coverage, EveryArgumentThatATraitNamesExists) {
   if (!kIsNewestTorch) GTEST_SKIP() << "some rows are for operators that this torch lacks";
   for (const meta::Row* row : meta::all_rows()) {
+    if (is_outside_aten(row)) continue;
     const meta::Traits& traits = row->traits;
     std::set<std::string> tensors{"*"};
     for (const Plan* plan : plans_of(row)) {

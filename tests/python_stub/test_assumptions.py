@@ -98,3 +98,9 @@ def test_answers_follow_from_a_tensor_that_is_known_only_in_part(mode):
     assert x.exp().sum().clamp_min(1).long().item() >= 1
     inside = x * 2 < 5
     assert len(x[inside]) + len(x[~inside]) == 8
+
+
+def test_cpu_tensors_of_unknown_values_have_addresses_that_tell_ties():
+    with FakeTensorMode(unknown_values="assume"):
+        one, other = (torch.randn(4, device="cuda").cpu() for _ in range(2))
+        assert one.data_ptr() == one.view(2, 2).data_ptr() != other.data_ptr()

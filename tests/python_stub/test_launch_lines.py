@@ -1,5 +1,6 @@
 """The command in front of a launch line, with every process of the job on the machine."""
 
+import itertools
 import json
 import select
 import signal
@@ -50,9 +51,9 @@ def test_processes_that_share_a_gpu_add_up(tmp_path):
 @needs_ranks
 def test_torchrun_runs_every_rank_and_they_exchange_what_they_know(tmp_path):
     source = """
-dist.all_gather_object(objects := [None] * size, {"rank": rank})
+dist.all_gather_object(objects := [None] * size, "x" * 99 * rank)
 dist.all_reduce(tokens := torch.tensor(10**rank, device="cuda"))
-assert objects == [{"rank": 0}, {"rank": 1}] and tokens.item() == 11
+assert objects == ["", "x" * 99] and tokens.item() == 11
 torch.empty(rank * 2**37 + 1, dtype=torch.uint8, device="cuda")
 """
     line = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2".split()
@@ -119,7 +120,8 @@ if rank < size - per_stage:
     for event in events:
         bubbles[ranks[event["pid"]]] += event["dur"] if event["name"] == "waits for a rank" else 0
     product = 2 * 8192**3 / 19.5e6  # microseconds at the A100's peak
-    assert all(wait > stage * product for stage, wait in enumerate(list(bubbles.values())[2:], 1))
+    waits = list(bubbles.values())
+    assert waits[:2] == [0, 0] and all(b - a > product for a, b in itertools.pairwise(waits[2:]))
 
 
 def test_the_report_has_the_host_memory_of_the_real_job(tmp_path):
@@ -142,3 +144,23 @@ def test_ending_the_command_ends_a_process_that_left_its_group(tmp_path, number)
             with server.accept()[0] as connection:
                 command.send_signal(number)
                 assert select.select([connection], [], [], 60)[0] and connection.recv(1) == b""
+
+
+@needs_ranks
+@pytest.mark.parametrize("nodes", ["1", "64"])
+def test_wrappers_train_and_objects_of_any_size_travel(tmp_path, nodes):
+    source = """
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+for wrap in (torch.nn.parallel.DistributedDataParallel, FullyShardedDataParallel, fully_shard):
+    model = wrap(torch.nn.Linear(1024, 1024).cuda())
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(2):
+        model(torch.randn(4, 1024, device="cuda")).sum().backward()
+        optimizer.step()
+texts = ["x" * (7 * each % 99) for each in range(size)]
+dist.scatter_object_list(own := [None], texts if rank == 0 else None)
+dist.gather_object(own[0], gathered := [None] * size if rank == 0 else None)
+assert own == [texts[rank]] and (rank or gathered[-1] == texts[-1])
+"""
+    done = run(tmp_path, START + source, "--nproc-per-node", "2", "--nnodes", nodes)
+    assert (done.returncode, done.report["verdict"]) == (0, "fits"), done.stderr

@@ -155,3 +155,21 @@ with pytest.raises(ImportError):
     import flash_attn.bert_padding
 """
     passes(tmp_path, source, variables={"FAKE_TENSOR_WITHOUT": "flash_attn" * (not is_installed)})
+
+
+def test_the_third_release_serves_scripts_and_pytorchs_own_attention(tmp_path):
+    source = """
+import fake_tensor
+from flash_attn_interface import flash_attn_func, flash_attn_varlen_func
+
+q, starts = half(2, 64, 8, 32), ints(0, 50, 128)
+out, log_sum_exp = flash_attn_func(q, q, q, None, True, num_splits=2, return_attn_probs=True)
+assert (out.shape, log_sum_exp.shape) == (q.shape, (2, 8, 64))
+flash_attn_varlen_func(*[q.flatten(0, 1)] * 3, starts, starts, 78, 78).sum().backward()
+assert q.grad.shape == q.shape
+with pytest.raises(fake_tensor.UnsupportedOperatorError, match="lacks qv"):
+    flash_attn_func(q, q, q, qv=q)
+torch.nn.attention.activate_flash_attention_impl("FA3")
+assert torch.nn.functional.scaled_dot_product_attention(q, q, q).shape == q.shape
+"""
+    assert "flash_attn_interface is not installed" in passes(tmp_path, source, "--gpu", "H100").stderr

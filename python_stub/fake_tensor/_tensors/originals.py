@@ -6,10 +6,11 @@ table that it caches.
 """
 
 import dataclasses
+import weakref
 from typing import Any
 
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
+from torch.utils.weak import WeakIdKeyDictionary, WeakIdRef
 
 from .. import _C
 from .._core.containers import fakes_in, holds_fakes
@@ -42,8 +43,13 @@ class _Before:
     """The submodules and the plain attributes that were set or removed since, as they were."""
 
 
-_before = WeakIdKeyDictionary()
-_made_in_a_mode = WeakIdKeyDictionary()
+class _ModuleReference(WeakIdRef):
+    # Its base would ask the module for an attribute, which a half-made wrapper cannot bear.
+    __call__ = weakref.ref.__call__
+
+
+_before = WeakIdKeyDictionary(ref_type=_ModuleReference)
+_made_in_a_mode = WeakIdKeyDictionary(ref_type=_ModuleReference)
 
 
 def note_made(module: nn.Module) -> None:

@@ -66,7 +66,9 @@ def data_ptr(original: Function, self: Tensor) -> int:
     if self.numel() == 0:
         return 0
     storage = self.untyped_storage()
-    start = _C.address_of(storage) if self.is_cpu else storage.data_ptr()
+    # Native code may well read a CPU tensor, so its unknown values raise unless they are assumed.
+    must_be_known = self.is_cpu and not _C.mode_of(self).assumes
+    start = _C.address_of(storage) if must_be_known else storage.data_ptr()
     return start + int(self.storage_offset()) * self.element_size()
 
 

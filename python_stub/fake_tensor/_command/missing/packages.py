@@ -38,6 +38,9 @@ PACKAGES = {
             "flash_attn.layers.rotary": ".flash_attention.rotary",
         },
     ),
+    "flash_attn_interface": Package(
+        "flash_attn_3", "3.0.0", {"flash_attn_interface": ".flash_attention.third"}
+    ),
 }
 
 

@@ -70,9 +70,10 @@ def forward(
     leftpad_k: Tensor | None = None,
     seqused_k: Tensor | None = None,
     zero_tensors: bool = False,
+    package: str = "flash_attn",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Gives the output, the log-sum-exp, the probabilities and the state of the generator."""
-    note_use("flash_attn")
+    note_use(package)
     _check(q, k, v, sequences)
     require(softcap <= 0 or dropout_p == 0, "Softcapping does not support dropout for now")
     options: dict[str, Any] = _window(window_size_left, window_size_right)
