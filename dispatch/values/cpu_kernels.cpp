@@ -1,7 +1,5 @@
 #include "dispatch/values/cpu_kernels.h"
 
-#include <ATen/ops/_foreach_copy_ops.h>
-
 #include "dispatch/core/call.h"
 #include "dispatch/values/substitute.h"
 #include "meta_kernels/dtypes.h"
@@ -62,7 +60,7 @@ std::optional<meta::Dtypes> narrow_dtypes_of(const Recipe& recipe) {
 bool accumulates_in_float32(const Plan& plan) {
   const meta::Traits& traits = plan.traits;
   if (plan.random || plan.copies) return false;
-  if (plan.is_foreach) return !plan.is<at::_ops::_foreach_copy_>();
+  if (plan.is_foreach) return !traits.takes_real_source;  // which only a copy does
   return traits.work != meta::Work::kElementwise || (traits.is_layer && !plan.pointwise);
 }
 

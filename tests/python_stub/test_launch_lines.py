@@ -151,12 +151,16 @@ def test_ending_the_command_ends_a_process_that_left_its_group(tmp_path, number)
 def test_wrappers_train_and_objects_of_any_size_travel(tmp_path, nodes):
     source = """
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+cpu = dist.new_group(backend="gloo")
 for wrap in (torch.nn.parallel.DistributedDataParallel, FullyShardedDataParallel, fully_shard):
     model = wrap(torch.nn.Linear(1024, 1024).cuda())
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(2):
         model(torch.randn(4, 1024, device="cuda")).sum().backward()
         optimizer.step()
+import torch.distributed.checkpoint as dcp
+dcp.async_save(model.state_dict(), checkpoint_id="checkpoint", process_group=cpu).result()
+dcp.load(model.state_dict(), checkpoint_id="checkpoint")
 texts = ["x" * (7 * each % 99) for each in range(size)]
 dist.scatter_object_list(own := [None], texts if rank == 0 else None)
 dist.gather_object(own[0], gathered := [None] * size if rank == 0 else None)

@@ -287,3 +287,13 @@ def test_a_loop_that_catches_everything_still_ends(tmp_path):
         "sgd = torch.optim.SGD(model.parameters())\nwhile True:\n  try: step(sgd)\n  except: pass"
     )
     assert run(tmp_path, SET_UP + loop, "--max-steps", "2").report["time"]["steps"] == 2
+
+
+def test_a_loop_that_draws_until_it_is_lucky_ends_in_the_worst_run_too(tmp_path):
+    source = """
+import torch
+while (torch.randn(8, device="cuda") > 2).any():
+    pass
+"""
+    report = run(tmp_path, source).report
+    assert report["worst_peak_reserved"] and len(report["unseen"]) == 1

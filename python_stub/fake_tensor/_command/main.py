@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 from .._serialization.records import whole_or_not_at_all
@@ -29,8 +30,12 @@ def _run(options: argparse.Namespace, program: list[str]) -> verdict.Report:
         report = job.run(options, program)
     if report["could_be_worse"] and report["verdict"] in ("fits", "tight"):
         steps = min(options.max_steps or sys.maxsize, max(report["step_of_peak"], _STEPS_AT_WORST))
+        changes: dict[str, object]
         changes = {"assumes_worst": True, "enforce_memory": False, "max_steps": steps}
         changes["seconds_at_worst"] = _SECONDS_AT_WORST + round(3 * (time.monotonic() - started))
+        changes["times_assumed"] = times = Counter[str]()
+        for made in report["assumptions"]:
+            times[made["location"]] += made["times"]
         worst = job.run(argparse.Namespace(**vars(options) | changes), program, is_trial=True)
         outputs.remove(Path(worst["outputs"]).parent)
         report["worst_peak_reserved"] = verdict.peak_of(worst)

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,8 @@ from .steps import steps
 
 PYTEST_VARIABLES = ("PYTEST_VERSION", "PYTEST_CURRENT_TEST")
 _LARGEST_TENSOR_SAVED = 2**20
+_FURTHER_FLIPS = 100
+_flips: Counter[str] = Counter()
 
 
 def _is_in_a_test() -> bool:
@@ -57,8 +60,13 @@ def _answer(options: argparse.Namespace, proposed: Assumption) -> Number | None:
             f"{proposed.op} needs values that a dry run does not know, and a test must not pass on "
             "assumed ones. Run the tests with `pytest --fake-cuda`, which computes them."
         )
-    is_flipped = options.assumes_worst and report.is_chance(proposed)
-    return type(proposed.answer)(not proposed.answer) if is_flipped else None
+    if not (options.assumes_worst and report.is_chance(proposed)):
+        return None
+    # A loop that draws until it is lucky would never end.
+    _flips[proposed.location] += 1
+    if _flips[proposed.location] > options.times_assumed[proposed.location] + _FURTHER_FLIPS:
+        return None
+    return type(proposed.answer)(not proposed.answer)
 
 
 def new_mode(options: argparse.Namespace) -> FakeTensorMode:

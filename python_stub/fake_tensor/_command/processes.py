@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import signal
+import stat
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ _WAY_OUT = (
     "Install fake-tensor for that Python, and start the process anew, not by a fork after CUDA."
 )
 _SECONDS_TO_END = 10
+_SECONDS_TO_CLOSE = 1
 
 
 def _status(process: int | str) -> list[str]:
@@ -38,11 +40,23 @@ def ancestors(process: int) -> Iterator[int]:
         yield process
 
 
+def _descendants() -> list[int]:
+    everyone = (int(name) for name in os.listdir("/proc") if name.isdecimal())
+    return [each for each in everyone if is_alive(each) and os.getpid() in ancestors(each)]
+
+
+def _files_being_written() -> Iterator[str]:
+    for process in _descendants():
+        with contextlib.suppress(OSError):
+            for link in Path(f"/proc/{process}/fd").iterdir():
+                with contextlib.suppress(OSError):
+                    if link.lstat().st_mode & stat.S_IWUSR and link.is_file():
+                        yield os.readlink(link)
+
+
 def _signal_descendants(number: int) -> bool:
     """Gives whether there were any."""
-    everyone = (int(name) for name in os.listdir("/proc") if name.isdecimal())
-    found = [each for each in everyone if is_alive(each) and os.getpid() in ancestors(each)]
-    for process in found:
+    for process in (found := _descendants()):
         with contextlib.suppress(OSError):
             os.kill(process, number)
     return bool(found)
@@ -55,6 +69,10 @@ def kill_descendants() -> None:
 
 def end_descendants() -> None:
     """Those on the virtual machine get the time to post their reports."""
+    if journal.options().keep and any(_files_being_written()):
+        time.sleep(_SECONDS_TO_CLOSE)
+        for path in _files_being_written():
+            journal.note("unfinished", path)
     deadline = time.monotonic() + _SECONDS_TO_END
     _signal_descendants(signal.SIGTERM)
     while any(map(is_alive, journal.read("processes"))) and time.monotonic() < deadline:

@@ -53,6 +53,8 @@ PATCHES = [
         "torch:UntypedStorage.share_memory_": storages.share,
         "torch:UntypedStorage.is_shared": storages.is_shared,
         "torch:UntypedStorage.resize_": storages.resize,
+        "torch.distributed.checkpoint._state_dict_stager:StateDictStager._stage_untyped_storage?":
+            storages.stage,
     }),
     Group(FIRST_MODE, "A move can be undone, and outside a mode one to the CPU materializes.", {
         "torch.nn:Module.__init__": modules.init,

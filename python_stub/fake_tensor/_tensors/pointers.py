@@ -36,15 +36,17 @@ def has_made_up_addresses() -> bool:
     return bool(_storages)
 
 
-def with_addresses_on_cuda() -> list[Tensor]:
+def with_addresses_on_cuda(computed: bool = False) -> list[Tensor]:
     """The bytes of each storage that a kernel could reach through a table of addresses."""
-    return [x for x in map(_C.as_bytes, list(_storages.values())) if x.is_cuda]
+    found = [x for x in map(_C.as_bytes, list(_storages.values())) if x.is_cuda]
+    return [x for x in found if _C.mode_of(x).computes == computed]
 
 
 def _computed_address(storage: UntypedStorage) -> int:
     """That of the host memory with its values, so that Triton's interpreter can follow it."""
     if not _C.may_give_pointer():
         raise RuntimeError("data_ptr: native code cannot run on a virtual GPU")
+    _made_up_address(storage)  # so that it is among `with_addresses_on_cuda`
     return _C.on_host(_C.as_bytes(storage)).data_ptr()
 
 

@@ -101,3 +101,10 @@ def _as_tensor(storage: UntypedStorage) -> Tensor:
         return _C.as_bytes(storage)
     with for_real():
         return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def stage(original: Function, self: Any, storage: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
+    """An asynchronous checkpoint would copy it into real memory."""
+    if not is_fake_storage(storage):
+        return original(self, storage, *args, **kwargs)
+    return _C.as_bytes(storage).to("cpu", copy=True).untyped_storage()

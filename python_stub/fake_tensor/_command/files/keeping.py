@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import fcntl
 import mmap
 import os
 import secrets
@@ -76,14 +75,9 @@ def _flaw(path: Path, content: Path, started: float, report: dict[str, Any]) -> 
             return f"--max-steps ended the run, so {path} would be replaced by an unfinished file"
     if content.is_symlink() or not content.is_file():
         return None
+    if path in journal.notes("unfinished"):
+        return f"a process that the script started was still writing {path}"
     with content.open("rb") as file:
-        try:
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-        except BlockingIOError:
-            return f"a process that the script started is still writing {path}"
-        except OSError:
-            pass  # the file system has no leases
         if content.stat().st_size == 0:
             return None
         # Anywhere in the file, since a distributed checkpoint has many archives in one.

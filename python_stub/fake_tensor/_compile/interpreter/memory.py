@@ -33,7 +33,7 @@ class Memory:
         """A kernel that makes pointers from numbers may use any tensor whose address was taken."""
         if not self._reaches_all:
             self._reaches_all = True
-            self._add(map(_C.on_host, with_addresses_on_cuda()))
+            self._add(map(_C.on_host, with_addresses_on_cuda(computed=True)))
 
     def _locate(self, addresses: np.ndarray, dtype: np.dtype) -> Iterator[tuple[Any, ...]]:
         """For each storage: its start, its elements, which addresses are in it, and their indices."""
