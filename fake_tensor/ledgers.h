@@ -71,10 +71,18 @@ std::ostream& operator<<(std::ostream& stream, const PeakMemory& peak);
 
 // How long the GPUs would have taken so far. docs/reference/time.md says how far off it may be.
 struct TimeEstimate {
+  // The last three are when the GPU stands idle: for a collective, another rank, or a launch.
+  enum Part : uint8_t { kForward, kBackward, kOptimizer, kCommunication, kBubbles, kHost };
+  static constexpr std::array kPartNames{"forward",       "backward", "optimizer",
+                                         "communication", "bubbles",  "host"};
+  using Parts = std::array<double, kPartNames.size()>;
+
   double seconds = 0;
   double flops = 0;                // of matrix products, convolutions and attention
   int64_t bytes_communicated = 0;  // between GPUs
   std::vector<std::pair<std::string, double>> modules{};  // their own seconds, the largest first
+  Parts parts{};               // they add up to `seconds`
+  double seconds_at_peak = 0;  // that the FLOPs would take at the data sheet's rate
 };
 
 namespace internal {

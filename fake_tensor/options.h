@@ -72,6 +72,10 @@ struct Options {
   // For tests. CPU tensors are real, each call on cuda is computed by the CPU's kernels, and races
   // between streams are errors. Nothing is assumed, so the options on values above do not apply.
   bool compute_values = false;
+
+  // The rate between nodes for each GPU, such as "400Gb/s". If it is empty, the variable
+  // FAKE_TENSOR_NETWORK gives it, or else the GPU's usual cluster.
+  std::string network{};
 };
 
 }  // namespace fake_tensor

@@ -190,7 +190,7 @@ Results batch_norm_backward_elemt(const Call& call) {
   return like(input, {}, kept ? MemoryFormat::Preserve : MemoryFormat::Contiguous);
 }
 
-const LayerRules kBatchNormRules = {
+const LayerRulesOf<Work::kBatchNorm> kBatchNormRules = {
     {"native_batch_norm _native_batch_norm_legit",
      native_batch_norm,
      {.updates_statistics = true},

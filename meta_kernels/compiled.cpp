@@ -7,7 +7,10 @@ namespace fake_tensor::meta {
 namespace {
 
 TORCH_LIBRARY_FRAGMENT(fake_tensor, library) {
-  library.def("compiled_kernel(Tensor(a!)[] written, Tensor[] read) -> ()");
+  // The last three are for the clock: the bytes that it touches, and its products.
+  library.def(
+      "compiled_kernel(Tensor(a!)[] written, Tensor[] read, float bytes, float flops, "
+      "ScalarType dtype) -> ()");
 }
 
 Results launch(const Call& /*call*/) { return {}; }

@@ -66,6 +66,7 @@ Cost convolution_cost(const Call& call, const Tensor& result) {
                     ? KernelClass::kChannelsLastConvolution
                 : groups > 1 ? KernelClass::kGroupedConvolution
                              : KernelClass::kConvolution;
+  if (is_backward && !channels_last && groups == 1) cost.kernel = KernelClass::kConvolutionBackward;
   const auto inner = static_cast<int64_t>(whole_tiles(weight.size(1), 8)) * window;
   cost.operations = 2 * positions * static_cast<double>(groups) *
                     whole_tiles(weight.size(0) / groups, 32) * whole_tiles(inner, 32);
@@ -84,11 +85,25 @@ Cost attention_cost(const Call& call) {
   const double heads =
       elements_in(query) / static_cast<double>(std::max<int64_t>(queries * width, 1));
   const double products = call.name().ends_with("backward") ? 5 : 2;
-  const double kept = call.flag("is_causal") && queries > 64 ? 0.5 : 1;
+  double kept = call.flag("is_causal") && queries > 64 ? 0.5 : 1;
+  if (call.has("window_size_left") && call.integer("window_size_left") >= 0) {
+    kept = std::min(kept, whole_tiles(call.integer("window_size_left") + 64, 64) / static_cast<double>(keys));
+  }
+  // In decoding, the heads that share their keys also share a tile.
+  const int64_t head_dim = sequence_dim == -2 ? -3 : -2;
+  const int64_t sharing = query.size(head_dim) / std::max<int64_t>(call.tensor("key").size(head_dim), 1);
+  const double rows = queries < 16 ? whole_tiles(queries * sharing, 16) / static_cast<double>(sharing)
+                                   : whole_tiles(queries, 64);
+  // Each tile of queries takes about two tiles of keys to start and to end.
+  const double columns = kept * whole_tiles(keys, 64) + 128;
+  // Only cuDNN's kernels use the instructions that give newer GPUs their full rate.
+  const bool is_cudnn = call.name().find("cudnn") != std::string::npos;
+  const int generation = call.capability() / 10;
+  const double reached = is_cudnn ? 1 : generation == 9 ? 0.62 : generation == 10 ? 0.33 : 1;
   return {call.name().find("efficient") != std::string::npos ? KernelClass::kEfficientAttention
                                                              : KernelClass::kFlashAttention,
           products * heads * static_cast<double>(queries * keys * (width + value_width)),
-          kept * products * heads * whole_tiles(queries, 64) * whole_tiles(keys, 64) *
+          products * heads * rows * columns / reached *
               (whole_tiles(width, 32) + whole_tiles(value_width, 32)),
           query.scalar_type()};
 }
@@ -118,7 +133,10 @@ double bytes_touched(const Tensor& tensor) {
 Cost elementwise_cost(std::span<const Tensor* const> tensors, const Tensor& result) {
   Cost cost{.operations = elements_in(result)};
   for (const Tensor* tensor : tensors) {
-    if (tensor->sizes() != result.sizes() || tensor->strides() == result.strides()) continue;
+    if (tensor->is_cpu() || cost.kernel == KernelClass::kTranspose) continue;
+    const bool is_alike = tensor->sizes() == result.sizes();
+    if (!is_alike || !tensor->is_non_overlapping_and_dense()) cost.kernel = KernelClass::kStrided;
+    if (!is_alike || tensor->strides() == result.strides()) continue;
     const int64_t inner = innermost_dim(*tensor);
     if (inner >= 0 && inner != innermost_dim(result)) cost.kernel = KernelClass::kTranspose;
   }
@@ -141,8 +159,24 @@ Cost cost_of(Work work, const Call& call, std::span<const Tensor* const> tensors
       break;
     case Work::kReduction:
       return {KernelClass::kReduction, 0, elements_in(first)};
-    case Work::kSoftmax:
-      return {KernelClass::kSoftmax, 0, elements_in(first)};
+    case Work::kSoftmax: {
+      // A row that no cache holds is read again: for its sum, and for the result.
+      constexpr int64_t kLongRowBytes = 48 << 10;
+      const bool is_long = first.dim() > 0 && first.size(-1) * first.element_size() > kLongRowBytes;
+      const double again = !is_long ? 0 : call.name().ends_with("data") ? 1 : 2;
+      return {KernelClass::kSoftmax, 0, elements_in(first), {}, again * bytes_touched(first)};
+    }
+    case Work::kBatchNorm: {
+      // A first pass finds the statistics, or in backward their gradients.
+      const bool is_backward = call.name().ends_with("backward");
+      if (!is_backward && !call.flag("training") && !call.has("group") &&
+          call.name() != "_batch_norm_with_update") {
+        break;
+      }
+      const bool is_quick = call.has("group") || first.suggest_memory_format() != MemoryFormat::Contiguous;
+      return {is_quick ? KernelClass::kReduction : KernelClass::kBatchNorm, 0, elements_in(first), {},
+              (is_backward ? 2 : 1) * bytes_touched(first)};
+    }
     case Work::kRowNorm: {
       // A block of threads takes each row, however short.
       const int64_t row = c10::multiply_integers(call.integers("normalized_shape"));

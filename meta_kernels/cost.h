@@ -14,19 +14,23 @@ enum class KernelClass : uint8_t {
   kUnalignedMatmul,
   kChannelsLastConvolution,
   kConvolution,  // cuDNN transposes its input and output
+  kConvolutionBackward,  // likewise, and of both gradients
   kGroupedConvolution,
   kFlashAttention,
+  kTritonProduct,  // such as flex attention
   kEfficientAttention,
   kChannelsLastDepthwise,
   kDepthwise,
   kElementwise,
+  kStrided,  // it cannot load whole vectors, and computes the place of each element
   kTranspose,
   kReduction,
   kRowNorm,
   kSoftmax,
   kPooling,
+  kBatchNorm,  // in training, with its channels first
 };
-inline constexpr size_t kKernelClasses = static_cast<size_t>(KernelClass::kPooling) + 1;
+inline constexpr size_t kKernelClasses = static_cast<size_t>(KernelClass::kBatchNorm) + 1;
 
 inline bool uses_tensor_cores(KernelClass kernel) {
   return kernel <= KernelClass::kEfficientAttention;

@@ -130,8 +130,8 @@ const Rules kNormalizationRules = {
      row_norm_backward,
      {.work = Work::kRowNorm},
      cuda::row_norm_backward},
-    {"native_group_norm", group_norm, kLayer, cuda::group_norm},
-    {"native_group_norm_backward", group_norm_backward, cuda::group_norm_backward},
+    {"native_group_norm", group_norm, {.is_layer = true, .work = Work::kBatchNorm}, cuda::group_norm},
+    {"native_group_norm_backward", group_norm_backward, {.work = Work::kBatchNorm}, cuda::group_norm_backward},
     {"_weight_norm_interface", weight_norm},
     {"_weight_norm_interface_backward", weight_norm_backward},
 };

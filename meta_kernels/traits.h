@@ -38,6 +38,7 @@ enum class Work : uint8_t {
   kSoftmax,
   kPooling,
   kRecurrent,
+  kBatchNorm,
 };
 
 // What each rank sends in a collective, as a share of the whole buffer, with n ranks.

@@ -39,7 +39,7 @@ std::optional<c10::Scalar> ask_python(const Assumption& proposed) {
 std::shared_ptr<Mode> new_mode(Gpu gpu, int devices, std::optional<int64_t> memory_limit,
                                bool allow_non_fake_inputs, bool assume, bool ask,
                                int64_t known_value_limit, bool save_unknown, bool draws_on_cpu,
-                               bool profile, bool compute_values) {
+                               bool profile, bool compute_values, std::string network) {
   return dispatch::new_mode({
       .gpu = std::move(gpu),
       .devices = devices,
@@ -52,6 +52,7 @@ std::shared_ptr<Mode> new_mode(Gpu gpu, int devices, std::optional<int64_t> memo
       .cuda_draws = draws_on_cpu ? CudaDraws::kCpu : CudaDraws::kUnknown,
       .profile = profile,
       .compute_values = compute_values,
+      .network = std::move(network),
   });
 }
 
@@ -109,7 +110,7 @@ void bind_mode(py::module_& module) {
       .def(py::init(&new_mode), py::kw_only(), py::arg("gpu"), py::arg("devices"),
            py::arg("memory_limit"), py::arg("allow_non_fake_inputs"), py::arg("assume"),
            py::arg("ask"), py::arg("known_value_limit"), py::arg("save_unknown"),
-           py::arg("draws_on_cpu"), py::arg("profile"), py::arg("compute_values"))
+           py::arg("draws_on_cpu"), py::arg("profile"), py::arg("compute_values"), py::arg("network"))
       .def_readwrite("reaches_groups", &Mode::reaches_groups)
       .def_readonly("computes", &Mode::computes)
       .def_readonly("assumes", &Mode::assumes)

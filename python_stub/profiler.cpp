@@ -20,7 +20,7 @@ auto peak_fields(const PeakMemory& peak) {
 
 auto time_fields(Profiler& profiler, bool with_modules) {
   const TimeEstimate time = profiler.clock.estimate(with_modules);
-  return std::tuple(time.seconds, time.flops, time.bytes_communicated, time.modules);
+  return std::tuple(time.seconds, time.flops, time.bytes_communicated, time.modules, time.parts, time.seconds_at_peak);
 }
 
 auto memory_samples(Profiler& profiler, int device) {
@@ -29,17 +29,27 @@ auto memory_samples(Profiler& profiler, int device) {
   });
 }
 
-// Those since the last call: their class, and their seconds at the GPU's rates.
+// Those since the last call: their class, their seconds at the GPU's rates, and their operator.
 auto take_kernels(Profiler& profiler) {
   const auto kernels = std::exchange(profiler.clock.kernels, std::vector<dispatch::KernelTime>());
   return c10::fmap(kernels.value_or(std::vector<dispatch::KernelTime>()), [](const auto& time) {
-    return std::tuple(static_cast<int>(time.kernel), time.computing, time.accessing);
+    return std::tuple(static_cast<int>(time.kernel), time.computing, time.accessing, time.plan->name);
   });
 }
 
 }  // namespace
 
 void bind_profiler(py::module_& module) {
+  using dispatch::Clock;
+  py::class_<Clock>(module, "Clock")
+      .def_property_readonly("network", &Clock::network_gigabits)
+      .def("host_time", &Clock::host_time)
+      .def("spend_on_host", &Clock::spend_on_host)
+      .def("set_in_optimizer", [](Clock& self, bool is_in) { self.in_optimizer = is_in; })
+      .def("begin_graph", &Clock::begin_graph)
+      .def("end_and_replay", [](Clock& self) {
+        self.replay(self.end_graph(), {c10::kCUDA, dispatch::current_device().device});
+      });
   py::class_<Profiler>(module, "Profiler")
       .def_property_readonly("is_on", &Profiler::is_on)
       .def("now", [](Profiler& self) { return self.clock.now(); })
@@ -67,6 +77,10 @@ void bind_profiler(py::module_& module) {
       .def("take_kernels", &take_kernels);
 
   py::class_<dispatch::Mode, std::shared_ptr<dispatch::Mode>>(module.attr("Mode"))
+      .def_property_readonly("has_clock",
+                             [](dispatch::Mode& mode) { return machine_of(mode).has_clock(); })
+      .def_property_readonly("clock",
+                             [](dispatch::Mode& mode) -> Clock& { return machine_of(mode).clock; })
       .def_property_readonly(
           "profiler", [](dispatch::Mode& mode) -> Profiler& { return reports_of(mode).profile; })
       .def(
@@ -76,6 +90,8 @@ void bind_profiler(py::module_& module) {
           },
           py::return_value_policy::reference_internal);
   module.def("kernel_seconds", py::vectorize(&dispatch::kernel_seconds));
+  module.def("least_seconds", [](uint8_t kernel) { return dispatch::least_seconds(meta::KernelClass{kernel}); });
+  module.attr("PARTS") = TimeEstimate::kPartNames;
   module.attr("CATEGORIES") = PeakMemory::kCategoryNames;
 }
 

@@ -4,6 +4,7 @@ import csv
 import itertools
 import os
 import re
+import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -36,14 +37,20 @@ def _rows(path: Path) -> list[Row]:
         return list(csv.DictReader(file))
 
 
-def _timed(gpu: str, work: Callable[[], Any]) -> tuple[float, Counter[tuple[int, float, float]]]:
-    with FakeTensorMode(gpu=gpu, unknown_values="assume") as mode:
+def _timed(
+    gpu: str, work: Callable[[], Any], network: str | None = None, is_queued: bool = False
+) -> tuple[float, Counter[tuple[int, float, float]]]:
+    """Where the source timed only kernels, the work `is_queued` behind a long one."""
+    with FakeTensorMode(gpu=gpu, unknown_values="assume", network=network) as mode:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        torch.empty(2**31 * is_queued, device="cuda").zero_()
         mode._mode.profiler.take_kernels()
         start.record()
         work()
         end.record()
-        return start.elapsed_time(end) / 1000, Counter(mode._mode.profiler.take_kernels())
+        kernels = (each[:3] for each in mode._mode.profiler.take_kernels())
+        return start.elapsed_time(end) / 1000, Counter(kernels)
 
 
 def _vision_step(model: torch.nn.Module, images: torch.Tensor) -> None:
@@ -129,8 +136,8 @@ def _layer_without_attention(row: Row) -> None:
     x = F.rms_norm(new(tokens, width), (width,), new(width))
     F.linear(x, new(width // shards + 2 * head * max(int(row["n_kv_head"]) // shards, 1), width))
     x + F.linear(new(tokens, width // shards), new(width, width // shards))
-    if row["use_gated_mlp"] == "True":
-        inner = torch.mul(*F.linear(x, new(2 * hidden, width)).chunk(2, -1))  # theirs is fused too
+    if row["use_gated_mlp"] == "True":  # theirs is one kernel too, which loads whole vectors
+        inner = torch.mul(*F.linear(x, new(2 * hidden, width)).view(2, tokens, hidden))
     else:
         inner = F.gelu(F.linear(x, new(hidden, width)))
     F.linear(inner, new(width, hidden))
@@ -140,7 +147,7 @@ def vidur_layers(folder: Path) -> Iterator[Result]:
     for row in _rows(folder / "vidur_layers.csv"):
         if row["gpu"] != "a40":
             measured = sum(float(ms or 0) for key, ms in row.items() if key.endswith("_ms")) / 1000
-            time = _timed(row["gpu"], partial(_layer_without_attention, row))
+            time = _timed(row["gpu"], partial(_layer_without_attention, row), is_queued=True)
             yield Result("Vidur, layers", row["gpu"], row["model"], measured, *time)
 
 
@@ -152,26 +159,30 @@ def _collective(row: Row) -> None:
 def vidur_collectives(folder: Path) -> Iterator[Result]:
     """Its machines with a switch between all the GPUs of a node, as the profiles have.
 
-    The constants were fitted to every other row, so these are the rows in between.
+    Its network is not stated. So every other row tells the rate that each layout of ranks had, and
+    the errors are those of the rows in between.
     """
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
+    def layout(row: Row) -> tuple[str, ...]:
+        return row["machine"], row["collective"], row["workers"], row["per_node"]
+
     rows = [x for x in _rows(folder / "vidur_collectives.csv") if x["machine"].endswith("dgx")]
-    for (workers, per_node), own in itertools.groupby(
-        rows[1::2], lambda x: (x["workers"], x["per_node"])
-    ):
+    for (machine, _, workers, per_node), own in itertools.groupby(sorted(rows, key=layout), layout):
         os.environ["LOCAL_WORLD_SIZE"] = per_node
         dist.init_process_group("fake", rank=0, world_size=int(workers), store=FakeStore())
         source = f"Vidur, collectives {'in a node' if workers == per_node else 'between nodes'}"
-        for row in own:
-            gpu = row["machine"].removesuffix("_dgx")
-            yield Result(
-                source,
-                gpu,
-                "",
-                float(row["median_ms"]) / 1000,
-                *_timed(gpu, partial(_collective, row)),
-            )
+        gpu, alike = machine.removesuffix("_dgx"), list(own)
+
+        def run(row: Row, gigabits: float, gpu: str = gpu, source: str = source) -> Result:
+            time = _timed(gpu, partial(_collective, row), f"{gigabits}Gb/s")
+            return Result(source, gpu, "", float(row["median_ms"]) / 1000, *time)
+
+        rate = 100.0
+        for _ in range(5 * (workers != per_node)):
+            tried = (run(row, rate) for row in alike[::2])
+            rate *= statistics.median(each.estimated / each.measured for each in tried)
+        yield from (run(row, rate) for row in alike[1::2])
         dist.destroy_process_group()
 
 

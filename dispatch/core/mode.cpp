@@ -150,7 +150,11 @@ Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Fr
     compat::clear_autocast_cache();
     frame_->device_before = std::make_unique<CurrentDevice>(current_device());
     if (current_device().device >= mode->options.devices) current_device().device = 0;
-    frame_->attention_order = meta::hold_default_attention_order(mode->gpu.capability);
+    const std::lock_guard lock(mode->mutex);
+    if (mode->attention_order.expired()) {
+      frame_->attention_order = meta::hold_default_attention_order(mode->gpu.capability);
+      mode->attention_order = frame_->attention_order;
+    }
   }
   frame_->mode = std::move(mode);
   frame_->before = Switches::current();

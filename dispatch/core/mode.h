@@ -58,7 +58,9 @@ struct Mode : std::enable_shared_from_this<Mode> {
   // Whether a count or a size was assumed that could be larger.
   std::atomic<bool> could_be_worse = false;
 
-  SpinLock mutex;  // protects the assumptions
+  SpinLock mutex;  // protects the next two
+  // Held by the thread that entered first. One that follows it there may run on for ever.
+  std::weak_ptr<void> attention_order;
   std::vector<Assumption> assumptions;
 
  protected:

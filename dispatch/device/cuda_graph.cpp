@@ -1,5 +1,7 @@
 #include "dispatch/device/cuda_graph.h"
 
+#include "dispatch/device/machine.h"
+
 namespace fake_tensor::dispatch {
 namespace {
 
@@ -27,11 +29,17 @@ void CudaGraph::begin_capture() {
   TORCH_CHECK(capturing == nullptr, "this thread is already capturing a CUDA graph");
   owner = shared_from_this();
   capturing = this;
+  if (!is_faking()) return;
+  capturing_in_ = current_mode()->shared_from_this();
+  // Nobody knows yet whether a replay will be timed.
+  machine_of(*capturing_in_).start_clock();
+  machine_of(*capturing_in_).clock.begin_graph();
 }
 
 void CudaGraph::end_capture() {
   TORCH_CHECK(capturing == this, "this thread is not capturing the CUDA graph");
   capturing = nullptr;
+  if (const auto mode = std::exchange(capturing_in_, nullptr)) time_ = machine_of(*mode).clock.end_graph();
   absl::erase_if(writes_, [](const auto& entry) { return entry.second.storage.expired(); });
   owner.reset();
 }
@@ -39,6 +47,9 @@ void CudaGraph::end_capture() {
 CudaGraph* CudaGraph::being_captured() { return capturing; }
 
 void CudaGraph::replay() {
+  if (Mode* mode = current_mode()) {
+    machine_of(*mode).clock.replay(time_, {c10::kCUDA, current_device().device});
+  }
   for (const auto& kernel : kernels_) {
     capturing != nullptr ? capturing->add(kernel) : kernel();
   }

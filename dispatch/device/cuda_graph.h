@@ -3,7 +3,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "dispatch/core/observer.h"
+#include "dispatch/device/clock.h"
 
 namespace fake_tensor::dispatch {
 
@@ -30,6 +30,8 @@ class CudaGraph : public std::enable_shared_from_this<CudaGraph> {
 
   absl::flat_hash_map<const FakeStorage*, Write> writes_;
   std::vector<std::function<void()>> kernels_;
+  std::shared_ptr<Mode> capturing_in_;
+  Clock::Totals time_;
 };
 
 // Hands each call to the graph that its thread is capturing.

@@ -16,29 +16,46 @@ struct Slowdown {
 };
 
 constexpr std::array<Slowdown, meta::kKernelClasses> kSlowdowns{{
-    {1, 1.28},     // kMatmul
-    {1.88, 1.2},   // kUnalignedMatmul
-    {1.17, 1.14},  // kChannelsLastConvolution
-    {1.62, 1.53},  // kConvolution
-    {2.89, 1.12},  // kGroupedConvolution
-    {1.38, 1.03},  // kFlashAttention
-    {2.82, 1.07},  // kEfficientAttention
-    {2.75, 0.99},  // kChannelsLastDepthwise
-    {7.87, 1.36},  // kDepthwise
-    {137, 1},      // kElementwise
-    {156, 1.24},   // kTranspose
-    {47, 1.03},    // kReduction
-    {53, 0.96},    // kRowNorm
-    {50, 1.14},    // kSoftmax
-    {93, 1.05},    // kPooling
+    {1, 1.19},     // kMatmul
+    {2.7, 1.65},   // kUnalignedMatmul
+    {1.18, 1.02},  // kChannelsLastConvolution
+    {1.45, 3.17},  // kConvolution
+    {1.57, 3.32},  // kConvolutionBackward
+    {2.04, 4.15},  // kGroupedConvolution
+    {1.21, 1},  // kFlashAttention
+    {1.5, 1.1},    // kTritonProduct
+    {2.3, 1.3},  // kEfficientAttention
+    {2.81, 1.08},  // kChannelsLastDepthwise
+    {8.41, 1.5},  // kDepthwise
+    {40, 1},       // kElementwise
+    {103, 1.24},   // kStrided
+    {199, 1.37},   // kTranspose
+    {30, 0.85},    // kReduction
+    {69, 0.85},    // kRowNorm
+    {51, 1.2},    // kSoftmax
+    {101, 0.92},    // kPooling
+    {235, 1.05},     // kBatchNorm
 }};
 
-constexpr double kLaunchSeconds = 2e-6;
 constexpr double kHostGigabytes = 20;  // over PCIe, from pinned memory
 
-double product_rate(const meta::Cost& cost, const GpuProfile& gpu, bool is_convolution) {
+// As on a data sheet: dense, and with sums in float32, which halve a GeForce card's rate.
+Rates peak_rates(const GpuProfile& gpu) {
+  const int capability = gpu.capability;
+  const bool is_halved = std::string_view(gpu.name).find("GeForce") != std::string_view::npos;
+  const double half_per_clock = capability / 10 == 10 ? 8192
+                                : capability == 90    ? 4096
+                                : capability == 80    ? 2048
+                                                      : 1024 / (is_halved ? 2.0 : 1);
+  // Under load, the tensor cores of sm90 and sm10x are rated at a lower clock.
+  const double rated = capability == 90 || capability / 10 == 10 ? 0.924 : 1;
+  const double clocks = 1e-6 * gpu.multiprocessors * gpu.clock_mhz;
+  return {std::max(rated * half_per_clock * clocks, gpu.rates.half_teraflops),
+          (capability <= 80 ? 128 : 256) * clocks, 0, 0, 0};
+}
+
+double product_rate(const meta::Cost& cost, const GpuProfile& gpu, const Rates& rates, bool is_convolution) {
   const bool has_tf32 = gpu.capability >= 80;
-  const Rates& rates = gpu.rates;
   switch (c10::elementSize(cost.dtype)) {
     case 1:
       return 2 * rates.half_teraflops;
@@ -103,12 +120,19 @@ double bytes_accessed(const Event& event) {
 
 // The slower of the two limits decides, and the other one shows where they are close.
 double kernel_seconds(double computing, double accessing) {
-  return kLaunchSeconds + std::sqrt(std::hypot(computing * computing, accessing * accessing));
+  return std::sqrt(std::hypot(computing * computing, accessing * accessing));
+}
+
+// The smallest kernel takes this long. cuDNN's have a long pipeline to fill.
+double least_seconds(meta::KernelClass kernel) {
+  using enum meta::KernelClass;
+  if (kernel == kConvolutionBackward) return 24e-6;
+  return kernel >= kChannelsLastConvolution && kernel <= kGroupedConvolution ? 10e-6 : 3e-6;
 }
 
 double KernelTime::seconds() const {
   const Slowdown& slowdown = kSlowdowns.at(static_cast<size_t>(kernel));
-  return kernel_seconds(computing * slowdown.computing, accessing * slowdown.accessing);
+  return least_seconds(kernel) + kernel_seconds(computing * slowdown.computing, accessing * slowdown.accessing);
 }
 
 std::optional<KernelTime> kernel_time(const Event& event, const GpuProfile& gpu) {
@@ -124,7 +148,12 @@ std::optional<KernelTime> kernel_time(const Event& event, const GpuProfile& gpu)
   const meta::Tensor& result = event.outputs.empty() ? *tensors[0] : *event.outputs[0];
   const meta::Work work = event.plan.traits.work;
   meta::Cost cost;
-  if (std::ranges::none_of(tensors, [](const auto* tensor) { return has_components(*tensor); })) {
+  const bool is_compiled = event.plan.traits.values == meta::Values::kNotRun;
+  if (is_compiled) {
+    const double flops = event.argument("flops").toDouble();
+    cost = {flops > 0 ? meta::KernelClass::kTritonProduct : meta::KernelClass::kElementwise, flops,
+            flops, event.argument("dtype").toScalarType()};
+  } else if (std::ranges::none_of(tensors, [](const auto* tensor) { return has_components(*tensor); })) {
     cost =
         work == meta::Work::kElementwise
             ? meta::elementwise_cost(tensors, result)
@@ -135,11 +164,17 @@ std::optional<KernelTime> kernel_time(const Event& event, const GpuProfile& gpu)
   }
   constexpr double kLanes = 128;  // of a multiprocessor
   const double rate = meta::uses_tensor_cores(cost.kernel)
-                          ? 1e12 * product_rate(cost, gpu, work == meta::Work::kConvolution)
+                          ? 1e12 * product_rate(cost, gpu, gpu.rates, work == meta::Work::kConvolution)
                           : 1e6 * kLanes * gpu.multiprocessors * gpu.clock_mhz;
-  return KernelTime{
-      cost.kernel, cost.flops, cost.operations / rate,
-      (bytes_accessed(event) + cost.extra_bytes) / (1e9 * gpu.rates.memory_gigabytes)};
+  const double bytes =
+      is_compiled ? event.argument("bytes").toDouble() : bytes_accessed(event) + cost.extra_bytes;
+  // An operator with indices works only on the elements that it touches.
+  if (work == meta::Work::kElementwise && !is_compiled) cost.operations = std::min(cost.operations, bytes);
+  const bool is_convolution = work == meta::Work::kConvolution;
+  const double at_peak =
+      cost.flops > 0 ? cost.flops / (1e12 * product_rate(cost, gpu, peak_rates(gpu), is_convolution)) : 0;
+  return KernelTime{cost.kernel, &event.plan, cost.flops, at_peak, cost.operations / rate,
+                    bytes / (1e9 * gpu.rates.memory_gigabytes), cost.flops > 0 && rate > 2e12 * gpu.rates.float_teraflops};
 }
 
 double copy_time(int64_t bytes, bool between_gpus, const Rates& rates) {
@@ -147,17 +182,29 @@ double copy_time(int64_t bytes, bool between_gpus, const Rates& rates) {
                     (1e9 * (between_gpus ? rates.link_gigabytes : kHostGigabytes));
 }
 
-// Middling sizes reach only a part of the rate, which the square root stands for.
-double collective_time(int64_t bytes, meta::Traffic traffic, Group group, const Rates& rates) {
-  const bool is_ring = traffic != meta::Traffic::kWhole;
-  const bool between_nodes = group.nodes > 1;
-  const double per_node = static_cast<double>(group.size) / group.nodes;
-  const double network = rates.network_gigabytes * std::sqrt(per_node);
-  const double gigabytes =
-      between_nodes ? std::min(network, rates.link_gigabytes) : rates.link_gigabytes;
-  const double seconds = static_cast<double>(bytes) / (1e9 * gigabytes * (is_ring ? 0.84 : 1));
-  const double latency = (is_ring ? 30e-6 : 7e-6) + (between_nodes ? 12e-6 : 0);
-  const double ramp = is_ring && between_nodes ? 76e-6 : 1.4e-6;
+double collective_time(int64_t bytes, const meta::Traits& traits, Group group, const Rates& rates,
+                       double network_gigabits) {
+  const bool is_ring = traits.traffic != meta::Traffic::kWhole;
+  const double sent = static_cast<double>(bytes) / 1e9;
+  double seconds = sent / (rates.link_gigabytes * (is_ring ? 0.84 : 1));
+  double latency = is_ring ? 30e-6 : 7e-6;
+  double ramp = 1.4e-6;
+  if (group.nodes > 1) {
+    const double size = group.size;
+    const double per_node = size / group.nodes;
+    // NCCL has a ring for each GPU's network card, so each carries a share. An all-reduce first
+    // sums inside each node. A direct message uses only its sender's card.
+    const double between_nodes = (size - per_node) / (size - 1);
+    const double share = traits.peers == 1   ? 1
+                         : traits.peers > 1 ? between_nodes
+                         : traits.traffic == meta::Traffic::kAllReduce ? between_nodes / per_node
+                                                                       : 1 / per_node;
+    seconds = std::max(seconds, share * sent / (network_gigabits / 8 * (is_ring ? 0.9 : 0.76)));
+    // Each hop of a ring adds to it, until trees take over.
+    latency += 12e-6 + (is_ring ? 1.5e-6 * std::min(size, 128.0) : 0);
+    if (is_ring) ramp = 20e-6;
+  }
+  // Middling sizes reach only a part of the rate, which the square root stands for.
   return latency + std::sqrt(ramp * seconds) + seconds;
 }
 

@@ -46,7 +46,7 @@ class Machine : public Mode {
   bool has_clock() const { return profiler.load(std::memory_order_relaxed) != nullptr; }
 
   const int threads_per_multiprocessor;
-  Clock clock{gpu};
+  Clock clock{gpu, options.network};
   MemoryHistory history;
   Races races{computes};
   // What a wait for a whole device finishes first, such as the receives that nobody waited for.

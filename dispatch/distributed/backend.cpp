@@ -185,6 +185,7 @@ class VirtualBackend final : public c10d::Backend {
                                    : bound_device_id_ ? bound_device_id_->index()
                                                       : current_device().device;
     const c10::Device device = is_nccl_ ? c10::Device(c10::kCUDA, index) : c10::Device(c10::kCPU);
+    announce(device, /*is_async=*/false);
     collectives::barrier(*channel_, device);
     // NCCL's is an all-reduce, which the host waits for.
     if (is_nccl_) {
@@ -193,6 +194,7 @@ class VirtualBackend final : public c10d::Backend {
         machine.allocator(index).connect(
             host().group_of != nullptr ? host().group_of(pg_uid_) : Group{size_}, 0);
       machine.races.synchronize(index);
+      if (channel_->timing != nullptr) machine.clock.wait(*channel_->timing);
       machine.clock.block_host(machine.clock.ready(device));
     }
     return CollectiveWork::make(channel_->job->mode, {}, {});
@@ -275,6 +277,12 @@ class VirtualBackend final : public c10d::Backend {
     });
   }
 
+  void announce(c10::Device device, bool is_async) {
+    Machine& machine = machine_of(*channel_->job->mode);
+    const bool is_timed = device.is_cuda() && machine.has_clock();
+    channel_->timing = is_timed ? machine.clock.announce(device, is_async) : nullptr;
+  }
+
   // An asynchronous call runs on the group's own stream, and keeps its tensors from being reused.
   Races::Progress launch(std::string_view op, const Tensors& outputs, const Tensors& inputs,
                          bool is_async) {
@@ -302,6 +310,7 @@ class VirtualBackend final : public c10d::Backend {
     const Tensors flat_outputs = c10::fmap(outputs, flatten);
     const Tensors flat_inputs = c10::fmap(c10::fmap(inputs, flatten), with_known_padding);
     Races::Progress progress = launch(op, outputs, inputs, is_async);
+    announce((outputs.empty() ? inputs.at(0) : outputs[0]).device(), is_async);
     collective(flat_outputs, flat_inputs);
     ++calls_;
     for (size_t index = 0; index < outputs.size(); ++index) {
@@ -311,6 +320,7 @@ class VirtualBackend final : public c10d::Backend {
     }
     auto work = CollectiveWork::make(channel_->job->mode, outputs.empty() ? inputs : outputs,
                                      std::move(progress), std::exchange(transfers_, {}));
+    work->timing = channel_->timing;
     if (coalesced_) coalesced_->push_back(work);
     return work;
   }

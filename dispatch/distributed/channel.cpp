@@ -74,15 +74,12 @@ at::Tensor arrival(const at::Tensor& bytes, int64_t elements, const at::Tensor& 
   return values;
 }
 
-Clock* clock_for(const at::Tensor& tensor, Mode& mode) {
-  return tensor.is_cuda() && machine_of(mode).has_clock() ? &machine_of(mode).clock : nullptr;
+Message new_message(const std::string& what, const Clock::Collective* timing) {
+  return {{"what", what}, {"line", at_user_line()}, {"time", timing != nullptr ? timing->start : 0}};
 }
 
-Message new_message(const std::string& what, const at::Tensor& like, Mode& mode) {
-  Clock* clock = clock_for(like, mode);
-  return {{"what", what},
-          {"line", at_user_line()},
-          {"time", clock != nullptr ? clock->ready(like.device()) : 0}};
+void note_arrival(Clock::Collective* timing, const Message& message) {
+  if (timing != nullptr) timing->others_ready = std::max<double>(timing->others_ready, message["time"]);
 }
 
 std::string doing(const Message& message) {
@@ -151,7 +148,7 @@ Parts Channel::exchange(const Collective& collective, Part own) {
   if (members.size() == 1) return {{{0, std::move(own)}}};
   const std::vector<int>& senders = participants(c10::str(name, "/", number), collective);
   const at::Tensor bytes = bytes_to_send(own.values);
-  Message mine = new_message(collective.what, collective.like, *job->mode);
+  Message mine = new_message(collective.what, timing.get());
   mine["splits"] = own.splits;
   mine["gpu"] = needs_own_gpus && collective.like.numel() > 0 ? gpu_of(collective.like) : "";
   if (own.values.defined()) mine["elements"] = own.values.numel();
@@ -204,8 +201,7 @@ Parts Channel::exchange(const Collective& collective, Part own) {
     if (sender != rank && message.contains("elements")) {
       part.values = arrival(arrived, message["elements"], collective.like, own.values);
     }
-    if (Clock* clock = clock_for(collective.like, *job->mode))
-      clock->wait_for_rank(collective.like.device(), message["time"]);
+    note_arrival(timing.get(), message);
   }
   if (parts.empty()) parts[rank] = std::move(own);
   return parts;
@@ -219,7 +215,7 @@ std::string Channel::next_key(int sender, int receiver, int tag, bool is_sender)
 Channel::Transfer Channel::send(const at::Tensor& values, int receiver, int tag) {
   const std::string key = next_key(rank, receiver, tag, /*is_sender=*/true);
   const int other = members.at(receiver);
-  Message message = new_message("send of " + describe_size(values), values, *job->mode);
+  Message message = new_message("send of " + describe_size(values), timing.get());
   const std::string activity = doing(message);
   message["size"] = describe_size(values);
   if (const at::Tensor bytes = bytes_to_send(values); bytes.defined()) put_bytes(message, bytes);
@@ -238,7 +234,7 @@ Channel::Transfer Channel::receive(const at::Tensor& values, int sender, int tag
   if (!job->all_run()) job->launcher.start(other);
   if (static_cast<int64_t>(values.nbytes()) > buffered_bytes) job->store->set(key + "/ready", "1");
   const std::string activity = "recv of " + describe_size(values) + at_user_line();
-  const auto finish = [=, job = job, name = name] {
+  const auto finish = [=, job = job, name = name, timing = timing] {
     Message message = Message::object();
     if (job->runs(other) && job->wait_for(key, other, name, activity)) {
       message = Message::from_msgpack(job->store->get(key));
@@ -247,8 +243,7 @@ Channel::Transfer Channel::receive(const at::Tensor& values, int sender, int tag
                            doing(message), "\n  rank ", job->rank, " calls ", activity));
       }
       job->store->deleteKey(key);
-      if (Clock* clock = clock_for(values, *job->mode))
-        clock->wait_for_rank(values.device(), message["time"]);
+      note_arrival(timing.get(), message);
     }
     values.copy_(arrival(bytes_in(message), values.numel(), values, {}));
   };

@@ -7,6 +7,7 @@
 
 #include <map>
 
+#include "dispatch/device/clock.h"
 #include "dispatch/distributed/job.h"
 
 namespace fake_tensor::dispatch {
@@ -52,6 +53,8 @@ class Channel {
   const std::string name;
   const std::vector<int> members;
   const int rank;
+  // Of the call that is being made, or null if the machine has no clock for it.
+  std::shared_ptr<Clock::Collective> timing;
   // NCCL refuses two ranks on one GPU.
   bool needs_own_gpus = false;
   // NCCL's buffers take a message of this size before its receiver is there.

@@ -45,7 +45,7 @@ c10::intrusive_ptr<CollectiveWork> CollectiveWork::of_all(
 }
 
 void CollectiveWork::finish_all() {
-  for (const auto& work : std::exchange(unfinished(), {})) work->finish_transfers();
+  for (const auto& work : std::exchange(unfinished(), {})) work->join(/*after_backward=*/false);
 }
 
 void CollectiveWork::finish_transfers() {
@@ -56,12 +56,17 @@ void CollectiveWork::finish_transfers() {
   for (const Channel::Transfer& transfer : transfers) transfer.finish();
 }
 
-bool CollectiveWork::wait(std::chrono::milliseconds timeout) {
-  for (const auto& part : parts_) part->wait(timeout);
+void CollectiveWork::join(bool after_backward) {
+  for (const auto& part : parts_) part->join(after_backward);
   finish_transfers();
+  if (timing != nullptr) machine_of(*mode_).clock.wait(*timing, after_backward);
   for (const at::Tensor& result : results_) {
     if (result.is_cuda()) machine_of(*mode_).races.wait(current_stream(result.device()), progress_);
   }
+}
+
+bool CollectiveWork::wait(std::chrono::milliseconds /*timeout*/) {
+  join(/*after_backward=*/false);
   return true;
 }
 
@@ -76,7 +81,7 @@ bool CollectiveWork::isCompleted() {
 }
 
 c10::intrusive_ptr<c10::ivalue::Future> CollectiveWork::getFuture() {
-  wait(kNoTimeout);
+  join(/*after_backward=*/true);
   auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
   future->markCompleted(results_);
   return future;

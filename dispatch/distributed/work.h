@@ -37,7 +37,10 @@ class CollectiveWork final : public c10d::Work {
   std::vector<at::Tensor> result() override { return results_; }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
+  std::shared_ptr<Clock::Collective> timing;
+
  private:
+  void join(bool after_backward);
   void finish_transfers();
   static void finish_all();
 

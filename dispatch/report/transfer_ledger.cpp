@@ -74,7 +74,7 @@ void TransferLedger::add_collective(const Event& event) {
           : (whole - whole / group.size) * (traffic == meta::Traffic::kAllReduce ? 2 : 1);
   add({Kind::kCollective, event.plan.name, user_location(), device, device, false, sent});
   if (!machine_.has_clock()) return;
-  machine_.clock.on_collective(device, sent, traffic, group,
+  machine_.clock.on_collective(device, sent, event.plan.traits, group,
                                flag(event, "async_op") && compat::in_backward());
 }
 

@@ -41,7 +41,8 @@ class FakeTensorMode:
     Modes nest, and one may be entered again. Fake tensors stay usable after it ends.
 
     Args:
-        gpu: A profile such as "H100" or "rtx 4090", a size such as "24GB", or a `Gpu`.
+        gpu: A profile such as "H100" or "rtx 4090", a size such as "24GB", a `Gpu`, or the .json
+            file of `fake-tensor --calibrate`.
         devices: How many GPUs the virtual machine has.
         memory_limit: What may be reserved on each device: bytes, a size such as "20GB", or "gpu"
             for all that the CUDA context leaves. Going over raises `torch.OutOfMemoryError`.
@@ -61,6 +62,8 @@ class FakeTensorMode:
         compute_values: For tests. CPU tensors are real, each call on cuda is computed by the CPU's
             kernels, and races between streams are errors. New threads and processes have the GPUs
             too. Nothing is assumed, so the options on values above do not apply.
+        network: The rate between nodes for each GPU, such as "400Gb/s". The default is the variable
+            FAKE_TENSOR_NETWORK, or else the rate of the GPU's usual cluster.
     """
 
     def __init__(
@@ -78,6 +81,7 @@ class FakeTensorMode:
         cuda_draws: Literal["unknown", "cpu"] = "unknown",
         profile: bool = False,
         compute_values: bool = False,
+        network: str | None = None,
     ) -> None:
         if cuda_draws not in ("unknown", "cpu"):
             raise ValueError(
@@ -102,6 +106,7 @@ class FakeTensorMode:
             draws_on_cpu=cuda_draws == "cpu",
             profile=profile,
             compute_values=compute_values,
+            network=network or "",
         )
         self._memory_limit = memory_limit
         if profile:
@@ -136,7 +141,8 @@ class FakeTensorMode:
 
     def estimated_time(self) -> TimeEstimate:
         """How long the GPUs would have taken so far. It needs `profile=True`."""
-        seconds, flops, communicated, modules = self._mode.whole_profile("estimated_time").time()
+        profiler = self._mode.whole_profile("estimated_time")
+        seconds, flops, communicated, modules, *_ = profiler.time()
         return TimeEstimate(seconds, flops, communicated, dict(modules))
 
     @property

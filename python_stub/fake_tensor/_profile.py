@@ -9,25 +9,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from . import _C
 from ._core.subclasses import inner_tensors
 
-# The median errors that docs/reference/time.md derives, by the GPU's name.
-_MEASURED_ERRORS = {
-    "NVIDIA A100-SXM4-80GB": "3% on transformer layers",
-    "NVIDIA H100 80GB HBM3": "7% on transformer layers",
-    "NVIDIA GeForce RTX 3090": "27% on vision models",
-    "NVIDIA GeForce RTX 4090": "6% on vision models",
-    "NVIDIA GeForce RTX 5090": "5% on vision models",
-    "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition": "7% on vision models",
-} | dict.fromkeys(
-    (
-        "NVIDIA A100-PCIE-40GB",
-        "NVIDIA A100 80GB PCIe",
-        "NVIDIA L4",
-        "Tesla T4",
-        "Tesla V100-PCIE-32GB",
-    ),
-    "7% on language models in float32, and unmeasured in half precision",
-)
-
 
 class PeakMemory(NamedTuple):
     """What held a device's memory when the most was allocated."""
@@ -61,15 +42,6 @@ def peak_from(fields: tuple[Any, ...]) -> PeakMemory:
     allocated, sizes, modules, lines, op, location, _text = fields
     categories = dict(zip(_C.CATEGORIES, sizes, strict=True))
     return PeakMemory(allocated, categories, dict(modules), dict(lines), op, location)
-
-
-def time_error(gpu_name: str) -> str:
-    error = _MEASURED_ERRORS.get(gpu_name)
-    return (
-        f"median error {error}, and more on whole jobs"
-        if error
-        else "no measurement of this GPU is behind it"
-    )
 
 
 def _classify_state(optimizer: torch.optim.Optimizer, *_arguments: Any) -> None:

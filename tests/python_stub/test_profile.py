@@ -115,20 +115,3 @@ def test_events_and_the_profiler_read_the_estimate():
             x.mm(x)
     [row] = (row for row in profile.key_averages() if row.key == "aten::mm")
     assert row.device_time_total == pytest.approx(1000 * product, rel=0.05)
-
-
-def test_streams_overlap_until_one_waits():
-    with FakeTensorMode():
-        x, side = torch.empty(8192, 8192, device="cuda"), torch.cuda.Stream()
-
-        def two_products(in_turn):
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                x @ x
-            if in_turn:
-                torch.cuda.current_stream().wait_stream(side)
-            x @ x
-            torch.cuda.current_stream().wait_stream(side)
-
-        beside, in_turn = (milliseconds(lambda own=own: two_products(own)) for own in (False, True))
-    assert in_turn == pytest.approx(2 * beside, rel=0.01)

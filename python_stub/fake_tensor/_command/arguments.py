@@ -12,7 +12,7 @@ from . import journal, launch, page, visible_devices
 from .ranks import MOST_RANKS
 
 # How our reports, traces and pages begin.
-_OWN_FILE = re.compile(rb'\{"(version": \d+, "script|traceEvents)"|\s*$|' + page.START.encode())
+_OWN_FILE = re.compile(rb'\{"(version": \d+, "script|traceEvents|name": "[^"]*", "capability)"|\s*$|' + page.START.encode())
 
 
 def _output(text: str) -> Path:
@@ -21,9 +21,19 @@ def _output(text: str) -> Path:
         raise argparse.ArgumentTypeError(f"cannot write to {text}")
     if path.is_file():
         with path.open("rb") as file:
-            if not _OWN_FILE.match(file.read(64)):
+            if not _OWN_FILE.match(file.read(256)):
                 raise argparse.ArgumentTypeError(f"{text} exists, and is no report to replace")
     return path
+
+
+def _profile(text: str) -> Path:
+    if not text.endswith(".json"):
+        raise argparse.ArgumentTypeError(f"a profile's name must end in .json, but is {text!r}")
+    return _output(text)
+
+
+def _gpu(text: str) -> str:
+    return os.path.abspath(text) if text.endswith(".json") else text
 
 
 def _count(text: str) -> int:
@@ -63,7 +73,10 @@ def new_parser() -> argparse.ArgumentParser:
     about = "Runs an unmodified script on a virtual machine, and reports what it did there."
     parser = argparse.ArgumentParser(prog="fake-tensor", description=about, allow_abbrev=False)
     add = parser.add_argument
-    add("--gpu", default="A100-80GB", help="the GPU profile (default: %(default)s)")
+    add("--gpu", type=_gpu, default="A100-80GB", help="the GPU profile (default: %(default)s)")
+    add("--network", metavar="400Gb/s", help="the rate between nodes, for each GPU")
+    calibrate = "on a real GPU: write a profile for --gpu (default: %(const)s)"
+    add("--calibrate", type=_profile, nargs="?", const="gpu.json", metavar="FILE", help=calibrate)
     add("--devices", type=int, metavar="N", help="how many a node has (default: 8)")
     add("--nproc-per-node", "--nproc_per_node", type=_count, metavar="N", help="as for torchrun")
     add("--nnodes", type=_count, default=1, metavar="N", help="as for torchrun")
@@ -105,6 +118,10 @@ def new_parser() -> argparse.ArgumentParser:
 def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     options = parser.parse_args(namespace=argparse.Namespace(assumes_worst=False))
     words = options.script[options.script[:1] == ["--"] :]
+    if options.calibrate:
+        if words:
+            parser.error("--calibrate measures a real GPU, and runs no script")
+        return options
     if not words:
         parser.error("the following arguments are required: script")
     options.script, *options.arguments = words

@@ -7,8 +7,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import torch
+
 from .._serialization.records import whole_or_not_at_all
-from . import arguments, job, largest_fit, member, page, text, trace, verdict
+from . import arguments, calibration, job, largest_fit, member, page, text, trace, verdict
 from .files import outputs
 from .report import for_users
 
@@ -48,6 +50,12 @@ def _run(options: argparse.Namespace, program: list[str]) -> verdict.Report:
 def main() -> int:
     parser = arguments.new_parser()
     options = arguments.parse(parser)
+    if options.calibrate:
+        if not torch.cuda.is_available():
+            parser.error("--calibrate needs a real GPU, and this machine has none")
+        _write(options.calibrate, json.dumps(calibration.calibrate()))
+        print(f"fake-tensor: for a dry run on such a GPU, add --gpu {options.calibrate.name}")
+        return 0
     try:
         member.new_mode(options)
     except ValueError as error:

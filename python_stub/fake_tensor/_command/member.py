@@ -36,6 +36,7 @@ from . import (
     unseen,
     visible_devices,
 )
+from .clocks import clocks
 from .steps import steps
 
 PYTEST_VARIABLES = ("PYTEST_VERSION", "PYTEST_CURRENT_TEST")
@@ -78,6 +79,7 @@ def new_mode(options: argparse.Namespace) -> FakeTensorMode:
         save_unknown=True,
         compile_kernels=options.compile_kernels,
         profile=True,
+        network=options.network,
     )
 
 
@@ -129,6 +131,7 @@ def _prepare(options: argparse.Namespace, mode: FakeTensorMode) -> None:
     mode._mode.reaches_groups = True
     mode._mode.assumes_worst = options.assumes_worst
     steps.follow(options.max_steps, mode)
+    clocks.follow(mode._mode.clock)
     if options.assumes_worst:  # other answers may keep a loop from ending
         timer = threading.Timer(options.seconds_at_worst, os.kill, (os.getpid(), signal.SIGTERM))
         timer.daemon = True

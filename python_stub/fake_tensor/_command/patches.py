@@ -4,7 +4,7 @@ import torch
 
 from .._patching.lifetimes import COMMAND, Group
 from .._serialization import safetensors_files
-from . import checkpoints, processes, ranks, substitutes, visible_devices
+from . import checkpoints, clocks, processes, ranks, substitutes, visible_devices
 from .files import downloads
 from .missing.patches import PATCHES as MISSING
 from .steps import steps
@@ -31,6 +31,10 @@ PATCHES = [
     Group(COMMAND, "The verdict knows of an optimizer that never stepped, and any exit gets one.", {
         "torch.optim:Optimizer.__init__": steps.on_optimizer,
         "os:_exit": substitutes.exit_at_once,
+    }),
+    Group(COMMAND, "The script's own clocks follow the virtual machine.", {
+        f"time:{{{','.join(clocks.NAMES)}}}": clocks.read,
+        "time:sleep": clocks.sleep,
     }),
     Group(COMMAND, "A script may set `CUDA_VISIBLE_DEVICES` itself.", {
         "os:putenv": visible_devices.putenv,

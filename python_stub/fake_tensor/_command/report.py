@@ -10,8 +10,7 @@ from typing import Any
 
 from .. import _C
 from .._mode import Assumption, FakeTensorMode
-from .._profile import time_error
-from . import processes, sharing, unseen, verdict, visible_devices
+from . import processes, sharing, time_report, unseen, verdict, visible_devices
 from .steps import growth, steps
 from .verdict import Report
 
@@ -57,19 +56,6 @@ def _device(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
         "lines": _listed(peak.lines, "location", "bytes"),
     }
     return device
-
-
-def _time(mode: FakeTensorMode) -> Report:
-    whole = mode.estimated_time()
-    return {
-        "seconds": whole.seconds,
-        "flops": whole.flops,
-        "bytes_communicated": whole.bytes_communicated,
-        "steps": steps.taken,
-        "per_step": steps.typical(),
-        "modules": _listed(whole.modules, "module", "seconds"),
-        "error": time_error(mode.gpu.name),
-    }
 
 
 def _assumption_fields(made: Assumption) -> Report:
@@ -126,7 +112,7 @@ def measure(
         "devices": mode.devices,
         "memory": list(devices.values()),
         "fits_on": _gpus_for(mode, devices),
-        "time": _time(mode),
+        "time": time_report.of(mode),
         "transfers": transfers,
         "assumptions": [_assumption_fields(row) for row in mode.assumptions],
         "unseen": [unseen.entry("hang", "unknown", cause) for cause in mode._mode.hangs()],

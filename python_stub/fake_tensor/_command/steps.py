@@ -28,13 +28,19 @@ _EVEN = 1.5
 
 _Piece = tuple[type, int]
 """The kind of an optimizer, and the `id` of the first parameter that it steps."""
+Totals = list[float]
+"""The seconds, FLOPs, bytes communicated, seconds at the GPU's peak rate, and each part's."""
+
+
+def totals_of(mode: _C.Mode) -> Totals:
+    seconds, flops, communicated, _, parts, at_peak = mode.profiler.time(False)
+    return [seconds, flops, communicated, at_peak, *parts]
 
 
 class End(NamedTuple):
     """How things stood at the end of a step."""
 
-    totals: tuple[float, float, int]
-    """The seconds, FLOPs and bytes communicated so far."""
+    totals: Totals
     allocated: list[int]
     tensors: list[int]
     """For each device, how many blocks were allocated."""
@@ -101,13 +107,12 @@ class Steps:
         """Those with parameters on a GPU, unless training went on after they were discarded."""
         return [x.name for x in (*self._idle.values(), *self._dropped) if x.has_gpu_parameters()]
 
-    def typical(self) -> dict[str, float] | None:
+    def typical(self) -> Totals | None:
         """The estimates of the median step. The first counts only if it is the only one."""
         totals = [end.totals for end in self.ends]
         pairs = zip(totals, totals[1:], strict=False)
         spans = sorted([b - a for a, b in zip(*pair, strict=True)] for pair in pairs) or totals
-        keys = ("seconds", "flops", "bytes_communicated")
-        return dict(zip(keys, spans[(len(spans) - 1) // 2], strict=True)) if spans else None
+        return spans[(len(spans) - 1) // 2] if spans else None
 
     def peak_since_refusal(self, device: int) -> int:
         """The most that was allocated after the latest out-of-memory error."""
@@ -140,6 +145,7 @@ class Steps:
 
     def _before_step(self, optimizer: Optimizer, *_arguments: Any) -> None:
         self._stepping.add(id(optimizer))
+        self._mode.clock.set_in_optimizer(True)
         if _piece_of(optimizer) in self._pieces:
             self._stop_at_limit()
             self._expected, self._pieces = self._pieces, set()
@@ -160,8 +166,8 @@ class Steps:
         allocated = [self._mode.memory(device)[0] for device in devices]
         tensors = [self._mode.allocator(device).blocks_in_use() for device in devices]
         refusals = list(map(self._mode.refusals, devices))
-        totals = self._mode.profiler.time(False)[:3]
-        self.ends.append(End(totals, allocated, tensors, refusals, peaks))
+        self._mode.clock.set_in_optimizer(bool(self._stepping))
+        self.ends.append(End(totals_of(self._mode), allocated, tensors, refusals, peaks))
         if self._pieces >= self._expected and not self._stepping:
             self._stop_at_limit()
         if time.monotonic() - self._shown > _SECONDS_BETWEEN_LINES and sys.stderr.isatty():

@@ -102,10 +102,18 @@ def time_lines(report: Report) -> list[str]:
         return []
     span = time["per_step"] or time
     which = {0: "", 1: " up to the end of the first step"}.get(time["steps"], " for each step")
-    line = f"Estimated time: {duration(span['seconds'])}{which}, {span['flops'] / 1e12:.3g} TFLOPs"
+    limits = "{} to {}, ".format(*map(duration, time["range"])) if time["range"] else ""
+    names = {"communication": "exposed communication", "host": "waiting for the host"}
+    shares = ((names.get(x, x), seconds / (span["seconds"] or 1)) for x, seconds in span["parts"].items())
+    work = f"{span['flops'] / 1e12:.3g} TFLOPs, {span['utilization']:.0%} of the GPU's peak"
     if span["bytes_communicated"]:
-        line += f", {_C.format_bytes(span['bytes_communicated'])} communicated"
-    return [f"{line} ({time['error']})"]
+        work += f". {_C.format_bytes(span['bytes_communicated'])} communicated"
+        work += f", with {time['network']} for each GPU between nodes"
+    return [
+        f"Estimated time: {duration(span['seconds'])}{which} ({limits}{time['error']})",
+        "  " + ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005),
+        f"  {work}",
+    ]
 
 
 def unseen_lines(report: Report) -> list[str]:

@@ -38,9 +38,12 @@ def kernel_for(source: Any, backend: Any, options: dict[str, Any]) -> Any:
     from .interpreter.kernel import Kernel
 
     known = vars(source.fn).setdefault("_fake_tensor_interpreted", {})
-    key = source.hash(), backend.target, repr(options)
+    key = source.hash(), backend.target, repr(options), _C.is_computing()
     if key not in known:
-        known[key] = Kernel(source, backend, backend.parse_options(dict(options)))
+        kernel = Kernel(source, backend, backend.parse_options(dict(options)))
+        if _C.is_computing():
+            kernel.check(backend)
+        known[key] = kernel
     return known[key]
 
 

@@ -13,11 +13,12 @@ from torch.utils import _pytree as pytree
 from .. import _C
 from .._core.scopes import resumed_for
 from .._patching.functions import BUILTINS, Function, answer
+from . import costs
 from .computed_launches import on_host
-from .triton_kernels import compiles_kernels, compute, names_written, record_launch
+from .triton_kernels import compiles_kernels, compute, interpreted, names_written, record_launch
 
 _UNTUNED: dict[str, Any] = dict.fromkeys(
-    """shape_padding max_autotune max_autotune_gemm max_autotune_pointwise coordinate_descent_tuning
+    """shape_padding max_autotune max_autotune_gemm max_autotune_pointwise
     benchmark_fusion benchmark_combo_kernel triton.multi_kernel
     use_static_cuda_launcher dynamic_scale_rblock bundle_triton_into_fx_graph_cache
     autotune_local_cache autotune_remote_cache bundled_autotune_remote_cache
@@ -27,6 +28,7 @@ _UNTUNED: dict[str, Any] = dict.fromkeys(
 _UNTUNED["compile_threads"] = 1  # other threads and processes are not in the mode
 _UNTUNED["benchmark_harness"] = False  # so the code differs from any that a real run has loaded
 _TAG = "fake_tensor:"
+_SECONDS_A_CALL, _SECONDS_AN_INPUT = 60e-6, 1.5e-6
 
 
 def _works_on_host_data(graph: Any, inputs: Sequence[Any]) -> bool:
@@ -115,8 +117,11 @@ def _written_by(kernel: Any, args: Sequence[Any]) -> list[Any]:
     return [given[name] for name in given if name in written or name in kernel.mutated_arg_names]
 
 
-def _compute(kernel: Any, args: Sequence[Any]) -> None:
-    """With the first config. A launch leaves out constexprs, and may add sizes for the grid."""
+def _bound(kernel: Any, args: Sequence[Any]) -> tuple[Any, dict[str, Any], dict[str, Any], Any]:
+    """Triton's `ASTSource` with the first config, the options, the arguments and the grid.
+
+    A launch leaves out constexprs, and may add sizes for the grid.
+    """
     from triton.compiler import ASTSource
 
     config = kernel.configs[0] if kernel.configs else kernel.compile_results[0].config
@@ -125,7 +130,27 @@ def _compute(kernel: Any, args: Sequence[Any]) -> None:
     given = meta["constants"] | dict(zip(kernel._launcher_arg_names(config), args, strict=True))
     source = ASTSource(kernel.fn, meta["signature"], meta["constants"])
     options = {"debug": meta["debug"], "sanitize_overflow": False}
-    compute(source, options, {name: given[name] for name in kernel.fn.arg_names}, grid)
+    return source, options, {name: given[name] for name in kernel.fn.arg_names}, grid
+
+
+def _cost(kernel: Any, args: Sequence[Any]) -> costs.Cost:
+    if not costs.is_wanted():
+        return costs.Cost()
+    known = vars(kernel).setdefault("_fake_tensor_costs", {})
+    key = tuple(x.shape if isinstance(x, torch.Tensor) else x for x in args)
+    if key in known:
+        return known[key]
+    source, options, arguments, grid = _bound(kernel, args)
+    if kernel.custom_kernel or any(name.startswith("arg_") for name in arguments):
+        return costs.by_sampling(kernel.fn, arguments, grid, lambda _: interpreted(source, options))
+    return known.setdefault(key, costs.of_generated(kernel.fn.src, arguments))
+
+
+def call_graph(original: Function, self: Any, inputs: Sequence[Any]) -> Any:
+    """The host first checks Dynamo's guards, and the sizes of each input."""
+    if _C.is_faking() and costs.is_wanted():
+        _C.current_mode().clock.spend_on_host(_SECONDS_A_CALL + _SECONDS_AN_INPUT * len(inputs))
+    return original(self, inputs)
 
 
 def run_kernel(original: Function, self: Any, *args: Any, stream: int, **kwargs: Any) -> Any:
@@ -135,7 +160,9 @@ def run_kernel(original: Function, self: Any, *args: Any, stream: int, **kwargs:
         with torch._inductor.config.patch(_UNTUNED):
             _build(self, stream)
         self.built = True
-    return _compute(self, args) if _C.is_computing() else record_launch(_written_by(self, args))
+    if _C.is_computing():
+        return compute(*_bound(self, args))
+    return record_launch(_written_by(self, args), cost=_cost(self, args))
 
 
 def load_cpp_kernel(original: Function, self: Any, argtypes: list[str], source_code: str) -> Any:

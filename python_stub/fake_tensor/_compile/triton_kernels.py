@@ -15,8 +15,11 @@ from .. import _C
 from .._core.scopes import resumed_for
 from .._patching.functions import Function
 from .._tensors.pointers import has_made_up_addresses, with_addresses_on_cuda
-from . import computed_launches
+from . import computed_launches, costs
 from .computed_launches import on_host, tensors_in
+from .costs import Cost
+
+_FREE = Cost()
 
 compiling_modes: weakref.WeakSet[_C.Mode] = weakref.WeakSet()
 """Those with `compile_kernels=True`."""
@@ -26,7 +29,7 @@ def compiles_kernels() -> bool:
     return _C.current_mode() in compiling_modes
 
 
-def record_launch(written: Iterable[Any], read: Sequence[torch.Tensor] = ()) -> None:
+def record_launch(written: Iterable[Any], read: Sequence[torch.Tensor] = (), cost: Cost = _FREE) -> None:
     """Like a real launch, it goes unseen by autograd and by PyTorch's modes."""
     # A descriptor for the tensor memory accelerator has its tensor as `base`.
     leaves = (getattr(leaf, "base", leaf) for leaf in pytree.tree_leaves(list(written)))
@@ -38,7 +41,7 @@ def record_launch(written: Iterable[Any], read: Sequence[torch.Tensor] = ()) -> 
         torch._C._DisableTorchDispatch(),
         torch._C._AutoDispatchBelowADInplaceOrView(),
     ):
-        torch.ops.fake_tensor.compiled_kernel.default(tensors, list(read))
+        torch.ops.fake_tensor.compiled_kernel.default(tensors, list(read), *cost)
 
 
 _written_names: weakref.WeakKeyDictionary[Any, dict[Any, set[str]]] = weakref.WeakKeyDictionary()
@@ -87,17 +90,28 @@ def _check_pointers(kernel: Any, arguments: dict[str, Any]) -> None:
                 )
 
 
+def interpreted(source: Any, options: dict[str, Any]) -> Any:
+    return computed_launches.kernel_for(source, _binding(source.fn)[0], options)
+
+
 def compute(source: Any, options: dict[str, Any], arguments: dict[str, Any], grid: Any) -> None:
     """Runs Triton's `ASTSource`, and tells the ledgers and the race detector what it touched."""
-    backend = _binding(source.fn)[0]
-    kernel = computed_launches.kernel_for(source, backend, options)
+    kernel = interpreted(source, options)
     _check_pointers(source.fn, arguments)
     values = list(arguments.values())
     if all(grid):
         written = computed_launches.launch(kernel, values, grid)
         if written is None:
             written = [arguments[name] for name in names_written(source.fn, arguments)]
-        record_launch(written, tensors_in(values))
+        record_launch(written, tensors_in(values), _cost(source.fn, arguments, grid))
+
+
+def _cost(kernel: Any, arguments: dict[str, Any], grid: Any) -> Cost:
+    if not costs.is_wanted():
+        return _FREE
+    return costs.by_sampling(
+        kernel, arguments, grid, lambda values: interpreted(*_source_of(kernel, (), values))
+    )
 
 
 def _launch(kernel: Any, arguments: dict[str, Any], grid: Iterable[int]) -> None:
@@ -106,7 +120,7 @@ def _launch(kernel: Any, arguments: dict[str, Any], grid: Iterable[int]) -> None
         written = [arguments[name] for name in names_written(kernel, arguments)]
         if has_made_up_addresses() and _makes_pointers(kernel, arguments):
             written += with_addresses_on_cuda()
-        record_launch(written)
+        record_launch(written, cost=_cost(kernel, arguments, grid))
 
 
 def _device_properties(index: int) -> dict[str, int]:

@@ -189,5 +189,10 @@ def run_tree(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     """Inductor's replays need real addresses, so each call is one of its warm-ups in the pool."""
     if not _C.is_faking():
         return original(self, *args, **kwargs)
-    with torch._inductor.config.patch({"triton.force_cudagraphs_warmup": True}):
-        return original(self, *args, **kwargs)
+    clock = _C.current_mode().clock
+    clock.begin_graph()
+    try:
+        with torch._inductor.config.patch({"triton.force_cudagraphs_warmup": True}):
+            return original(self, *args, **kwargs)
+    finally:
+        clock.end_and_replay()

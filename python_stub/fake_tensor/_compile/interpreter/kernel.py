@@ -19,6 +19,7 @@ from .accesses import Builder
 from .evaluator import Evaluator
 from .floats import converted
 from .memory import Memory
+from .sampling import Sampler, Tally
 from .semantic import BATCH_ELEMENTS, Semantic
 from .signals import Diverged, Fault, TooWide
 
@@ -39,7 +40,6 @@ def _pointer(value: Any, dtype: Any) -> Any:
 
 class Kernel:
     def __init__(self, source: Any, backend: Any, options: Any) -> None:
-        """Triton's front end sees the kernel first, and raises what it would on a GPU."""
         self._source, self._function = source, source.fn
         # The checks for overflow are assertions, which only `debug` keeps.
         checks = bool(options.sanitize_overflow and options.debug)
@@ -47,12 +47,15 @@ class Kernel:
         self._codegen = backend.get_codegen_implementation(options)
         self._modules = backend.get_module_map()
         self._batch = 1 << 12
+
+    def check(self, backend: Any) -> None:
+        """Triton's front end sees the kernel, and raises what it would on a GPU."""
         if self._function.is_gluon():
             raise self._unsupported("it is written in Gluon")
         context = ir.context()
         ir.load_dialects(context)
         backend.load_dialects(context)
-        source.make_ir(backend.target, self._options, self._codegen, self._modules, context)
+        self._source.make_ir(backend.target, self._options, self._codegen, self._modules, context)
 
     def _unsupported(self, cause: str) -> UnsupportedOperatorError:
         return UnsupportedOperatorError(
@@ -79,22 +82,36 @@ class Kernel:
             semantic.builder.memory.reach_all()
         return _pointer(value, dtype)
 
+    def _evaluator(self, builder: Builder) -> Evaluator:
+        builder.options, builder.codegen_fns = self._options, self._codegen
+        builder.module_map = self._modules
+        return Evaluator(self._function, builder)
+
+    def _arguments(self, evaluator: Evaluator, values: Sequence[Any]) -> dict[str, Any]:
+        return {
+            name: self._argument(evaluator.semantic, (i,), self._source.signature.get(name), values[i])
+            for i, name in enumerate(self._function.arg_names)
+        }
+
+    def sample(self, values: Sequence[Any], known: Any, grid: Sequence[int]) -> tuple[Sampler, float]:
+        """Gives the counts of a few programs, and how many each one stands for."""
+        with _on_plain_tensors():
+            sampler = Sampler(grid, Tally(known))  # type: ignore[arg-type]
+            evaluator = self._evaluator(sampler)
+            try:
+                return sampler, sampler.run_some(evaluator, self._arguments(evaluator, values), grid)
+            except (Fault, Diverged, TooWide) as signal:
+                raise NotImplementedError from signal
+
     def run(self, values: Sequence[Any], tensors: Sequence[Any], grid: Sequence[int]) -> set[int]:
         """`tensors` are the real ones in `values`. Returns where the written storages start."""
         if not all(0 <= size <= most for size, most in zip(grid, _LARGEST_GRID, strict=True)):
             raise RuntimeError(f"Triton Error [CUDA]: invalid argument: the grid is {tuple(grid)}")
         with _on_plain_tensors():
             builder = Builder(grid, Memory(tensors))
-            builder.options, builder.codegen_fns = self._options, self._codegen
-            builder.module_map = self._modules
-            evaluator = Evaluator(self._function, builder)
+            evaluator = self._evaluator(builder)
             try:
-                arguments = {
-                    name: self._argument(
-                        evaluator.semantic, (i,), self._source.signature.get(name), values[i]
-                    )
-                    for i, name in enumerate(self._function.arg_names)
-                }
+                arguments = self._arguments(evaluator, values)
                 first, count = 0, math.prod(grid)
                 while first < count:
                     programs = np.arange(first, min(first + self._batch, count))
