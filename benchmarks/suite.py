@@ -72,6 +72,7 @@ def suite() -> list[Figure]:
         (folder := Path(name)).joinpath("test_suite.py").write_text(TESTS)
         turns = [(_seconds(folder, "--fake-cuda"), _seconds(folder)) for _ in range(_TURNS)]
     best = {x: [min(turn[side][x] for turn in turns) for side in (0, 1)] for x in turns[0][0]}
+    rows: list[list[str | float]]
     rows = [[work, ours, real, ours / real] for work, (ours, real) in best.items()]
     print(table(["Seconds", "--fake-cuda", "real CPU", "Ratio"], rows))
     ours, real = best["The tests alone"]

@@ -81,7 +81,7 @@ struct TimeEstimate {
   double flops = 0;                // of matrix products, convolutions and attention
   int64_t bytes_communicated = 0;  // between GPUs
   std::vector<std::pair<std::string, double>> modules{};  // their own seconds, the largest first
-  Parts parts{};               // they add up to `seconds`
+  Parts parts{};                                          // they add up to `seconds`
   double seconds_at_peak = 0;  // that the FLOPs would take at the data sheet's rate
 };
 

@@ -87,13 +87,16 @@ Cost attention_cost(const Call& call) {
   const double products = call.name().ends_with("backward") ? 5 : 2;
   double kept = call.flag("is_causal") && queries > 64 ? 0.5 : 1;
   if (call.has("window_size_left") && call.integer("window_size_left") >= 0) {
-    kept = std::min(kept, whole_tiles(call.integer("window_size_left") + 64, 64) / static_cast<double>(keys));
+    kept = std::min(
+        kept, whole_tiles(call.integer("window_size_left") + 64, 64) / static_cast<double>(keys));
   }
   // In decoding, the heads that share their keys also share a tile.
   const int64_t head_dim = sequence_dim == -2 ? -3 : -2;
-  const int64_t sharing = query.size(head_dim) / std::max<int64_t>(call.tensor("key").size(head_dim), 1);
-  const double rows = queries < 16 ? whole_tiles(queries * sharing, 16) / static_cast<double>(sharing)
-                                   : whole_tiles(queries, 64);
+  const int64_t sharing =
+      query.size(head_dim) / std::max<int64_t>(call.tensor("key").size(head_dim), 1);
+  const double rows = queries < 16
+                          ? whole_tiles(queries * sharing, 16) / static_cast<double>(sharing)
+                          : whole_tiles(queries, 64);
   // Each tile of queries takes about two tiles of keys to start and to end.
   const double columns = kept * whole_tiles(keys, 64) + 128;
   // Only cuDNN's kernels use the instructions that give newer GPUs their full rate.
@@ -173,8 +176,12 @@ Cost cost_of(Work work, const Call& call, std::span<const Tensor* const> tensors
           call.name() != "_batch_norm_with_update") {
         break;
       }
-      const bool is_quick = call.has("group") || first.suggest_memory_format() != MemoryFormat::Contiguous;
-      return {is_quick ? KernelClass::kReduction : KernelClass::kBatchNorm, 0, elements_in(first), {},
+      const bool is_quick =
+          call.has("group") || first.suggest_memory_format() != MemoryFormat::Contiguous;
+      return {is_quick ? KernelClass::kReduction : KernelClass::kBatchNorm,
+              0,
+              elements_in(first),
+              {},
               (is_backward ? 2 : 1) * bytes_touched(first)};
     }
     case Work::kRowNorm: {

@@ -13,7 +13,7 @@ enum class KernelClass : uint8_t {
   kMatmul,
   kUnalignedMatmul,
   kChannelsLastConvolution,
-  kConvolution,  // cuDNN transposes its input and output
+  kConvolution,          // cuDNN transposes its input and output
   kConvolutionBackward,  // likewise, and of both gradients
   kGroupedConvolution,
   kFlashAttention,

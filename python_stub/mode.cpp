@@ -110,7 +110,8 @@ void bind_mode(py::module_& module) {
       .def(py::init(&new_mode), py::kw_only(), py::arg("gpu"), py::arg("devices"),
            py::arg("memory_limit"), py::arg("allow_non_fake_inputs"), py::arg("assume"),
            py::arg("ask"), py::arg("known_value_limit"), py::arg("save_unknown"),
-           py::arg("draws_on_cpu"), py::arg("profile"), py::arg("compute_values"), py::arg("network"))
+           py::arg("draws_on_cpu"), py::arg("profile"), py::arg("compute_values"),
+           py::arg("network"))
       .def_readwrite("reaches_groups", &Mode::reaches_groups)
       .def_readonly("computes", &Mode::computes)
       .def_readonly("assumes", &Mode::assumes)

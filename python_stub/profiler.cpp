@@ -20,7 +20,8 @@ auto peak_fields(const PeakMemory& peak) {
 
 auto time_fields(Profiler& profiler, bool with_modules) {
   const TimeEstimate time = profiler.clock.estimate(with_modules);
-  return std::tuple(time.seconds, time.flops, time.bytes_communicated, time.modules, time.parts, time.seconds_at_peak);
+  return std::tuple(time.seconds, time.flops, time.bytes_communicated, time.modules, time.parts,
+                    time.seconds_at_peak);
 }
 
 auto memory_samples(Profiler& profiler, int device) {
@@ -33,7 +34,8 @@ auto memory_samples(Profiler& profiler, int device) {
 auto take_kernels(Profiler& profiler) {
   const auto kernels = std::exchange(profiler.clock.kernels, std::vector<dispatch::KernelTime>());
   return c10::fmap(kernels.value_or(std::vector<dispatch::KernelTime>()), [](const auto& time) {
-    return std::tuple(static_cast<int>(time.kernel), time.computing, time.accessing, time.plan->name);
+    return std::tuple(static_cast<int>(time.kernel), time.computing, time.accessing,
+                      time.plan->name);
   });
 }
 
@@ -90,7 +92,8 @@ void bind_profiler(py::module_& module) {
           },
           py::return_value_policy::reference_internal);
   module.def("kernel_seconds", py::vectorize(&dispatch::kernel_seconds));
-  module.def("least_seconds", [](uint8_t kernel) { return dispatch::least_seconds(meta::KernelClass{kernel}); });
+  module.def("least_seconds",
+             [](uint8_t kernel) { return dispatch::least_seconds(meta::KernelClass{kernel}); });
   module.attr("PARTS") = TimeEstimate::kPartNames;
   module.attr("CATEGORIES") = PeakMemory::kCategoryNames;
 }

@@ -66,7 +66,9 @@ class Model:
 
     def fit(self, chosen: np.ndarray) -> np.ndarray:
         pull = np.full(len(self._start), 0.15)
-        pull[[0, CLASSES + ELEMENTWISE, self._spare]] = 100  # the rates are those of products and of addition
+        pull[[0, CLASSES + ELEMENTWISE, self._spare]] = (
+            100  # the rates are those of products and of addition
+        )
         pull[CLASSES + 1 : 2 * CLASSES].clip(0.5, out=pull[CLASSES + 1 : 2 * CLASSES])
         pull[2 * CLASSES - 1] = 3  # each pass of a batch norm is counted
         pull[ELEMENTWISE] = 3  # memory limits a kernel that loads whole vectors

@@ -105,7 +105,7 @@ class Clock {
   std::vector<std::pair<State, double>> outside_graphs_;  // each with its `latest_`
   std::optional<StreamKey> main_;                         // the stream of the latest product
   double tensor_core_seconds_ = 0;
-  std::deque<double> queued_;                             // the ends of the latest launches
+  std::deque<double> queued_;  // the ends of the latest launches
   std::vector<std::tuple<int, double, double>> waits_;
 };
 

@@ -39,7 +39,8 @@ void CudaGraph::begin_capture() {
 void CudaGraph::end_capture() {
   TORCH_CHECK(capturing == this, "this thread is not capturing the CUDA graph");
   capturing = nullptr;
-  if (const auto mode = std::exchange(capturing_in_, nullptr)) time_ = machine_of(*mode).clock.end_graph();
+  if (const auto mode = std::exchange(capturing_in_, nullptr))
+    time_ = machine_of(*mode).clock.end_graph();
   absl::erase_if(writes_, [](const auto& entry) { return entry.second.storage.expired(); });
   owner.reset();
 }

@@ -22,19 +22,19 @@ constexpr std::array<Slowdown, meta::kKernelClasses> kSlowdowns{{
     {1.45, 3.17},  // kConvolution
     {1.57, 3.32},  // kConvolutionBackward
     {2.04, 4.15},  // kGroupedConvolution
-    {1.21, 1},  // kFlashAttention
+    {1.21, 1},     // kFlashAttention
     {1.5, 1.1},    // kTritonProduct
-    {2.3, 1.3},  // kEfficientAttention
+    {2.3, 1.3},    // kEfficientAttention
     {2.81, 1.08},  // kChannelsLastDepthwise
-    {8.41, 1.5},  // kDepthwise
+    {8.41, 1.5},   // kDepthwise
     {40, 1},       // kElementwise
     {103, 1.24},   // kStrided
     {199, 1.37},   // kTranspose
     {30, 0.85},    // kReduction
     {69, 0.85},    // kRowNorm
-    {51, 1.2},    // kSoftmax
-    {101, 0.92},    // kPooling
-    {235, 1.05},     // kBatchNorm
+    {51, 1.2},     // kSoftmax
+    {101, 0.92},   // kPooling
+    {235, 1.05},   // kBatchNorm
 }};
 
 constexpr double kHostGigabytes = 20;  // over PCIe, from pinned memory
@@ -54,7 +54,8 @@ Rates peak_rates(const GpuProfile& gpu) {
           (capability <= 80 ? 128 : 256) * clocks, 0, 0, 0};
 }
 
-double product_rate(const meta::Cost& cost, const GpuProfile& gpu, const Rates& rates, bool is_convolution) {
+double product_rate(const meta::Cost& cost, const GpuProfile& gpu, const Rates& rates,
+                    bool is_convolution) {
   const bool has_tf32 = gpu.capability >= 80;
   switch (c10::elementSize(cost.dtype)) {
     case 1:
@@ -132,7 +133,8 @@ double least_seconds(meta::KernelClass kernel) {
 
 double KernelTime::seconds() const {
   const Slowdown& slowdown = kSlowdowns.at(static_cast<size_t>(kernel));
-  return least_seconds(kernel) + kernel_seconds(computing * slowdown.computing, accessing * slowdown.accessing);
+  return least_seconds(kernel) +
+         kernel_seconds(computing * slowdown.computing, accessing * slowdown.accessing);
 }
 
 std::optional<KernelTime> kernel_time(const Event& event, const GpuProfile& gpu) {
@@ -153,7 +155,8 @@ std::optional<KernelTime> kernel_time(const Event& event, const GpuProfile& gpu)
     const double flops = event.argument("flops").toDouble();
     cost = {flops > 0 ? meta::KernelClass::kTritonProduct : meta::KernelClass::kElementwise, flops,
             flops, event.argument("dtype").toScalarType()};
-  } else if (std::ranges::none_of(tensors, [](const auto* tensor) { return has_components(*tensor); })) {
+  } else if (std::ranges::none_of(tensors,
+                                  [](const auto* tensor) { return has_components(*tensor); })) {
     cost =
         work == meta::Work::kElementwise
             ? meta::elementwise_cost(tensors, result)
@@ -163,18 +166,27 @@ std::optional<KernelTime> kernel_time(const Event& event, const GpuProfile& gpu)
                   tensors, result);
   }
   constexpr double kLanes = 128;  // of a multiprocessor
-  const double rate = meta::uses_tensor_cores(cost.kernel)
-                          ? 1e12 * product_rate(cost, gpu, gpu.rates, work == meta::Work::kConvolution)
-                          : 1e6 * kLanes * gpu.multiprocessors * gpu.clock_mhz;
+  const double rate =
+      meta::uses_tensor_cores(cost.kernel)
+          ? 1e12 * product_rate(cost, gpu, gpu.rates, work == meta::Work::kConvolution)
+          : 1e6 * kLanes * gpu.multiprocessors * gpu.clock_mhz;
   const double bytes =
       is_compiled ? event.argument("bytes").toDouble() : bytes_accessed(event) + cost.extra_bytes;
   // An operator with indices works only on the elements that it touches.
-  if (work == meta::Work::kElementwise && !is_compiled) cost.operations = std::min(cost.operations, bytes);
+  if (work == meta::Work::kElementwise && !is_compiled)
+    cost.operations = std::min(cost.operations, bytes);
   const bool is_convolution = work == meta::Work::kConvolution;
   const double at_peak =
-      cost.flops > 0 ? cost.flops / (1e12 * product_rate(cost, gpu, peak_rates(gpu), is_convolution)) : 0;
-  return KernelTime{cost.kernel, &event.plan, cost.flops, at_peak, cost.operations / rate,
-                    bytes / (1e9 * gpu.rates.memory_gigabytes), cost.flops > 0 && rate > 2e12 * gpu.rates.float_teraflops};
+      cost.flops > 0
+          ? cost.flops / (1e12 * product_rate(cost, gpu, peak_rates(gpu), is_convolution))
+          : 0;
+  return KernelTime{cost.kernel,
+                    &event.plan,
+                    cost.flops,
+                    at_peak,
+                    cost.operations / rate,
+                    bytes / (1e9 * gpu.rates.memory_gigabytes),
+                    cost.flops > 0 && rate > 2e12 * gpu.rates.float_teraflops};
 }
 
 double copy_time(int64_t bytes, bool between_gpus, const Rates& rates) {
@@ -195,8 +207,8 @@ double collective_time(int64_t bytes, const meta::Traits& traits, Group group, c
     // NCCL has a ring for each GPU's network card, so each carries a share. An all-reduce first
     // sums inside each node. A direct message uses only its sender's card.
     const double between_nodes = (size - per_node) / (size - 1);
-    const double share = traits.peers == 1   ? 1
-                         : traits.peers > 1 ? between_nodes
+    const double share = traits.peers == 1                             ? 1
+                         : traits.peers > 1                            ? between_nodes
                          : traits.traffic == meta::Traffic::kAllReduce ? between_nodes / per_node
                                                                        : 1 / per_node;
     seconds = std::max(seconds, share * sent / (network_gigabits / 8 * (is_ring ? 0.9 : 0.76)));

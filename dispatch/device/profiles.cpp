@@ -22,15 +22,15 @@ namespace {
 // clang-format off
 constexpr GpuProfile kProfiles[] = {
     {"A100-80GB", "NVIDIA A100-SXM4-80GB", "", 80, 81'150, 108, 1410, 1593, 5120, 40,
-     {221, 17.5, 1700, 206, 200, 0.95}},
+     {221, 17.5, 1700, 206, 200, 0.98}},
     {"A100-40GB", "NVIDIA A100-SXM4-40GB", "", 80, 40'340, 108, 1410, 1215, 5120, 40,
-     {219, 17.5, 1360, 206, 200, 0.95}},
+     {219, 17.5, 1360, 206, 200, 0.98}},
     {"A100-PCIE-40GB", "NVIDIA A100-PCIE-40GB", "", 80, 40'326, 108, 1410, 1215, 5120, 40,
      {200, 16.1, 1360, 12, 25}},
     {"A100-PCIE-80GB", "NVIDIA A100 80GB PCIe", "", 80, 81'150, 108, 1410, 1512, 5120, 40,
      {200, 13.8, 1690, 12, 25}},
     {"A800", "NVIDIA A800-SXM4-80GB", "", 80, 81'150, 108, 1410, 1593, 5120, 40,
-     {221, 17.5, 1700, 137, 200, 0.95}},
+     {221, 17.5, 1700, 137, 200, 0.98}},
     {"A10", "NVIDIA A10", "24gb", 86, 22'515, 72, 1695, 6251, 384, 6,
      {75, 18, 480, 12, 25}},
     {"A40", "NVIDIA A40", "48gb", 86, 45'416, 84, 1740, 7251, 384, 6,
@@ -227,8 +227,9 @@ Gpu Gpu::named(std::string_view profile) {
   const std::set<std::string> words = words_in(wanted);
   const bool is_file = wanted.ends_with(".json");
   const GpuProfile* row =
-      is_file ? &read_calibration(wanted)
-              : std::ranges::find_if(kProfiles, [&](const auto& each) { return is_called(each, words); });
+      is_file ? &read_calibration(wanted) : std::ranges::find_if(kProfiles, [&](const auto& each) {
+        return is_called(each, words);
+      });
   if (row == std::end(kProfiles)) {
     // A bare number is more likely a card's than a size.
     const bool has_unit = wanted.find_first_of("GgMmTt") != std::string::npos;

@@ -75,11 +75,13 @@ at::Tensor arrival(const at::Tensor& bytes, int64_t elements, const at::Tensor& 
 }
 
 Message new_message(const std::string& what, const Clock::Collective* timing) {
-  return {{"what", what}, {"line", at_user_line()}, {"time", timing != nullptr ? timing->start : 0}};
+  return {
+      {"what", what}, {"line", at_user_line()}, {"time", timing != nullptr ? timing->start : 0}};
 }
 
 void note_arrival(Clock::Collective* timing, const Message& message) {
-  if (timing != nullptr) timing->others_ready = std::max<double>(timing->others_ready, message["time"]);
+  if (timing != nullptr)
+    timing->others_ready = std::max<double>(timing->others_ready, message["time"]);
 }
 
 std::string doing(const Message& message) {

@@ -59,7 +59,8 @@ StorePtr outlasting_store(c10d::Store& store, int rank, int size) {
     }
     return file;
   }
-  const std::string ticket = c10::str(rank, " ", std::chrono::steady_clock::now().time_since_epoch().count());
+  const std::string ticket =
+      c10::str(rank, " ", std::chrono::steady_clock::now().time_since_epoch().count());
   for (; !file || !file->check({"signed " + ticket}); pause()) {
     const std::string latest = store.get_to_str(key);
     if (std::exchange(path, latest) == latest || !std::filesystem::exists(path)) continue;

@@ -317,7 +317,8 @@ bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
   c10::IValue& argument = recipe->arguments[recipe->plan->generator];
   at::Generator given = argument.isGenerator() ? argument.toGenerator() : at::Generator();
   if (mode.computes && !given.defined() && recipe->plan->device != Plan::kAbsent) {
-    given = at::detail::getCUDAHooks().getDefaultGenerator(recipe->arguments[recipe->plan->device].toDevice().index());
+    given = at::detail::getCUDAHooks().getDefaultGenerator(
+        recipe->arguments[recipe->plan->device].toDevice().index());
   }
   if (given.defined() && given != real_generator()) return draw_from_own(recipe, given);
 

@@ -24,7 +24,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     ):
         kind: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
         group.addoption(f"--{name.replace('_', '-')}", help=about, **kind)
-        parser.addini(name, about, "string" if metavar else "bool")
+        ini_type: Any = "string" if metavar else "bool"
+        parser.addini(name, about, ini_type)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+from fake_tensor import FakeTensorMode
 from tests.cuda.null_driver.build import build, can_be_built
+from tests.python_stub.test_time import CALIBRATE
 
 pytestmark = pytest.mark.skipif(not can_be_built(), reason="it needs PyPI's torch for CUDA 13")
 
@@ -52,3 +54,12 @@ def test_the_mode_has_four_gpus_and_the_host_keeps_its_one(cuda):
         [sys.executable, "-c", JOB, cuda], env=variables, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_a_calibration_writes_a_profile_of_that_gpu(tmp_path):
+    variables = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+    variables |= {"LD_PRELOAD": str(build()), "NULL_GPU": "T4", "NULL_GPU_COUNT": "1"}
+    words = [sys.executable, "-c", CALIBRATE, "--calibrate"]
+    subprocess.run(words, cwd=tmp_path, env=variables, check=True)
+    with FakeTensorMode(gpu=str(tmp_path / "gpu.json")) as mode:
+        assert (mode.gpu.name, mode.gpu.capability) == ("Tesla T4", (7, 5))

@@ -35,7 +35,10 @@ def be_rank(rank, file, program, *arguments):
 def on_ranks(tmp_path_factory):
     """Gives what each rank returned, or its error as text."""
     spawn = torch.multiprocessing.get_context("spawn")
-    with FakeTensorMode(devices=SIZE, compute_values=True), ProcessPoolExecutor(SIZE, spawn) as pool:
+    with (
+        FakeTensorMode(devices=SIZE, compute_values=True),
+        ProcessPoolExecutor(SIZE, spawn) as pool,
+    ):
 
         def run(*call):
             file = tmp_path_factory.mktemp("ranks") / "store"
@@ -123,7 +126,10 @@ HANGS = {
     "kind": (lambda: dist.all_reduce(gpu()), lambda: dist.broadcast(gpu(), 0)),
     "size": (lambda: dist.all_reduce(gpu()), lambda: dist.all_reduce(gpu(5))),
     "dtype": (lambda: dist.all_reduce(gpu()), lambda: dist.all_reduce(gpu(4, torch.int32))),
-    "operation": (lambda: dist.all_reduce(gpu()), lambda: dist.all_reduce(gpu(), dist.ReduceOp.MAX)),
+    "operation": (
+        lambda: dist.all_reduce(gpu()),
+        lambda: dist.all_reduce(gpu(), dist.ReduceOp.MAX),
+    ),
     "root": (lambda: dist.broadcast(gpu(), 0), lambda: dist.broadcast(gpu(), 1)),
 }
 

@@ -160,7 +160,9 @@ def test_integers_divide_toward_zero_and_keep_their_signs():
     "name", "tanh log1p expm1 erf erfinv lgamma rsqrt asin sinh exp2 round trunc signbit".split()
 )
 def test_libdevice_functions(name):
-    function = tl.constexpr(getattr(pytest.importorskip("triton.language.extra.cuda").libdevice, name))
+    function = tl.constexpr(
+        getattr(pytest.importorskip("triton.language.extra.cuda").libdevice, name)
+    )
 
     @triton.jit
     def call(a, b):
@@ -506,7 +508,9 @@ def test_compiled_flex_attention(inductor):
 
 def test_a_graph_on_the_cpu_is_compiled_and_run_for_real(inductor, tmp_path):
     x = torch.randn(50)
-    with torch._inductor.config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}):
+    with torch._inductor.config.patch(
+        {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+    ):
         y = torch.compile(lambda x: x.sin() + 1)(x)
     assert_close(y, x.sin() + 1)
     assert not is_fake(y) and list(tmp_path.rglob("*.so"))

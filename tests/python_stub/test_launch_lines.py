@@ -140,7 +140,9 @@ def test_ending_the_command_ends_a_process_that_left_its_group(tmp_path, number)
         server.settimeout(120)
         code = f"import socket; socket.create_connection({server.getsockname()}).recv(1)"
         line = ["bash", "-c", f'setsid python -c "{code}" & wait']
-        with subprocess.Popen([sys.executable, "-m", "fake_tensor", *line], cwd=tmp_path) as command:
+        with subprocess.Popen(
+            [sys.executable, "-m", "fake_tensor", *line], cwd=tmp_path
+        ) as command:
             with server.accept()[0] as connection:
                 command.send_signal(number)
                 assert select.select([connection], [], [], 60)[0] and connection.recv(1) == b""

@@ -172,4 +172,6 @@ with pytest.raises(fake_tensor.UnsupportedOperatorError, match="lacks qv"):
 torch.nn.attention.activate_flash_attention_impl("FA3")
 assert torch.nn.functional.scaled_dot_product_attention(q, q, q).shape == q.shape
 """
-    assert "flash_attn_interface is not installed" in passes(tmp_path, source, "--gpu", "H100").stderr
+    assert (
+        "flash_attn_interface is not installed" in passes(tmp_path, source, "--gpu", "H100").stderr
+    )

@@ -12,7 +12,10 @@ from . import journal, launch, page, visible_devices
 from .ranks import MOST_RANKS
 
 # How our reports, traces and pages begin.
-_OWN_FILE = re.compile(rb'\{"(version": \d+, "script|traceEvents|name": "[^"]*", "capability)"|\s*$|' + page.START.encode())
+_OWN_FILE = re.compile(
+    rb'\{"(version": \d+, "script|traceEvents|name": "[^"]*", "capability)"|\s*$|'
+    + page.START.encode()
+)
 
 
 def _output(text: str) -> Path:

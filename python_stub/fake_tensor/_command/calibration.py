@@ -85,7 +85,7 @@ def _estimated(profile: dict[str, Any], prepare: Callable[[], Work]) -> float:
 def calibrate() -> dict[str, Any]:
     """The profile of the first GPU."""
     gpu = torch.cuda.get_device_properties(0)
-    profile = {
+    profile: dict[str, Any] = {
         "name": gpu.name,
         "capability": 10 * gpu.major + gpu.minor,
         "mebibytes": gpu.total_memory >> 20,

@@ -43,7 +43,9 @@ clocks = _Clocks()
 def _is_for_the_script() -> bool:
     """Of the call that the caller of this function is handling."""
     frame = sys._getframe(1).f_back
-    return bool(frame and frame.f_globals.get("__name__", "").partition(".")[0] not in _ON_REAL_TIME)
+    return bool(
+        frame and frame.f_globals.get("__name__", "").partition(".")[0] not in _ON_REAL_TIME
+    )
 
 
 def read(original: Function) -> float:

@@ -96,7 +96,8 @@ def check_start(original: Function, self: Any, args: Any, *rest: Any, **kwargs: 
     """With -S, a Python process runs no code as it starts."""
     if isinstance(args, list | tuple) and "python" in os.path.basename(os.fsdecode(args[0])):
         if len(args) > 1 and re.fullmatch(r"-[a-zA-Z]*S[a-zA-Z]*", os.fsdecode(args[1])):
-            unseen.add(**_entry(args, "may have used a GPU") | {"way_out": "Leave out -S."})
+            cause = _entry(args, "may have used a GPU")["cause"]
+            unseen.add("process", "unknown", cause, "Leave out -S.")
     original(self, args, *rest, **kwargs)
 
 

@@ -141,7 +141,7 @@ def init_process_group(original: Function, *args: Any, **kwargs: Any) -> None:
         return (
             given[name]
             if is_given
-            else int(query.get(name) or os.environ.get(name.upper(), default))
+            else int(query.get(name) or os.environ.get(name.upper()) or default)
         )
 
     if dist.is_initialized():

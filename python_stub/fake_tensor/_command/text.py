@@ -104,7 +104,9 @@ def time_lines(report: Report) -> list[str]:
     which = {0: "", 1: " up to the end of the first step"}.get(time["steps"], " for each step")
     limits = "{} to {}, ".format(*map(duration, time["range"])) if time["range"] else ""
     names = {"communication": "exposed communication", "host": "waiting for the host"}
-    shares = ((names.get(x, x), seconds / (span["seconds"] or 1)) for x, seconds in span["parts"].items())
+    shares = (
+        (names.get(x, x), seconds / (span["seconds"] or 1)) for x, seconds in span["parts"].items()
+    )
     work = f"{span['flops'] / 1e12:.3g} TFLOPs, {span['utilization']:.0%} of the GPU's peak"
     if span["bytes_communicated"]:
         work += f". {_C.format_bytes(span['bytes_communicated'])} communicated"

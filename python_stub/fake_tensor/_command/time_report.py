@@ -11,7 +11,10 @@ _HOST_SHARE = 0.2
 # For each kind of job: the GPUs on which such jobs were published, as their names begin, and how
 # far off the estimate may be. docs/reference/time.md derives them.
 _ERRORS: dict[str, tuple[tuple[str, ...], float]] = {
-    "training": (("NVIDIA A100", "NVIDIA H100 80GB", "NVIDIA GeForce RTX 4090", "Tesla V100"), 0.12),
+    "training": (
+        ("NVIDIA A100", "NVIDIA H100 80GB", "NVIDIA GeForce RTX 4090", "Tesla V100"),
+        0.14,
+    ),
     "inference": (
         ("NVIDIA A100", "NVIDIA GeForce RTX 4090", "NVIDIA GeForce RTX 5090", "Tesla T4"),
         0.2,

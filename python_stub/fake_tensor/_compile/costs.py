@@ -61,7 +61,8 @@ def of_generated(source: str, arguments: dict[str, Any]) -> Cost:
         if isinstance(tensor, Tensor):
             counts = [count for (_, pointer), count in uses.items() if pointer == name]
             each = points * tensor.element_size()
-            total += sum(min(count * each, _size(tensor)) for count in counts or [math.inf])
+            touched = [min(count * each, _size(tensor)) for count in counts]
+            total += sum(touched) if touched else _size(tensor)
     return Cost(total)
 
 
@@ -110,6 +111,8 @@ def by_sampling(kernel: Any, arguments: dict[str, Any], grid: Any, interpreted: 
         with contextlib.suppress(Exception):
             sampler, factor = interpreted(values).sample(list(values.values()), known, grid)
             # What is touched again comes from the cache.
-            touched = (min(factor * n, sizes[at]) for (at, _), n in sampler.memory.bytes.items() if n)
+            touched = (
+                min(factor * n, sizes[at]) for (at, _), n in sampler.memory.bytes.items() if n
+            )
             costs[key] = Cost(sum(touched), factor * sampler.flops, _BY_BITS[sampler.factor_bits])
     return costs[key]

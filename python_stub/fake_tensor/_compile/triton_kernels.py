@@ -20,6 +20,8 @@ from .computed_launches import on_host, tensors_in
 from .costs import Cost
 
 _FREE = Cost()
+# What Triton's launcher takes to find the binary for its arguments.
+_SECONDS_TO_BIND = 30e-6
 
 compiling_modes: weakref.WeakSet[_C.Mode] = weakref.WeakSet()
 """Those with `compile_kernels=True`."""
@@ -29,7 +31,9 @@ def compiles_kernels() -> bool:
     return _C.current_mode() in compiling_modes
 
 
-def record_launch(written: Iterable[Any], read: Sequence[torch.Tensor] = (), cost: Cost = _FREE) -> None:
+def record_launch(
+    written: Iterable[Any], read: Sequence[torch.Tensor] = (), cost: Cost = _FREE
+) -> None:
     """Like a real launch, it goes unseen by autograd and by PyTorch's modes."""
     # A descriptor for the tensor memory accelerator has its tensor as `base`.
     leaves = (getattr(leaf, "base", leaf) for leaf in pytree.tree_leaves(list(written)))
@@ -109,6 +113,7 @@ def compute(source: Any, options: dict[str, Any], arguments: dict[str, Any], gri
 def _cost(kernel: Any, arguments: dict[str, Any], grid: Any) -> Cost:
     if not costs.is_wanted():
         return _FREE
+    _C.current_mode().clock.spend_on_host(_SECONDS_TO_BIND)
     return costs.by_sampling(
         kernel, arguments, grid, lambda values: interpreted(*_source_of(kernel, (), values))
     )

@@ -54,7 +54,7 @@ def _registered(kind: str, is_alone: bool) -> str:
     name, types = _PREFIX + kind, c10d.ProcessGroup.BackendType
     c10d.Backend._plugins[name.upper()] = c10d.Backend._BackendPlugin(partial(_create, kind), True)
     c10d.Backend.backend_type_map[name] = getattr(types, kind.upper()) if is_alone else types.CUSTOM
-    getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add(name)  # so that none is attached
+    vars(c10d).get("_FR_SELF_RECORDING_BACKENDS", set[str]()).add(name)  # so that none is attached
     return name
 
 

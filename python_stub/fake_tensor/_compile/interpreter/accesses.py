@@ -52,7 +52,7 @@ class Builder(Operations):
         self.memory.write(*_active(*np.broadcast_arrays(mask.data, pointers.data, value.data)))
 
     def _atomically(self, update: Function, pointers: Any, mask: Any, *values: Any) -> TensorHandle:
-        """`update` takes the handles of the active lanes, applies them in turn and gives the old."""
+        """`update` applies the handles of the active lanes in turn, and gives the old values."""
         self.has_used_atomics = True
         shape = len(self.programs), *pointers.data.shape[1:]
         active, *arrays = (np.broadcast_to(x.data, shape) for x in (mask, pointers, *values))

@@ -39,7 +39,7 @@ class Evaluator(CodeGenerator):
     }
 
     def __init__(self, function: Any, builder: Any) -> None:
-        """The base's constructor would make a builder of IR, so this sets what its visitors read."""
+        """The base's constructor would make a builder of IR. This sets what its visitors read."""
         self.jit_fn, self.builder, self.semantic = function, builder, Semantic(builder)
         self.file_name, self.begin_line = function.file_name, function.def_file_line_number - 1
         self.gscope = function.get_capture_scope()
@@ -69,7 +69,9 @@ class Evaluator(CodeGenerator):
             self._callees[id(fn)] = Evaluator(fn, self.builder)
         bound = fn.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return self._callees[id(fn)].run({k: normalize_value(v) for k, v in bound.arguments.items()})
+        return self._callees[id(fn)].run(
+            {k: normalize_value(v) for k, v in bound.arguments.items()}
+        )
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.stmt):

@@ -17,7 +17,7 @@ _BITS = {1: torch.uint8, 2: torch.int16}
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.require(array, requirements="CW"))
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 def is_narrow(dtype: Any) -> bool:

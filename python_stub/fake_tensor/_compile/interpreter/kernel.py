@@ -89,17 +89,23 @@ class Kernel:
 
     def _arguments(self, evaluator: Evaluator, values: Sequence[Any]) -> dict[str, Any]:
         return {
-            name: self._argument(evaluator.semantic, (i,), self._source.signature.get(name), values[i])
+            name: self._argument(
+                evaluator.semantic, (i,), self._source.signature.get(name), values[i]
+            )
             for i, name in enumerate(self._function.arg_names)
         }
 
-    def sample(self, values: Sequence[Any], known: Any, grid: Sequence[int]) -> tuple[Sampler, float]:
+    def sample(
+        self, values: Sequence[Any], known: Any, grid: Sequence[int]
+    ) -> tuple[Sampler, float]:
         """Gives the counts of a few programs, and how many each one stands for."""
         with _on_plain_tensors():
             sampler = Sampler(grid, Tally(known))  # type: ignore[arg-type]
             evaluator = self._evaluator(sampler)
             try:
-                return sampler, sampler.run_some(evaluator, self._arguments(evaluator, values), grid)
+                return sampler, sampler.run_some(
+                    evaluator, self._arguments(evaluator, values), grid
+                )
             except (Fault, Diverged, TooWide) as signal:
                 raise NotImplementedError from signal
 

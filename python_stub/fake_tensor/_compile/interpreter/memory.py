@@ -36,7 +36,7 @@ class Memory:
             self._add(map(_C.on_host, with_addresses_on_cuda(computed=True)))
 
     def _locate(self, addresses: np.ndarray, dtype: np.dtype) -> Iterator[tuple[Any, ...]]:
-        """For each storage: its start, its elements, which addresses are in it, and their indices."""
+        """For each storage: its start, its elements, the addresses in it, and their indices."""
         size = dtype.itemsize
         if size > 1 and int(np.bitwise_or.reduce(addresses)) % size:
             raise Fault("misaligned address")

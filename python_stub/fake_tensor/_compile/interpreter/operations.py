@@ -81,7 +81,9 @@ class Operations(InterpreterBuilder):
         arrays = np.broadcast_arrays(*(widened(each).data for each in args))
         return converted(libdevice.function_of(symbol)(*arrays), dtype.scalar)
 
-    def create_inline_asm(self, assembly: str, _constraints: str, args: Any, types: Any, *_: Any) -> Any:
+    def create_inline_asm(
+        self, assembly: str, _constraints: str, args: Any, types: Any, *_: Any
+    ) -> Any:
         dtypes = [each.dtype for each in args] + [each.scalar for each in types]
         function = libdevice.function_of_instruction(assembly, [each.name for each in dtypes])
         result = converted(function(*(each.data for each in args)), tl.float32)

@@ -72,7 +72,9 @@ class Sampler(Builder):
         # In this order, the first few are spread too.
         shares = (np.array([3, 4, 0, 7, 2, 5, 1, 6]) + 0.5) / _PROGRAMS
         places = [(np.roll(shares, 3 * axis) * size).astype(int) for axis, size in enumerate(grid)]
-        chosen = np.ravel_multi_index(places, grid, order="F") if total > _PROGRAMS else range(total)
+        chosen = (
+            np.ravel_multi_index(places, grid, order="F") if total > _PROGRAMS else range(total)
+        )
         ran = 0
         for program in chosen:
             self.programs = np.array([program])
