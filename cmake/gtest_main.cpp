@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <charconv>
 #include <iostream>
 #include <optional>
 
@@ -32,7 +33,10 @@ fake_tensor::Options options_in(int count, char** words) {
     const std::string word = words[index];
     const std::string value = word.substr(word.find('=') + 1);
     if (word.starts_with("--fake_gpu=")) options.gpu = fake_tensor::Gpu(value);
-    if (word.starts_with("--fake_devices=")) options.devices = std::atoi(value.c_str());
+    if (!word.starts_with("--fake_devices=")) continue;
+    const char* end = value.data() + value.size();
+    const auto [stop, error] = std::from_chars(value.data(), end, options.devices);
+    TORCH_CHECK(stop == end && error == std::errc(), "expected a whole number in ", word);
   }
   return options;
 }

@@ -44,7 +44,8 @@ def _timed(
     with FakeTensorMode(gpu=gpu, unknown_values="assume", network=network) as mode:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
-        torch.empty(2**31 * is_queued, device="cuda").zero_()
+        if is_queued:
+            torch.zeros(2**31, device="cuda")
         mode._mode.profiler.take_kernels()
         start.record()
         work()
@@ -136,8 +137,8 @@ def _layer_without_attention(row: Row) -> None:
     x = F.rms_norm(new(tokens, width), (width,), new(width))
     F.linear(x, new(width // shards + 2 * head * max(int(row["n_kv_head"]) // shards, 1), width))
     x + F.linear(new(tokens, width // shards), new(width, width // shards))
-    if row["use_gated_mlp"] == "True":  # theirs is one kernel too, which loads whole vectors
-        inner = torch.mul(*F.linear(x, new(2 * hidden, width)).view(2, tokens, hidden))
+    if row["use_gated_mlp"] == "True":
+        inner = torch.mul(*F.linear(x, new(2 * hidden, width)).chunk(2, -1))  # theirs is fused too
     else:
         inner = F.gelu(F.linear(x, new(hidden, width)))
     F.linear(inner, new(width, hidden))

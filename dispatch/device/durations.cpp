@@ -16,7 +16,7 @@ struct Slowdown {
 };
 
 constexpr std::array<Slowdown, meta::kKernelClasses> kSlowdowns{{
-    {1, 1.19},     // kMatmul
+    {1, 1.1},      // kMatmul
     {2.7, 1.65},   // kUnalignedMatmul
     {1.18, 1.02},  // kChannelsLastConvolution
     {1.45, 3.17},  // kConvolution
@@ -124,11 +124,12 @@ double kernel_seconds(double computing, double accessing) {
   return std::sqrt(std::hypot(computing * computing, accessing * accessing));
 }
 
-// The smallest kernel takes this long. cuDNN's have a long pipeline to fill.
+// The smallest kernel takes this long. A product has a pipeline to fill.
 double least_seconds(meta::KernelClass kernel) {
   using enum meta::KernelClass;
   if (kernel == kConvolutionBackward) return 24e-6;
-  return kernel >= kChannelsLastConvolution && kernel <= kGroupedConvolution ? 10e-6 : 3e-6;
+  if (kernel >= kChannelsLastConvolution && kernel <= kGroupedConvolution) return 10e-6;
+  return meta::uses_tensor_cores(kernel) ? 6e-6 : 3e-6;
 }
 
 double KernelTime::seconds() const {

@@ -152,7 +152,8 @@ Parts Channel::exchange(const Collective& collective, Part own) {
   const at::Tensor bytes = bytes_to_send(own.values);
   Message mine = new_message(collective.what, timing.get());
   mine["splits"] = own.splits;
-  mine["gpu"] = needs_own_gpus && collective.like.numel() > 0 ? gpu_of(collective.like) : "";
+  const bool has_own_gpu = needs_own_gpus && collective.like.numel() > 0;
+  mine["gpu"] = has_own_gpu ? gpu_of(collective.like) : "";
   if (own.values.defined()) mine["elements"] = own.values.numel();
   if (bytes.defined() && bytes.numel() > kSmallBytes && job->all_run() && job->launcher.new_gloo) {
     mine["by gloo"] = bytes.numel();
@@ -175,7 +176,7 @@ Parts Channel::exchange(const Collective& collective, Part own) {
                          " calls ", doing(mine), "\n  rank ", members[sender], " calls ",
                          doing(theirs)));
     }
-    TORCH_CHECK_WITH(DistBackendError, mine["gpu"] == "" || theirs["gpu"] != mine["gpu"],
+    TORCH_CHECK_WITH(DistBackendError, !has_own_gpu || theirs["gpu"] != mine["gpu"],
                      "Duplicate GPU detected: rank ", job->rank, " and rank ", members[sender],
                      " are both on ", collective.like.device(),
                      ". Call torch.cuda.set_device with the local rank.");

@@ -114,7 +114,7 @@ class TestCompiled:
         for name in ("default", "reduce-overhead"):
             work = torch.compile(chain, mode=name)
             times[name] = [alone(lambda work=work: work(half(8, 8))) for _ in range(3)][-1]
-        assert 0.06 < times["reduce-overhead"] < times["default"] / 4
+        assert 0.12 < times["reduce-overhead"] < times["default"] / 3
 
     def test_coordinate_descent_fuses_the_cast_of_a_weight_into_its_product(self, mode):
         weight = torch.empty(8192, 8192, dtype=torch.int8, device="cuda")

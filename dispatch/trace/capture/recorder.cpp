@@ -41,7 +41,7 @@ std::string target_of(const c10::FunctionSchema& schema) {
 struct Operands {
   explicit Operands(const BoxedCall& call) {
     const dispatch::Call described(call.plan, call.stack, *dispatch::current_mode(),
-                                   /*entered=*/true);
+                                   /*on_cpu_too=*/true);
     draws = call.plan.draws_random_numbers(call.arguments());
     for (const dispatch::Operand& operand : described.operands) {
       all.push_back(*operand.tensor);

@@ -58,4 +58,5 @@ def flash_attn_func(q: Tensor, k: Tensor, v: Tensor, *args: Any, **kwargs: Any) 
 
 def flash_attn_with_kvcache(*args: Any, page_table: Tensor | None = None, **kwargs: Any) -> Any:
     kept = {key: value for key, value in kwargs.items() if key not in _ONLY_TUNE}
-    return kv_cache.flash_attn_with_kvcache(*args, **kept | {"block_table": page_table})
+    kept["block_table"] = page_table
+    return kv_cache.flash_attn_with_kvcache(*args, **kept)
