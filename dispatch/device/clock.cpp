@@ -265,6 +265,13 @@ TimeEstimate Clock::estimate(bool with_modules) {
   account_for_idling(to_the_end, now(), /*waits_for_host=*/false);
   TimeEstimate total{now(), totals.flops,     totals.bytes_communicated,
                      {},    to_the_end.parts, totals.seconds_at_peak};
+  // An optimizer may step in a capture, and that step has all that came before it too.
+  for (const auto& [outside, latest] : outside_graphs_) {
+    total.flops += outside.totals.flops;
+    total.bytes_communicated += outside.totals.bytes_communicated;
+    total.seconds_at_peak += outside.totals.seconds_at_peak;
+    std::ranges::transform(total.parts, outside.totals.parts, total.parts.begin(), std::plus());
+  }
   if (with_modules) total.modules.assign(totals.modules.begin(), totals.modules.end());
   std::ranges::sort(total.modules, [](const auto& a, const auto& b) {
     return std::tie(b.second, a.first) < std::tie(a.second, b.first);

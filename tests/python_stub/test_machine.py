@@ -40,7 +40,7 @@ def test_properties_follow_the_profile(gpu, name, capability, gibibytes, bfloat1
 def test_each_profile_has_clocks_of_its_own_and_every_property():
     with pytest.raises(ValueError, match="choices") as refusal:
         FakeTensorMode(gpu="none")
-    profiles = re.search(r"choices are (.*), or a size", str(refusal.value))[1].split(", ")
+    profiles = re.search(r"choices are (.*), a size", str(refusal.value))[1].split(", ")
     speeds = set()
     for profile in profiles:
         with FakeTensorMode(gpu=profile):

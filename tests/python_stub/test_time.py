@@ -54,6 +54,7 @@ def test_a_capture_runs_nothing_and_a_replay_takes_its_kernels_without_their_lau
     before = mode.estimated_time()
     with torch.cuda.graph(graph):
         small_kernels((x @ x)[0])
+        assert mode.estimated_time().flops == 2 * before.flops
     assert mode.estimated_time().flops == before.flops
     assert product < alone(graph.replay) < product + launches / 3
     assert mode.estimated_time().flops == 2 * before.flops

@@ -90,6 +90,7 @@ int attribute_of(const cudaDeviceProp& gpu, cudaDeviceAttr attribute) {
       {cudaDevAttrComputeCapabilityMajor, gpu.major},
       {cudaDevAttrComputeCapabilityMinor, gpu.minor},
       {cudaDevAttrMultiProcessorCount, gpu.multiProcessorCount},
+      {cudaDevAttrClockRate, 1'500'000},
       {cudaDevAttrMaxThreadsPerBlock, gpu.maxThreadsPerBlock},
       {cudaDevAttrMaxThreadsPerMultiProcessor, gpu.maxThreadsPerMultiProcessor},
       {cudaDevAttrMaxGridDimX, gpu.maxGridSize[0]},
