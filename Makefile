@@ -73,7 +73,6 @@ conformance: $(VENV)/.has-test $(VISION) package
 	cmake --build $(BUILD) --target tests/conformance/all
 	$(VENV_PYTHON) -m tests.conformance --peers
 	$(VENV_PYTHON) -m tests.conformance.sparse
-	$(VENV_PYTHON) -m tests.conformance.computed
 	$(VENV_PYTHON) -m tests.cuda
 
 ecosystem: $(VENV)/.has-ecosystem $(VISION) package

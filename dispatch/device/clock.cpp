@@ -31,6 +31,14 @@ void add_span(std::deque<std::pair<double, double>>& spans, double start, double
   spans.emplace_back(start, end);
 }
 
+// Ranks capture a graph at different times and replay it together. So in a capture, they tell each
+// other their times since it began.
+double origin_of(const auto& outside_graphs) {
+  if (outside_graphs.empty()) return 0;
+  const auto& [state, latest] = outside_graphs.back();
+  return std::max(latest, state.host);
+}
+
 }  // namespace
 
 double& Clock::stream_end(c10::Device device) {
@@ -135,12 +143,15 @@ void Clock::on_transfer(const Transfer& transfer) {
 }
 
 std::shared_ptr<Clock::Collective> Clock::announce(c10::Device device, bool is_async) {
-  return announced = std::make_shared<Collective>(Collective{device, is_async, ready(device)});
+  const std::lock_guard lock(lock_);
+  const double start = earliest_start(device) - origin_of(outside_graphs_);
+  return announced = std::make_shared<Collective>(Collective{device, is_async, start});
 }
 
 void Clock::wait_for_others(Collective& collective) {
-  if (const double delay = collective.others_ready - collective.start; delay > 0) {
-    add_span(state_.waiting_for_ranks, collective.start, collective.others_ready);
+  const double others = std::exchange(collective.others_ready, 0) + origin_of(outside_graphs_);
+  if (const double delay = others - collective.start; delay > 0) {
+    add_span(state_.waiting_for_ranks, collective.start, others);
     collective.start += delay;
     collective.end += delay;
   }
@@ -173,7 +184,10 @@ void Clock::on_collective(c10::Device device, int64_t bytes, const meta::Traits&
 void Clock::wait(Collective& collective, bool after_backward) {
   const std::lock_guard lock(lock_);
   // A receive learns only now when its sender was ready.
-  if (collective.others_ready > collective.start) wait_for_others(collective);
+  if (collective.others_ready > 0 &&
+      collective.others_ready + origin_of(outside_graphs_) > collective.start) {
+    wait_for_others(collective);
+  }
   double& end = after_backward && compat::in_backward() ? state_.after_backward
                                                         : stream_end(collective.device);
   end = std::max(end, collective.end);

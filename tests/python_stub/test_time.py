@@ -197,6 +197,26 @@ print(alone(lambda: x @ x), alone(lambda: dist.all_reduce(y)), alone(both))
     assert done.report["time"]["parts"]["communication"] > collective / 1000
 
 
+@needs_ranks
+def test_a_replay_waits_for_a_slower_rank_and_not_for_one_that_captured_later(tmp_path):
+    source = """
+import os, torch, torch.distributed as dist
+rank = int(os.environ["RANK"])
+torch.cuda.set_device(rank)
+dist.init_process_group("nccl")
+x, graph = torch.empty(8192, 8192, device="cuda"), torch.cuda.CUDAGraph()
+for _ in range(20 * rank):
+    x @ x
+with torch.cuda.graph(graph):
+    dist.all_reduce((x @ x if rank else x)[0])
+start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+start.record(), graph.replay(), end.record()
+assert 55 < start.elapsed_time(end) < 75  # one product
+"""
+    done = run(tmp_path, source, "--nproc-per-node", "2")
+    assert done.returncode == 0, done.stderr
+
+
 TRAINING = """
 import queue, time, torch
 model = torch.nn.Linear(8192, 8192, device="cuda")
