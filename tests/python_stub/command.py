@@ -21,7 +21,9 @@ def run(
     file = folder / "report.json"
     file.unlink(missing_ok=True)
     command = [sys.executable, *start, "--json", file.name, *options, "script.py", *arguments]
-    environment = os.environ | (variables or {})
+    # As in an active environment, `python` in a launch line is this one.
+    path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    environment = os.environ | {"PATH": path} | (variables or {})
     done = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, preexec_fn=before
     )
