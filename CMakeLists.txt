@@ -49,7 +49,7 @@ fake_tensor_sources(fake_tensor -O3 dispatch/core dispatch/device dispatch/repor
 fake_tensor_sources(fake_tensor -O2 meta_kernels meta_kernels/cuda dispatch/compat dispatch/values
                     dispatch/assume dispatch/sparse)
 fake_tensor_sources(fake_tensor -O1 dispatch/distributed dispatch/trace dispatch/trace/capture
-                    dispatch/trace/symbolic fake_tensor fake_tensor/export)
+                    dispatch/trace/symbolic fake_tensor fake_tensor/export fake_tensor/report)
 set_target_properties(fake_tensor_meta_kernels_cuda fake_tensor_dispatch_trace
                       fake_tensor_dispatch_trace_capture PROPERTIES CXX_VISIBILITY_PRESET hidden)
 # These have heavy headers and many templates.

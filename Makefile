@@ -90,7 +90,7 @@ docs: $(VENV)/.has-docs
 	$(VENV_PYTHON) -m mkdocs build --strict
 
 wheels: system-packages
-	tools/build_wheels.sh $(PYTHON) 2.14 2.15 2.16
+	tools/build_wheels.sh $(PYTHON) 2.9 2.10 2.11 2.12 2.13 2.14 2.15 2.16
 
 # The check of virtual calls needs type information that libtorch does not export.
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all

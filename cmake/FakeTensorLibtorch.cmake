@@ -23,7 +23,11 @@ if(NOT EXISTS "${FAKE_TENSOR_TORCH_DIR}/include/ATen")
   get_filename_component(FAKE_TENSOR_TORCH_PREFIX "${FAKE_TENSOR_TORCH_PREFIX}/../.." ABSOLUTE)
 endif()
 
-file(STRINGS "${FAKE_TENSOR_TORCH_PREFIX}/include/torch/headeronly/version.h"
+# The numbers moved to the first of these in torch 2.10.
+find_file(fake_tensor_version_header NAMES headeronly/version.h csrc/api/include/torch/version.h
+          PATHS "${FAKE_TENSOR_TORCH_PREFIX}/include/torch" REQUIRED NO_CACHE NO_DEFAULT_PATH
+          NO_CMAKE_FIND_ROOT_PATH)
+file(STRINGS "${fake_tensor_version_header}"
      FAKE_TENSOR_TORCH_VERSION REGEX "^#define TORCH_VERSION_(MAJOR|MINOR|PATCH) ")
 list(TRANSFORM FAKE_TENSOR_TORCH_VERSION REPLACE "^.* " "")
 list(JOIN FAKE_TENSOR_TORCH_VERSION "." FAKE_TENSOR_TORCH_VERSION)

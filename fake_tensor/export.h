@@ -89,6 +89,10 @@ ExportedProgram export_program(Target&& target, const std::vector<at::Tensor>& i
       exported.parameters += parameter.defined() ? 1 : 0;
     }
   }
+  if constexpr (std::is_convertible_v<decltype(&internal::pointee(target)),
+                                      const torch::nn::Module*>) {
+    exported.module = &internal::pointee(target);
+  }
   return {exported, inputs, dynamic_dims};
 }
 

@@ -11,6 +11,7 @@
 #include "fake_tensor/infer_outputs.h"   // IWYU pragma: export
 #include "fake_tensor/ledgers.h"         // IWYU pragma: export
 #include "fake_tensor/mode.h"            // IWYU pragma: export
+#include "fake_tensor/modules.h"         // IWYU pragma: export
 #include "fake_tensor/options.h"         // IWYU pragma: export
 #include "fake_tensor/symbolic_sizes.h"  // IWYU pragma: export
 #include "fake_tensor/tensor_spec.h"     // IWYU pragma: export

@@ -24,6 +24,8 @@ struct Transfer {
     kSynchronization,  // the host needs a value or a size, as in item() and nonzero()
     kCollective,       // what this rank sends to the others, or receives from one
   };
+  static constexpr std::array kKindNames{"host_to_device", "device_to_host", "peer",
+                                         "synchronization", "collective"};
 
   Kind kind = Kind::kSynchronization;
   std::string op;        // such as "aten::_to_copy"
@@ -45,7 +47,7 @@ struct MemoryUsage {
   int64_t peak_reserved = 0;
 };
 
-// What held a device's memory when the most was allocated. Only Python knows modules and lines.
+// What held a device's memory when the most was allocated. Only Python knows lines.
 struct PeakMemory {
   enum Category : uint8_t {
     kParameters,
@@ -83,6 +85,15 @@ struct TimeEstimate {
   std::vector<std::pair<std::string, double>> modules{};  // their own seconds, the largest first
   Parts parts{};                                          // they add up to `seconds`
   double seconds_at_peak = 0;  // that the FLOPs would take at the data sheet's rate
+};
+
+// docs/reference/command.md describes the three forms, and docs/reference/verdict.md the verdict.
+struct Report {
+  std::string verdict;  // "fits", "tight", "unknown" or "does not fit"
+  std::string reason;
+  std::string text;  // one screen
+  std::string json;
+  std::string html;  // one page, with memory over time
 };
 
 namespace internal {

@@ -6,6 +6,7 @@
 #include "dispatch/core/mode.h"
 #include "dispatch/core/originals.h"
 #include "dispatch/report/reports.h"
+#include "fake_tensor/modules.h"
 
 namespace fake_tensor {
 
@@ -13,7 +14,11 @@ using dispatch::Scope;
 
 FakeTensorMode::FakeTensorMode(Options options)
     : mode_(dispatch::new_mode(std::move(options))),
-      scope_(std::make_unique<Scope>(Scope::Kind::kEntered, mode_)) {}
+      scope_(std::make_unique<Scope>(Scope::Kind::kEntered, mode_)) {
+  if (!mode_->options.profile) return;
+  internal::follow_modules();
+  dispatch::reports_of(*mode_).profile.timeline.start();
+}
 
 FakeTensorMode::~FakeTensorMode() {
   scope_.reset();

@@ -43,9 +43,11 @@ class FakeTensorMode {
   // The memory of the GPU with this index.
   MemoryUsage memory(int device = 0) const;
 
-  // These two need Options::profile.
+  // These three need Options::profile.
   PeakMemory memory_at_peak(int device = 0) const;
   TimeEstimate estimated_time() const;
+  // What the `fake-tensor` command would say of a job that ended now.
+  Report report() const;
 
  private:
   friend class Join;

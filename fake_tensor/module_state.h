@@ -7,6 +7,10 @@
 #include <string>
 #include <vector>
 
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+
 namespace fake_tensor::internal {
 
 struct NamedTensor {
@@ -19,6 +23,7 @@ struct Exported {
   std::function<c10::IValue(const std::vector<at::Tensor>&)> function;
   NamedTensors state{};
   size_t parameters = 0;  // they come first in `state`
+  const torch::nn::Module* module = nullptr;
 };
 
 }  // namespace fake_tensor::internal

@@ -8,6 +8,7 @@
 // tensors are the parameters and buffers of all its submodules.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 
 #include "fake_tensor/module_state.h"
@@ -55,6 +56,7 @@ void restore(const NamedTensors& tensors);
 // The second half of `restore`, for the tensors that had no original.
 void materialize_rest(const NamedTensors& tensors);
 void materialize(const NamedTensors& tensors, std::optional<c10::Device> device = std::nullopt);
+void load_weights(const NamedTensors& tensors, const std::filesystem::path& path);
 
 }  // namespace internal
 
@@ -92,6 +94,15 @@ at::Tensor materialize(const at::Tensor& tensor, c10::Device device);
 template <internal::Module M>
 void materialize(const M& module, std::optional<c10::Device> device = std::nullopt) {
   internal::materialize(internal::tensors_of(module), device);
+}
+
+// Copies into a module's tensors those of the same names in a .pt2 archive, a .safetensors file, or
+// the files that a .safetensors.index.json lists. If a name is missing on either side or a size
+// differs, it throws and changes nothing. In a mode the tensors must be fake, and refer to the
+// file's.
+template <internal::Module M>
+void load_weights(const M& module, const std::filesystem::path& path) {
+  internal::load_weights(internal::tensors_of(module), path);
 }
 
 }  // namespace fake_tensor

@@ -211,7 +211,7 @@ const Rules kAdvancedIndexingRules = {
     {"index_put _index_put_impl _unsafe_index_put",
      index_put,
      {.values = Values::kScattered,
-      .cpu_scalar = "values",
+      .any_scalar = "values",
       .anywhere = "indices",
       .indices = kIndices,
       .aliasing = Aliasing::kNone,

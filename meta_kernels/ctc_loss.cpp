@@ -128,11 +128,14 @@ void ctc_scratch(const Call& call, Scratch& scratch) {
 
 const LayerRules kCtcLossRules = {
     {"_ctc_loss", ctc_loss, {.on_cpu = "targets"}, ctc_scratch},
-    {"_ctc_loss.Tensor", ctc_loss, {.on_cpu = kLabels}, ctc_scratch},
+    {"_ctc_loss.Tensor",
+     ctc_loss,
+     {.on_cpu = "targets", .anywhere = "input_lengths target_lengths"},
+     ctc_scratch},
     {"_ctc_loss_backward", log_probs_gradient, {.on_cpu = kLabels}, ctc_scratch},
     {"_cudnn_ctc_loss", cudnn_ctc_loss, {.on_cpu = kLabels}},
-    {"_use_cudnn_ctc_loss", use_cudnn_ctc_loss, {.on_cpu = kLabels}},
-    {"_use_miopen_ctc_loss", use_miopen_ctc_loss, {.on_cpu = kLabels}},
+    {"_use_cudnn_ctc_loss", use_cudnn_ctc_loss, {.anywhere = kLabels}},
+    {"_use_miopen_ctc_loss", use_miopen_ctc_loss, {.anywhere = kLabels}},
 };
 
 }  // namespace

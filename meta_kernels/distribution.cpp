@@ -121,7 +121,9 @@ Results multinomial(const Call& call) {
   TORCH_CHECK(samples > 0, "multinomial: cannot sample n_sample <= 0 samples");
   TORCH_CHECK(call.flag("replacement") || samples <= sizes.back(),
               "cannot sample n_sample > prob_dist.size(-1) samples without replacement");
-  TORCH_CHECK(sizes.back() <= 1 << 24, "multinomial: number of categories cannot exceed 2^24");
+  const bool takes_any_number = call.on_cuda() && call.torch_minor() >= 16;
+  TORCH_CHECK(takes_any_number || sizes.back() <= 1 << 24,
+              "multinomial: number of categories cannot exceed 2^24");
   sizes.back() = samples;
   return dense(sizes, c10::kLong);
 }

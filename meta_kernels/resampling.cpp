@@ -1,5 +1,4 @@
 // Operators that read an image at other places: upsampling, padding, grid sampling and shuffles.
-#include <ATen/native/CanUse32BitIndexMath.h>
 
 #include "meta_kernels/backends.h"
 #include "meta_kernels/pointwise.h"
@@ -74,18 +73,6 @@ Results pad_backward(const Call& call) {
   check_gradient(call, padded_sizes(call));
   check_dtype(call, self.scalar_type(), kInexact);
   return like(self, {}, padded_format(call));
-}
-
-// For the kernels that CUDA has only with 32-bit indices. Symbolic sizes are taken to fit.
-Rule with_32_bit_indices(Rule rule) {
-  return [rule = std::move(rule)](const Call& call) {
-    const Tensor& self = call.tensor("self");
-    TORCH_CHECK(!call.on_cuda() || self.unsafeGetTensorImpl()->has_symbolic_sizes_strides() ||
-                    at::native::canUse32BitIndexMath(self),
-                call.name(), ": input tensor must fit into 32-bit index math, but has size ",
-                self.sym_sizes());
-    return rule(call);
-  };
 }
 
 Results constant_pad(const Call& call) {
@@ -243,13 +230,12 @@ const Rules kResamplingRules = {
      nondeterministic_on_cuda(libtorch_rule_for({kFullFloats, kFloats})), copies("grad_output")},
     {"_upsample_lanczos2d_aa_backward", libtorch_rule_for({kFullFloats, {}})},
     {"replication_pad1d replication_pad3d", pad},
-    {"reflection_pad1d reflection_pad2d reflection_pad3d replication_pad2d",
-     with_32_bit_indices(pad), pad_scratch},
+    {"reflection_pad1d reflection_pad2d reflection_pad3d replication_pad2d", pad, pad_scratch},
     {"reflection_pad2d_backward", pad_backward, copies("grad_output")},
     {"replication_pad1d_backward", nondeterministic_on_cuda(pad_backward)},
     {"reflection_pad1d_backward reflection_pad3d_backward replication_pad2d_backward "
      "replication_pad3d_backward",
-     nondeterministic_on_cuda(with_32_bit_indices(pad_backward)), pad_scratch},
+     nondeterministic_on_cuda(pad_backward), pad_scratch},
     {"constant_pad_nd", constant_pad},
     {"grid_sampler_2d grid_sampler_3d cudnn_grid_sampler _grid_sampler_2d_cpu_fallback", sampled},
     {"grid_sampler_2d_backward grid_sampler_3d_backward cudnn_grid_sampler_backward "

@@ -1,12 +1,9 @@
 // Products of float8 and float4 matrices with scales, and products of groups of matrices.
-#include <ATen/BlasBackend.h>
-
 #include "meta_kernels/rule.h"
+#include "meta_kernels/scaling.h"
 
 namespace fake_tensor::meta {
 namespace {
-
-using at::blas::ScalingType;
 
 constexpr ScalarType kFloat4 = c10::kFloat4_e2m1fn_x2;
 constexpr int64_t kAlignment = 16;  // bytes

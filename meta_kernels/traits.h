@@ -84,6 +84,7 @@ struct Traits {
   // A later one overrides an earlier one.
   std::string_view same_device{};
   std::string_view cpu_scalar{};
+  std::string_view any_scalar{};  // zero-dim, on the CPU or on another GPU
   std::string_view on_cpu{};
   std::string_view anywhere{};
 

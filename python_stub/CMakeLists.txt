@@ -4,7 +4,7 @@ Python_add_library(_C MODULE WITH_SOABI)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 link_libraries(Python::Module)
 fake_tensor_sources(_C -O1 python_stub python_stub/compat)
-set_target_properties(_C_python_stub PROPERTIES UNITY_BUILD_BATCH_SIZE 4)
+set_target_properties(_C_python_stub PROPERTIES UNITY_BUILD_BATCH_SIZE 5)
 target_link_libraries(_C PRIVATE fake_tensor fake_tensor_dependencies
                       "${FAKE_TENSOR_TORCH_DIR}/lib/libtorch_python.so")
 

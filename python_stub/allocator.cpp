@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/profiler/python/combined_traceback.h>
 
+#include "dispatch/compat/cuda.h"
 #include "dispatch/report/reports.h"
 #include "python_stub/bindings.h"
 
@@ -34,10 +35,10 @@ py::dict figures_of(const c10::CachingAllocator::StatArray& stats) {
 }
 
 py::dict stats_of(CachingAllocator& allocator) {
-  const c10::CachingDeviceAllocator::DeviceStats all = allocator.stats();
+  c10::CachingDeviceAllocator::DeviceStats all = allocator.stats();
   py::dict by_pool;
-  for (const auto& [pool, stats] : all.reserved_bytes_by_private_pools) {
-    by_pool[py::cast(pool)] = figures_of(stats);
+  if (const auto* pools = compat::private_pools_in(all)) {
+    for (const auto& [pool, stats] : *pools) by_pool[py::cast(pool)] = figures_of(stats);
   }
 #define FAKE_TENSOR_COUNT(name) py::arg(#name) = all.name
 #define FAKE_TENSOR_FIGURES(name) py::arg(#name) = figures_of(all.name)
@@ -49,7 +50,8 @@ py::dict stats_of(CachingAllocator& allocator) {
                   FAKE_TENSOR_FIGURES(segment), FAKE_TENSOR_FIGURES(reserved_bytes),
                   FAKE_TENSOR_FIGURES(inactive_split), FAKE_TENSOR_FIGURES(inactive_split_bytes),
                   FAKE_TENSOR_FIGURES(requested_bytes), FAKE_TENSOR_FIGURES(oversize_allocations),
-                  FAKE_TENSOR_FIGURES(oversize_segments), "num_oom_rejections"_a = 0,
+                  FAKE_TENSOR_FIGURES(oversize_segments),
+                  "num_oom_rejections"_a = allocator.early_refusals(),
                   "reserved_bytes_by_private_pools"_a = by_pool);
 }
 
@@ -57,13 +59,13 @@ py::dict stats_of(CachingAllocator& allocator) {
 // expandable, and then the address, the size and the requested size of each block.
 auto segments_of(CachingAllocator& allocator) {
   using Blocks = std::vector<std::tuple<uint64_t, int64_t, int64_t>>;
-  std::vector<std::tuple<int64_t, c10::StreamId, bool, bool, Blocks>> segments;
+  std::vector<std::tuple<c10::MempoolId_t, c10::StreamId, bool, bool, Blocks>> segments;
   for (const std::vector<Block>& blocks : allocator.segments()) {
     Blocks rows;
     for (const Block& block : blocks) rows.emplace_back(block.address, block.size, block.requested);
     const int64_t pool = blocks[0].pool;
-    segments.emplace_back(dispatch::private_pool_of(pool), dispatch::stream_of(pool),
-                          dispatch::size_class(pool) == dispatch::kSmall,
+    segments.emplace_back(dispatch::pool_id(dispatch::private_pool_of(pool)),
+                          dispatch::stream_of(pool), dispatch::size_class(pool) == dispatch::kSmall,
                           blocks[0].kind != Block::Kind::kPlain, std::move(rows));
   }
   return segments;
@@ -128,10 +130,13 @@ void bind_allocator(py::module_& module) {
       .def("clear_workspaces", &CachingAllocator::clear_workspaces)
       .def("hold_pool", &CachingAllocator::hold_pool)
       .def("holders_of", &CachingAllocator::holders_of)
+      .def("set_pool_options", &CachingAllocator::set_pool_options)
+      .def("available", &CachingAllocator::available)
       .def("enter_pool", &CachingAllocator::enter_pool)
       .def("leave_pool", &CachingAllocator::leave_pool)
       .def("configure", &CachingAllocator::configure)
       .def_property("fraction", &CachingAllocator::fraction, &CachingAllocator::set_fraction);
+  module.def("new_pool_id", [] { return dispatch::new_pool_id(/*of_graph=*/false); });
 
   py::class_<Mode, std::shared_ptr<Mode>>(module.attr("Mode"))
       .def("allocator", &allocator_of, py::return_value_policy::reference_internal)

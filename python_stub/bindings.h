@@ -22,6 +22,7 @@ void bind_host(pybind11::module_& module);
 void bind_machine(pybind11::module_& module);
 void bind_mode(pybind11::module_& module);
 void bind_profiler(pybind11::module_& module);
+void bind_report(pybind11::module_& module);
 void bind_sites(pybind11::module_& module);
 void bind_tensors(pybind11::module_& module);
 

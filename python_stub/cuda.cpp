@@ -2,6 +2,7 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <pybind11/functional.h>
+#include <pybind11/stl.h>
 
 #include <bit>
 
@@ -61,6 +62,9 @@ void bind_cuda(py::module_& module) {
       .def(py::init())
       .def("begin_capture", &CudaGraph::begin_capture)
       .def("end_capture", &CudaGraph::end_capture)
+      .def("reset", &CudaGraph::reset)
+      .def("pools", &CudaGraph::pools)
+      .def("retain_pool", &CudaGraph::retain_pool)
       .def("replay", &CudaGraph::replay, WithoutGil());
   module.def("run_or_capture", [](const std::function<void()>& kernel) {
     CudaGraph* graph = CudaGraph::being_captured();

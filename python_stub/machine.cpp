@@ -16,9 +16,7 @@ namespace py = pybind11;
 using dispatch::Mode;
 using py::literals::operator""_a;
 
-// In the order of their enumerators.
-constexpr std::array kKinds{"host_to_device", "device_to_host", "peer", "synchronization",
-                            "collective"};
+constexpr auto kKinds = Transfer::kKindNames;
 
 // Python's Gpu has only these fields. The name brings back the rest of a profile.
 Gpu custom_gpu(int major, int minor, int64_t bytes, std::string name) {
@@ -119,18 +117,9 @@ void bind_machine(py::module_& module) {
 
   py::class_<Mode, std::shared_ptr<Mode>>(module.attr("Mode"))
       .def("memory", &memory_of)
-      .def("nccl_bytes",
-           [](Mode& mode, c10::DeviceIndex device, const Gpu& gpu) {
-             return nccl_bytes(gpu, machine_of(mode).allocator(device).communicators());
-           })
-      .def("hangs",
-           [](Mode& mode) {
-             const std::lock_guard lock(mode.mutex);
-             return machine_of(mode).hangs;
-           })
       .def("refusals",
            [](Mode& mode, c10::DeviceIndex device) {
-             return machine_of(mode).allocator(device).stats().num_ooms;
+             return machine_of(mode).allocator(device).refusals();
            })
       .def("transfers", &transfers_since, "since"_a = py::list())
       .def_property(

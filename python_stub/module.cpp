@@ -9,6 +9,7 @@ PYBIND11_MODULE(_C, module) {
   fake_tensor::python::bind_machine(module);
   fake_tensor::python::bind_allocator(module);
   fake_tensor::python::bind_profiler(module);
+  fake_tensor::python::bind_report(module);
   fake_tensor::python::bind_sites(module);
   fake_tensor::python::bind_tensors(module);
   fake_tensor::python::bind_distributed(module);

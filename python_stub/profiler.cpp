@@ -24,12 +24,6 @@ auto time_fields(Profiler& profiler, bool with_modules) {
                     time.seconds_at_peak);
 }
 
-auto memory_samples(Profiler& profiler, int device) {
-  return c10::fmap(profiler.timeline.samples(device), [](const auto& sample) {
-    return std::tuple(sample.microseconds, sample.allocated, sample.reserved, sample.categories);
-  });
-}
-
 // Those since the last call: their class, their seconds at the GPU's rates, and their operator.
 auto take_kernels(Profiler& profiler) {
   const auto kernels = std::exchange(profiler.clock.kernels, std::vector<dispatch::KernelTime>());
@@ -57,8 +51,7 @@ void bind_profiler(py::module_& module) {
       .def("now", [](Profiler& self) { return self.clock.now(); })
       .def("time", &time_fields, py::arg("with_modules") = true)
       .def("take_recent_peak", &Profiler::take_recent_peak)
-      .def_property_readonly("capability_needed",
-                             [](Profiler& self) { return self.capability_needed.load(); })
+      .def("end_step", &Profiler::end_step)
       .def("peak", [](Profiler& self, int device) { return peak_fields(self.peak(device)); })
       .def("open_window", &Profiler::open_window)
       .def("close_window",
@@ -71,11 +64,9 @@ void bind_profiler(py::module_& module) {
                self.classify(tensor, PeakMemory::Category{category});
            })
       .def("start_timeline", [](Profiler& self) { self.timeline.start(); })
-      .def("memory_samples", &memory_samples)
       .def("transfer_events", [](Profiler& self) { return self.timeline.events(); })
       .def("waits_for_ranks", [](Profiler& self) { return self.clock.waits_for_ranks(); })
       .def("reserved_over_time", [](Profiler& self) { return self.timeline.reserved(); })
-      .def("peak_on_host", [](Profiler& self) { return self.host_memory.peak(); })
       .def("take_kernels", &take_kernels);
 
   py::class_<dispatch::Mode, std::shared_ptr<dispatch::Mode>>(module.attr("Mode"))

@@ -3,7 +3,8 @@
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
-#include <torch/version.h>
+
+#include "dispatch/compat/version.h"
 
 #if TORCH_VERSION_MINOR >= 16
 #define FAKE_TENSOR_NEWER_ENGINE_PARAMETERS , bool disallow_implicit_accumulation
@@ -61,6 +62,7 @@ const at::Tensor& gradient_in(void* input_buffer, size_t position) {
   return static_cast<torch::autograd::InputBuffer*>(input_buffer)->buffer.at(position);
 }
 
+#if TORCH_VERSION_MINOR >= 10
 bool is_only_owner(const at::Tensor& tensor) {
   return torch::autograd::impl::is_tensor_stealable(tensor, 1) && tensor.storage().use_count() == 1;
 }
@@ -68,6 +70,15 @@ bool is_only_owner(const at::Tensor& tensor) {
 _object* python_object_of(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj();
 }
+#else
+bool is_only_owner(const at::Tensor& tensor) {
+  return tensor.use_count() == 1 && tensor.storage().use_count() == 1;
+}
+
+_object* python_object_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->pyobj_slot()->_unchecked_untagged_pyobj();
+}
+#endif
 
 void clear_autocast_cache() { at::autocast::clear_cache(); }
 

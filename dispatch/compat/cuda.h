@@ -5,9 +5,12 @@
 #include <ATen/native/DispatchStub.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <torch/headeronly/version.h>
 
+#include <bit>
+#include <map>
 #include <new>
+
+#include "dispatch/compat/version.h"
 
 namespace fake_tensor::compat {
 
@@ -19,6 +22,22 @@ void replace_cuda_hooks() {
   new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) Hooks();
 }
 
+// CUDA's hooks, with the methods that only some releases have.
+struct CudaHooks : at::CUDAHooksInterface {
+  // Those that this build of libtorch came with.
+  virtual const CUDAHooksInterface& built_in() const = 0;
+
+#if TORCH_VERSION_MINOR >= 10
+  bool supportsBFloat16RNNWithCuDNN() const override {
+    return hasCuDNN() ? supportsBFloat16ConvolutionWithCuDNNv8()
+                      : built_in().supportsBFloat16RNNWithCuDNN();
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 11
+  long versionHipBLASLt() const override { return built_in().versionHipBLASLt(); }
+#endif
+};
+
 // Its name differs between releases, and its bit does not.
 inline bool enables_timing(c10::EventFlag flag) { return (static_cast<int>(flag) & 1) != 0; }
 
@@ -26,6 +45,7 @@ inline bool enables_timing(c10::EventFlag flag) { return (static_cast<int>(flag)
 struct DeviceGuard : c10::impl::DeviceGuardImplInterface {
   // The guard that answers in this one's place at the moment, or null.
   virtual const DeviceGuardImplInterface* real() const = 0;
+  virtual bool is_capturing() const = 0;
 
 #if TORCH_VERSION_MINOR >= 16
   void waitStream(const c10::Stream& waiter, const c10::Stream& source) const override {
@@ -39,10 +59,50 @@ struct DeviceGuard : c10::impl::DeviceGuardImplInterface {
     return real() != nullptr ? real()->getStreamCaptureId(stream) : 0;
   }
 #endif
+#if TORCH_VERSION_MINOR >= 12
   bool isStreamCapturing(const c10::Stream& stream) const override {
-    return real() != nullptr && real()->isStreamCapturing(stream);
+    return real() != nullptr ? real()->isStreamCapturing(stream)
+                             : is_capturing() && stream.id() != 0;
   }
+#endif
+#if TORCH_VERSION_MINOR >= 11
+  void* getStreamNativeHandle(const c10::Stream stream) const override {
+    return real() != nullptr ? real()->getStreamNativeHandle(stream)
+                             : std::bit_cast<void*>(stream.id());
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 10
+  c10::DeviceCapability getDeviceCapability(c10::Device device) const override {
+    return real() != nullptr ? real()->getDeviceCapability(device) : c10::DeviceCapability();
+  }
+#endif
 };
+
+// The same for a device's allocator.
+struct DeviceAllocator : c10::DeviceAllocator {
+  virtual c10::DeviceAllocator& real() const = 0;
+  // The free and the total bytes, or nothing if the real one is to answer.
+  virtual std::optional<std::pair<size_t, size_t>> memory_info(c10::DeviceIndex index) = 0;
+
+#if TORCH_VERSION_MINOR >= 10
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+    const auto own = memory_info(index);
+    return own ? *own : real().getMemoryInfo(index);
+  }
+#endif
+};
+
+// The bytes that each private pool has reserved, or null in a release that does not count them.
+#if TORCH_VERSION_MINOR >= 13
+inline auto* private_pools_in(c10::CachingDeviceAllocator::DeviceStats& stats) {
+  return &stats.reserved_bytes_by_private_pools;
+}
+#else
+inline std::map<c10::MempoolId_t, c10::CachingAllocator::StatArray>* private_pools_in(
+    c10::CachingDeviceAllocator::DeviceStats& /*stats*/) {
+  return nullptr;
+}
+#endif
 
 inline void replace_cuda_guard(const DeviceGuard* guard) {
   auto& registered = c10::impl::device_guard_impl_registry[static_cast<size_t>(c10::kCUDA)];

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <c10/core/TensorImpl.h>
-#include <torch/headeronly/version.h>
+
+#include "dispatch/compat/version.h"
 
 namespace fake_tensor::compat {
 
@@ -21,15 +22,14 @@ inline void set_keys(c10::TensorImpl& tensor, c10::DispatchKeySet keys) {
   tensor.*Access::field() = keys;
 }
 
-// The public setter would first run the storage's own hook.
-inline void set_pointer(c10::StorageImpl& storage, void* data) {
-  storage._mutable_data_ptr_no_checks() = c10::DataPtr(data, c10::kMeta);
-}
-
 // A storage's Python object lives as long as it does, and is no owner while nobody else holds it.
 inline size_t owners_of(const c10::Storage& storage) {
-  return storage.use_count() -
-         (storage.unsafeGetStorageImpl()->pyobj_slot()->has_unique_reference() ? 1 : 0);
+#if TORCH_VERSION_MINOR >= 10
+  if (storage.unsafeGetStorageImpl()->pyobj_slot()->has_unique_reference()) {
+    return storage.use_count() - 1;
+  }
+#endif
+  return storage.use_count();
 }
 
 // Marks a storage for `hook_const_pointers` (symbols.h), until its materializer next changes.

@@ -3,6 +3,9 @@
 #if __has_include(<ATen/FakeTensor.h>)
 #include <ATen/FakeTensor.h>
 #endif
+#if __has_include(<c10/core/impl/FakeTensorModeTLS.h>)
+#include <c10/core/impl/FakeTensorModeTLS.h>
+#endif
 
 namespace fake_tensor::compat {
 namespace {
@@ -36,6 +39,10 @@ const c10::KernelFunction* compiled_kernel(const c10::OperatorHandle& op, c10::D
   return oldest.inferred_function_schema != nullptr ? &oldest.kernel : nullptr;
 }
 
+const c10::KernelFunction& kernel_in_force(const c10::OperatorHandle& op, c10::DispatchKey key) {
+  return entry_of(op).lookup(c10::DispatchKeySet(key));
+}
+
 // Only the place of its registration tells, as in "registered at ops/nms.cu:170".
 bool is_native_kernel(const c10::OperatorHandle& op, c10::DispatchKey key) {
   const Kernels& kernels = kernels_of(entry_of(op));
@@ -61,6 +68,14 @@ void serve_fake_key([[maybe_unused]] BoxedKernel* kernel, torch::CppFunction box
   at::impl::setModelessFakeFallback(kernel);
 #else
   TORCH_CHECK(false, "FakeTensorMode: another library has taken the Fake dispatch key");
+#endif
+}
+
+bool in_pytorchs_fake_mode() {
+#if __has_include(<c10/core/impl/FakeTensorModeTLS.h>)
+  return c10::impl::FakeTensorModeTLS::get_state() != nullptr;
+#else
+  return false;
 #endif
 }
 

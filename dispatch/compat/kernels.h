@@ -2,20 +2,19 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/core/impl/FakeTensorModeTLS.h>
-#include <torch/headeronly/version.h>
 #include <torch/library.h>
 
-namespace fake_tensor::compat {
+#include "dispatch/compat/version.h"
 
-inline constexpr int kTorchMinor = TORCH_VERSION_MINOR;
-// Some composite kernels take another path for a tensor subclass.
-inline constexpr bool kFakeCountsAsSubclass = kTorchMinor >= 16;
+namespace fake_tensor::compat {
 
 // libtorch's C++ kernel for a key, or null. `import torch` covers many C++ meta kernels with Python
 // ones, which are slow and in places wrong. This looks beneath them, so that an operator is served
 // alike with and without Python.
 const c10::KernelFunction* compiled_kernel(const c10::OperatorHandle& op, c10::DispatchKey key);
+
+// The kernel that a call with only this key would run now.
+const c10::KernelFunction& kernel_in_force(const c10::OperatorHandle& op, c10::DispatchKey key);
 
 // Whether the kernel that is in force for this key exists, and was not written in Python.
 bool is_native_kernel(const c10::OperatorHandle& op, c10::DispatchKey key);
@@ -28,6 +27,6 @@ using BoxedKernel = void(const c10::OperatorHandle&, c10::DispatchKeySet, torch:
 void serve_fake_key(BoxedKernel* kernel, torch::CppFunction boxed);
 
 // Whether PyTorch's own CppFakeTensorMode, which shares that key, is active on this thread.
-inline bool in_pytorchs_fake_mode() { return c10::impl::FakeTensorModeTLS::get_state() != nullptr; }
+bool in_pytorchs_fake_mode();
 
 }  // namespace fake_tensor::compat

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <span>
@@ -107,6 +108,22 @@ void* libtorch_symbol(const char* mangled_name) {
   void* symbol = dlsym(dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD), mangled_name);
   TORCH_INTERNAL_ASSERT(symbol != nullptr, "libtorch no longer exports ", mangled_name);
   return symbol;
+}
+
+std::vector<std::string> libtorch_symbols(std::string_view start, std::string_view part) {
+  link_map* libtorch = nullptr;
+  dlinfo(dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD), RTLD_DI_LINKMAP, &libtorch);
+  const std::vector<Library> libraries = loaded_libraries();
+  const Library& library = *std::ranges::find(libraries, libtorch->l_addr, &Library::base);
+  const std::string_view table(at_address<char>(library.address(DT_STRTAB)),
+                               library.entry(DT_STRSZ));
+  std::vector<std::string> names;
+  for (size_t at = 0; at < table.size();) {
+    const std::string_view name(&table[at]);
+    if (name.starts_with(start) && name.find(part) != name.npos) names.emplace_back(name);
+    at += name.size() + 1;
+  }
+  return names;
 }
 
 void replace_function(void* function, void* replacement, void** original, Callers callers) {

@@ -8,13 +8,20 @@
 // A redirect lasts until the process ends. Each use is listed in docs/internals/architecture.md.
 #pragma once
 
+#include <string>
 #include <utility>
+#include <vector>
+
+#include "dispatch/compat/version.h"
 
 namespace fake_tensor::compat {
 
 // A function that libtorch exports, by its mangled name. A member function takes `this` as a free
 // function takes its first argument.
 void* libtorch_symbol(const char* mangled_name);
+
+// The mangled names in libtorch that begin with `start` and have `part` in them.
+std::vector<std::string> libtorch_symbols(std::string_view start, std::string_view part);
 
 // Whether the library that defines a function also calls it. A library that was linked with
 // -Bsymbolic makes such calls directly, where no table can be corrected.
@@ -61,8 +68,12 @@ void redirect(const char* mangled_name) {
 
 // Member functions, whose addresses C++ does not give.
 inline constexpr const char* kUnpickle = "_ZN5torch3jit9Unpickler12parse_ivalueEv";
+// Before torch 2.10 it lacks the last parameter, which its handlers only pass on.
 inline constexpr const char* kAddGradient =
-    "_ZN5torch8autograd11InputBuffer3addEmON2at6TensorERKSt8optionalIN3c106StreamEESA_PNS0_4NodeE";
+    kTorchMinor < 10
+        ? "_ZN5torch8autograd11InputBuffer3addEmON2at6TensorERKSt8optionalIN3c106StreamEESA_"
+        : "_ZN5torch8autograd11InputBuffer3addEmON2at6TensorERKSt8optionalIN3c106StreamEESA_"
+          "PNS0_4NodeE";
 inline constexpr const char* kSetCooComponents =
     "_ZN2at16SparseTensorImpl29set_indices_and_values_unsafeERKNS_6TensorES3_";
 inline constexpr const char* kSetCompressedComponents =
@@ -70,8 +81,6 @@ inline constexpr const char* kSetCompressedComponents =
     "N3c108ArrayRefINS4_6SymIntEEE";
 inline constexpr const char* kUsesMkldnn = "_ZNK2at7Context17userEnabledMkldnnEv";
 inline constexpr const char* kIsDeterministic = "_ZNK2at7Context23deterministicAlgorithmsEv";
-inline constexpr const char* kFloat32Precision =
-    "_ZNK2at7Context16float32PrecisionENS_14Float32BackendENS_9Float32OpE";
 inline constexpr const char* kSetCpuSeed = "_ZN2at16CPUGeneratorImpl16set_current_seedEm";
 inline constexpr const char* kGetCpuSeed = "_ZNK2at16CPUGeneratorImpl12current_seedEv";
 inline constexpr const char* kGetCpuState = "_ZNK2at16CPUGeneratorImpl9get_stateEv";

@@ -3,9 +3,9 @@
 #include <ATen/MemoryOverlap.h>
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
-#include <torch/headeronly/version.h>
 
 #include "dispatch/compat/redirect.h"
+#include "dispatch/compat/version.h"
 
 namespace fake_tensor::compat {
 
@@ -62,9 +62,12 @@ Getter* libtorch_getter(Accessor accessor, const std::type_info& element, bool c
   const char* name = accessor == Accessor::kPlain     ? "8data_ptr"
                      : accessor == Accessor::kMutable ? "16mutable_data_ptr"
                                                       : "14const_data_ptr";
+  const char* rest = accessor == Accessor::kConst ? "EEPKT_v" : "EEPT_v";
+  if (compat::kTorchMinor < 12 && accessor == Accessor::kConst) {
+    rest = const_element ? "Li0EEEPKNSt12remove_constIT_E4typeEv" : "Li0EEEPKT_v";
+  }
   const std::string mangled =
-      absl::StrCat("_ZNK2at10TensorBase", name, const_element ? "IK" : "I", element.name(),
-                   accessor == Accessor::kConst ? "EEPKT_v" : "EEPT_v");
+      absl::StrCat("_ZNK2at10TensorBase", name, const_element ? "IK" : "I", element.name(), rest);
   return reinterpret_cast<Getter*>(compat::libtorch_symbol(mangled.c_str()));
 }
 

@@ -4,6 +4,7 @@
 
 #include "dispatch/compat/kernels.h"
 #include "dispatch/core/locks.h"
+#include "meta_kernels/cuda/limits.h"
 #include "meta_kernels/exclusions.h"
 #include "meta_kernels/names.h"
 
@@ -100,6 +101,8 @@ std::pair<Kernel, const c10::KernelFunction*> kernel_of(const Plan& plan) {
 void read_row(Plan& plan) {
   const auto [row, names_overload] = meta::find_row(plan.op.schema());
   plan.row = row;
+  if (plan.name.starts_with("aten::"))
+    plan.check_limits = meta::cuda::limits_of(plan.signature.name);
   if (row != nullptr) plan.traits = row->traits;
   std::tie(plan.kernel, plan.function) = kernel_of(plan);
   // A generated overload calls a written one and copies its result, which may change the layout.
@@ -129,6 +132,7 @@ Placement placement_of(const TensorArgument& argument, const Plan& plan) {
   };
   if (among(plan.traits.anywhere)) return Placement::kAnywhere;
   if (among(plan.traits.on_cpu)) return Placement::kOrCpu;
+  if (among(plan.traits.any_scalar)) return Placement::kOrAnyScalar;
   if (among(plan.traits.cpu_scalar)) return Placement::kOrCpuScalar;
   if (among(plan.traits.same_device)) return Placement::kSameDevice;
   if ((plan.pointwise || plan.is_foreach) && !argument.written) return Placement::kOrCpuScalar;

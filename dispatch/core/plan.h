@@ -13,7 +13,7 @@ namespace fake_tensor::dispatch {
 using meta::Special;
 
 // Where a tensor argument may be, when the call runs on another device.
-enum class Placement : uint8_t { kSameDevice, kOrCpuScalar, kOrCpu, kAnywhere };
+enum class Placement : uint8_t { kSameDevice, kOrCpuScalar, kOrAnyScalar, kOrCpu, kAnywhere };
 
 struct TensorArgument {
   uint16_t position = 0;
@@ -68,6 +68,8 @@ struct Plan {
 
   const meta::Row* row = nullptr;
   const meta::Rule* rule = nullptr;
+  void (*check_limits)(const meta::Call&,
+                       const meta::Tensor& result) = nullptr;  // of CUDA's kernel
   meta::Traits traits;
   Kernel kernel = Kernel::kNone;
   const c10::KernelFunction* function = nullptr;

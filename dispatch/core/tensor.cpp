@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "dispatch/compat/fields.h"
+#include "dispatch/compat/pointer_hook.h"
 #include "dispatch/core/mode.h"
 
 namespace fake_tensor::dispatch {
@@ -33,7 +34,7 @@ FakeStorage::FakeStorage(c10::SymInt bytes, c10::Device logical_device, std::sha
       logical_device_(logical_device),
       contents_{.unknown = unknown},
       mode_(std::move(mode)) {
-  set_materializer(on_pointer);
+  compat::add_pointer_hook(*this);
   compat::mark_const_pointer(*this);
 }
 
@@ -52,7 +53,7 @@ bool FakeStorage::is_unknown(Unknown& reason) {
 
 void FakeStorage::set_contents(Contents contents) {
   const std::lock_guard lock(contents_lock_);
-  if (pointer_ != Pointer::kNull || !has_materializer()) close_pointer();
+  if (pointer_ != Pointer::kNull || !compat::has_pointer_hook(*this)) close_pointer();
   has_guess_.store(contents.guess != nullptr, std::memory_order_relaxed);
   std::swap(contents_, contents);
 }
@@ -73,13 +74,13 @@ void FakeStorage::open_for_filling() {
 // libtorch drops the hook whenever it returns, as when torch 2.14 resizes an empty `out=` tensor
 // without the dispatcher.
 inline void FakeStorage::guard_pointer() {
-  if (has_materializer() ? is_open() : !has_pointer()) close_pointer();
+  if (compat::has_pointer_hook(*this) ? is_open() : !has_pointer()) close_pointer();
 }
 
 void FakeStorage::close_pointer() {
   pointer_ = Pointer::kNull;
   compat::set_pointer(*this, nullptr);
-  if (!has_materializer()) set_materializer(on_pointer);
+  if (!compat::has_pointer_hook(*this)) compat::add_pointer_hook(*this);
   compat::mark_const_pointer(*this);
 }
 

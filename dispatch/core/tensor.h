@@ -87,9 +87,6 @@ class FakeStorage final : public c10::StorageImpl {
 
   void release_resources() override;
 
-  // Runs when code takes the pointer. It calls `point_to`, or throws (values/raw_memory.cpp).
-  static inline void (*on_pointer)(c10::StorageImpl* storage) = nullptr;
-
   // Null until the storage gets an address.
   HostMemory* memory_if_any() { return memory_.get(); }
   HostMemory& memory() { return *(memory_ ? memory_ : memory_ = std::make_unique<HostMemory>()); }

@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "dispatch/compat/cuda.h"
 #include "dispatch/device/caching_allocator.h"
 
 namespace fake_tensor::dispatch {
@@ -50,12 +51,17 @@ c10::CachingDeviceAllocator::DeviceStats CachingAllocator::stats() {
   all.oversize_segments = of(kOversizeSegments)[0];
   const bool splits_all = settings_.max_split_size == AllocatorSettings::kUnlimited;
   all.max_split_size = splits_all ? -1 : settings_.max_split_size;
-  // An odd number stands for a graph's own pool, whose number PyTorch puts first.
-  for (const auto& [pool, tally] : stats_.reserved_by_private_pool) {
-    const c10::MempoolId_t id(pool % 2 * (pool / 2), (1 - pool % 2) * (pool / 2));
-    all.reserved_bytes_by_private_pools[id] = by_size(tally);
+  if (auto* pools = compat::private_pools_in(all)) {
+    for (const auto& [pool, tally] : stats_.reserved_by_private_pool) {
+      (*pools)[pool_id(pool)] = by_size(tally);
+    }
   }
   return all;
+}
+
+int64_t CachingAllocator::early_refusals() {
+  const std::lock_guard lock(lock_);
+  return stats_.early_refusals;
 }
 
 void CachingAllocator::reset_peaks() {
@@ -71,6 +77,7 @@ void CachingAllocator::reset_totals() {
   for (Tally& tally : stats_.tallies) tally.reset_totals();
   for (auto& [pool, tally] : stats_.reserved_by_private_pool) tally.reset_totals();
   stats_.counts = {};
+  stats_.early_refusals = 0;
 }
 
 std::vector<std::vector<Block>> CachingAllocator::segments() {
@@ -118,27 +125,40 @@ int64_t CachingAllocator::available() {
   return std::max<int64_t>(0, std::min(option_limit_, usable_) - total(kReservedBytes));
 }
 
-void CachingAllocator::hold_pool(int64_t pool, int holders) {
+c10::MempoolId_t new_pool_id(bool of_graph) {
+  static std::atomic<int64_t> made = 0;
+  return pool_id(2 * ++made + (of_graph ? 1 : 0));
+}
+
+void CachingAllocator::hold_pool(c10::MempoolId_t id, int holders) {
+  const int64_t pool = pool_number(id);
   TORCH_CHECK_VALUE(pool > 0 && pool < int64_t{1} << (63 - kPrivatePoolShift),
-                    "there is no memory pool ", pool);
+                    "there is no memory pool (", id.first, ", ", id.second, ")");
   const std::lock_guard lock(lock_);
-  if ((holders_[pool] += holders) <= 0) holders_.erase(pool);
+  if ((held_pools_[pool].holders += holders) <= 0) held_pools_.erase(pool);
 }
 
-int CachingAllocator::holders_of(int64_t pool) {
+int CachingAllocator::holders_of(c10::MempoolId_t id) {
   const std::lock_guard lock(lock_);
-  return holders_.contains(pool) ? holders_[pool] : 0;
+  const auto found = held_pools_.find(pool_number(id));
+  return found != held_pools_.end() ? found->second.holders : 0;
 }
 
-void CachingAllocator::enter_pool(int64_t pool) {
+void CachingAllocator::set_pool_options(c10::MempoolId_t id, bool use_on_oom, bool no_split) {
   const std::lock_guard lock(lock_);
-  entered_pools_.emplace_back(std::this_thread::get_id(), pool);
+  PrivatePool& pool = held_pools_.at(pool_number(id));
+  pool = {pool.holders, use_on_oom, no_split};
 }
 
-void CachingAllocator::leave_pool(int64_t pool) {
+void CachingAllocator::enter_pool(c10::MempoolId_t id) {
+  const std::lock_guard lock(lock_);
+  entered_pools_.emplace_back(std::this_thread::get_id(), pool_number(id));
+}
+
+void CachingAllocator::leave_pool(c10::MempoolId_t id) {
   const std::lock_guard lock(lock_);
   const auto last = std::find(entered_pools_.rbegin(), entered_pools_.rend(),
-                              std::pair(std::this_thread::get_id(), pool));
+                              std::pair(std::this_thread::get_id(), pool_number(id)));
   if (last != entered_pools_.rend()) entered_pools_.erase(std::next(last).base());
 }
 

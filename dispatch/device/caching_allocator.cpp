@@ -7,10 +7,6 @@ namespace {
 
 using enum MemoryStats::Metric;
 
-constexpr int64_t kGranule = 512;
-
-int64_t rounded(int64_t bytes) { return (bytes + kGranule - 1) / kGranule * kGranule; }
-
 }  // namespace
 
 class CachingAllocator::Request {
@@ -44,8 +40,10 @@ CachingAllocator::CachingAllocator(c10::DeviceIndex device, const Options& optio
       option_limit_(is_limited_to_gpu_
                         ? usable_
                         : std::min(options.memory_limit.value_or(kLargestLimit), kLargestLimit)),
-      settings_(options.gpu.capability),
-      next_address_((uint64_t{0x30} + static_cast<uint64_t>(device)) << 40) {}
+      settings_(options.gpu.capability, capacity_),
+      next_address_((uint64_t{0x30} + static_cast<uint64_t>(device)) << 40) {
+  set_fraction(settings_.memory_fraction);
+}
 
 inline int64_t CachingAllocator::pool_for(int64_t bytes, c10::StreamId stream) const {
   int64_t private_pool = 0;
@@ -76,9 +74,26 @@ inline Block* CachingAllocator::cached_block(int64_t pool, int64_t size) const {
   return block->size < too_large ? block : nullptr;
 }
 
+// A request outside any private pool may borrow from those that have `use_on_oom`.
+Block* CachingAllocator::take_from_other_pools(int64_t pool, int64_t size, Fragments& change) {
+  if (private_pool_of(pool) != 0) return nullptr;
+  for (const auto& [number, other] : held_pools_) {
+    Block* block =
+        other.use_on_oom ? cached_block(number << kPrivatePoolShift | pool, size) : nullptr;
+    if (block == nullptr) continue;
+    take(*block, change);
+    return block;
+  }
+  return nullptr;
+}
+
 // A large block keeps a remainder that only a small request could use.
 inline bool CachingAllocator::is_worth_splitting(const Block& block, int64_t size) const {
   const int64_t rest = block.size - size;
+  if (private_pool_of(block.pool) != 0) [[unlikely]] {
+    const auto held = held_pools_.find(private_pool_of(block.pool));
+    if (held != held_pools_.end() && held->second.no_split) return false;
+  }
   if (size_class(block.pool) == kSmall || block.kind != Block::Kind::kPlain) return rest > 0;
   return rest > kLargestSmallRequest && size < settings_.max_split_size;
 }
@@ -115,13 +130,14 @@ Block* CachingAllocator::allocate(int64_t bytes, c10::StreamId stream) {
   const Request request(*this);
   const int64_t pool = pool_for(bytes, stream);
   if (bytes > kLargestLimit) refuse(pool, bytes);
-  const int64_t size = rounded(bytes);
+  const int64_t size = settings_.rounded(bytes);
   Fragments change;
+  if (private_pool_of(pool) == 0 && size_class(pool) == kLarge) ++large_requests_;
   Block* block = cached_block(pool, size);
   if (block != nullptr) {
     take(*block, change);
   } else {
-    block = reserve(pool, size);
+    block = reserve(pool, size, change);
   }
   if (is_worth_splitting(*block, size)) add_free(*split(*block, size), change);
   block->requested = bytes;
@@ -130,13 +146,32 @@ Block* CachingAllocator::allocate(int64_t bytes, c10::StreamId stream) {
   return block;
 }
 
-void CachingAllocator::free(Block* block) {
-  const Request request(*this);
+inline void CachingAllocator::give_back(Block* block) {
   const int64_t pool = block->pool;
-  count(*block, block->size, std::exchange(block->requested, 0), -1);
+  block->requested = 0;
   Fragments change;
   add_free(*merge_with_neighbours(block, change), change);
   account(pool, change);
+}
+
+void CachingAllocator::free(Block* block) {
+  const Request request(*this);
+  count(*block, block->size, block->requested, -1);
+  if (std::exchange(block->is_on_other_streams, false) && captures_ > 0) {
+    return held_back_.push_back(block);
+  }
+  give_back(block);
+}
+
+void CachingAllocator::begin_capture() {
+  const Request request(*this);
+  ++captures_;
+}
+
+void CachingAllocator::end_capture() {
+  const Request request(*this);
+  if (--captures_ > 0) return;
+  for (Block* block : std::exchange(held_back_, {})) give_back(block);
 }
 
 // Each matrix product comes here. A cached block would end up as it is, so only the figures change.
@@ -145,8 +180,9 @@ void CachingAllocator::borrow(int64_t bytes, c10::StreamId stream) {
   {
     const Request request(*this);
     const int64_t pool = pool_for(bytes, stream);
-    const int64_t size = rounded(bytes);
-    const Block* block = history_.is_on() ? nullptr : cached_block(pool, size);
+    const int64_t size = settings_.rounded(bytes);
+    const bool leaves_traces = history_.is_on() || settings_.garbage_threshold > 0;
+    const Block* block = leaves_traces ? nullptr : cached_block(pool, size);
     if (block != nullptr) {
       const int64_t taken = is_worth_splitting(*block, size) ? size : block->size;
       count(*block, taken, bytes, 1);

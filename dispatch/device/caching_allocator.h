@@ -41,6 +41,16 @@ inline c10::StreamId stream_of(int64_t pool) { return (pool % (1L << kPrivatePoo
 // Zero, unless the block belongs to a CUDA graph or a torch.cuda.MemPool.
 inline int64_t private_pool_of(int64_t pool) { return pool >> kPrivatePoolShift; }
 
+// A private pool's number, and the pair by which PyTorch knows it. That has the count of a graph's
+// own pool first, and that of any other second.
+inline int64_t pool_number(c10::MempoolId_t id) {
+  return static_cast<int64_t>(2 * (id.first + id.second)) + (id.first > 0 ? 1 : 0);
+}
+inline c10::MempoolId_t pool_id(int64_t number) {
+  return {number % 2 * (number / 2), (1 - number % 2) * (number / 2)};
+}
+c10::MempoolId_t new_pool_id(bool of_graph);
+
 class CachingAllocator {
  public:
   CachingAllocator(c10::DeviceIndex device, const Options& options,
@@ -56,6 +66,10 @@ class CachingAllocator {
   void use_workspace(bool for_lt, c10::StreamId stream, bool (*in_backward)());
   void clear_workspaces();
   void empty_cache();
+  // A graph cannot ask whether another stream is done with a block. So between these two, one that
+  // is freed after record_stream is held back.
+  void begin_capture();
+  void end_capture();
 
   // NCCL takes its buffers from the device at a group's first collective.
   void connect(const Group& group, int peers);
@@ -65,6 +79,9 @@ class CachingAllocator {
 
   MemoryUsage usage();
   c10::CachingDeviceAllocator::DeviceStats stats();
+  int64_t early_refusals();
+  // How many requests were refused in all, which no reset changes.
+  int64_t refusals() const { return refusals_; }
   void reset_peaks();
   void reset_totals();
   // The blocks of each segment, by address. Each mapped part of an expandable one counts as one.
@@ -77,13 +94,15 @@ class CachingAllocator {
   // What is left to reserve.
   int64_t available();
 
-  // Private pools, numbered from 1. One keeps its free blocks for as long as anybody holds it.
+  // Private pools. One keeps its free blocks for as long as anybody holds it.
 
-  void hold_pool(int64_t pool, int holders);  // negative to let go
-  int holders_of(int64_t pool);
+  void hold_pool(c10::MempoolId_t id, int holders);  // negative to let go
+  int holders_of(c10::MempoolId_t id);
+  // The options of torch.cuda.MemPool, for a pool that is held.
+  void set_pool_options(c10::MempoolId_t id, bool use_on_oom, bool no_split);
   // This thread's requests go to the pool that it entered last.
-  void enter_pool(int64_t pool);
-  void leave_pool(int64_t pool);
+  void enter_pool(c10::MempoolId_t id);
+  void leave_pool(c10::MempoolId_t id);
 
  private:
   static constexpr int64_t kLargestSmallRequest = kMiB;
@@ -97,6 +116,12 @@ class CachingAllocator {
     int64_t bytes = 0;
   };
 
+  struct PrivatePool {
+    int holders = 0;
+    bool use_on_oom = false;
+    bool no_split = false;
+  };
+
   // Holds the lock, and then hands what was noted meanwhile to the history.
   class Request;
 
@@ -105,6 +130,7 @@ class CachingAllocator {
   bool is_worth_splitting(const Block& block, int64_t size) const;
   void count(const Block& block, int64_t size, int64_t requested, int sign);
   Block* split(Block& block, int64_t size);
+  void give_back(Block* block);
   void absorb_next(Block& block);
   Block* merge_with_neighbours(Block* block, Fragments& change);
   void add_free(Block& block, Fragments& change);
@@ -118,7 +144,9 @@ class CachingAllocator {
   // Memory that is taken from the device, and given back (segments.cpp).
 
   // Gives a block of at least `size` that is in no list.
-  Block* reserve(int64_t pool, int64_t size);
+  Block* reserve(int64_t pool, int64_t size, Fragments& change);
+  Block* take_from_other_pools(int64_t pool, int64_t size, Fragments& change);
+  void collect_garbage();
   Block* try_reserve(int64_t pool, int64_t size, int64_t room);
   int64_t segment_for(int64_t size) const;
   Block* new_segment(int64_t pool, int64_t size);
@@ -131,7 +159,9 @@ class CachingAllocator {
   void release_cache();
   void count_reserved(int64_t pool, int64_t change);
   int64_t allowed() const;
+  void count_refusal();
   [[noreturn]] void refuse(int64_t pool, int64_t bytes);
+  [[noreturn]] void refuse_early(int64_t bytes, int64_t limit);
 
   c10::DeviceIndex device_;
   int64_t capacity_;
@@ -139,6 +169,7 @@ class CachingAllocator {
   bool is_limited_to_gpu_;
   const std::atomic<BlockObserver*>& observer_;
   MemoryHistory& history_;
+  std::atomic<int64_t> refusals_ = 0;
 
   SpinLock lock_;  // protects the members below
   std::vector<Communicator> communicators_;
@@ -150,7 +181,10 @@ class CachingAllocator {
   std::vector<Block*> idle_segments_;  // the free blocks that are whole plain segments
   std::map<std::pair<int64_t, uint64_t>, Block*> unmapped_;  // by pool and address
   std::map<std::pair<c10::StreamId, bool>, Block*> workspaces_;
-  std::map<int64_t, int> holders_;  // of each private pool that has any
+  std::map<int64_t, PrivatePool> held_pools_;
+  int captures_ = 0;
+  std::vector<Block*> held_back_;
+  int64_t large_requests_ = 0;  // outside private pools. They measure the age of idle segments.
   std::vector<std::pair<std::thread::id, int64_t>> entered_pools_;
   std::deque<Block> blocks_;
   Block* spare_blocks_ = nullptr;  // linked by `next`
@@ -197,6 +231,7 @@ inline void CachingAllocator::add_free(Block& block, Fragments& change) {
   if (block.kind != Block::Kind::kPlain) return;
   if (block.is_whole_segment()) {
     block.idle_position = idle_segments_.size();
+    block.idle_since = large_requests_;
     idle_segments_.push_back(&block);
   } else {
     change = {change.count + 1, change.bytes + block.size};

@@ -1,5 +1,6 @@
 #include "dispatch/device/cuda_graph.h"
 
+#include "dispatch/compat/accelerator_graph.h"
 #include "dispatch/device/machine.h"
 
 namespace fake_tensor::dispatch {
@@ -23,31 +24,74 @@ void check_host_is_pinned(const Event& event) {
               "tensor is pinned.");
 }
 
+const BeforeMode kInstallGraphs([] {
+  compat::serve_accelerator_graphs<CudaGraph>(
+      [] { return is_faking() ? std::make_shared<CudaGraph>() : nullptr; });
+});
+
 }  // namespace
 
-void CudaGraph::begin_capture() {
+void CudaGraph::begin_capture(c10::MempoolId_t pool) {
+  TORCH_CHECK(is_faking(), "a CUDA graph that was made in a FakeTensorMode captures only in one");
+  TORCH_CHECK(mode_ == nullptr, "This CUDAGraph instance already owns a captured graph.");
+  device_ = current_device().device;
+  TORCH_CHECK(current_device().streams.at(device_) != 0,
+              "CUDA graphs must be captured on a non-default stream.");
   TORCH_CHECK(capturing == nullptr, "this thread is already capturing a CUDA graph");
+  if (pool_number(pool) == 0) pool = new_pool_id(/*of_graph=*/true);
+  Machine& machine = machine_of(*current_mode());
+  machine.allocator(device_).hold_pool(pool, 1);
+  mode_ = machine.shared_from_this();
+  pools_ = {pool};
   owner = shared_from_this();
   capturing = this;
-  if (!is_faking()) return;
-  capturing_in_ = current_mode()->shared_from_this();
+  machine.allocator(device_).enter_pool(pool);
+  machine.allocator(device_).begin_capture();
   // Nobody knows yet whether a replay will be timed.
-  machine_of(*capturing_in_).start_clock();
-  machine_of(*capturing_in_).clock.begin_graph();
+  machine.start_clock();
+  machine.clock.begin_graph();
 }
 
 void CudaGraph::end_capture() {
   TORCH_CHECK(capturing == this, "this thread is not capturing the CUDA graph");
   capturing = nullptr;
-  if (const auto mode = std::exchange(capturing_in_, nullptr))
-    time_ = machine_of(*mode).clock.end_graph();
+  Machine& machine = machine_of(*mode_);
+  time_ = machine.clock.end_graph();
+  machine.allocator(device_).leave_pool(pools_[0]);
+  machine.allocator(device_).end_capture();
   absl::erase_if(writes_, [](const auto& entry) { return entry.second.storage.expired(); });
   owner.reset();
+}
+
+const std::vector<c10::MempoolId_t>& CudaGraph::pools() const {
+  TORCH_CHECK(mode_ != nullptr, "Called CUDAGraph without a preceding successful capture.");
+  return pools_;
+}
+
+void CudaGraph::retain_pool(c10::MempoolId_t pool) {
+  if (std::ranges::count(pools(), pool) > 0) return;
+  machine_of(*mode_).allocator(device_).hold_pool(pool, 1);
+  pools_.push_back(pool);
+}
+
+void CudaGraph::release_pools() {
+  for (const c10::MempoolId_t& pool : std::exchange(pools_, {})) {
+    machine_of(*mode_).allocator(device_).hold_pool(pool, -1);
+  }
+}
+
+void CudaGraph::reset() {
+  if (capturing == this) end_capture();
+  release_pools();
+  kernels_.clear();
+  writes_.clear();
+  mode_.reset();
 }
 
 CudaGraph* CudaGraph::being_captured() { return capturing; }
 
 void CudaGraph::replay() {
+  TORCH_CHECK(mode_ != nullptr, "Called CUDAGraph::replay without a preceding successful capture.");
   if (Mode* mode = current_mode()) {
     machine_of(*mode).clock.replay(time_, {c10::kCUDA, current_device().device});
   }

@@ -12,16 +12,29 @@ namespace fake_tensor::dispatch {
 // that computes values runs the kernels in each replay instead.
 class CudaGraph : public std::enable_shared_from_this<CudaGraph> {
  public:
-  // Captures the calls of this thread.
-  void begin_capture();
+  CudaGraph() = default;
+  CudaGraph(const CudaGraph&) = delete;
+  CudaGraph& operator=(const CudaGraph&) = delete;
+  ~CudaGraph() { release_pools(); }
+
+  // Captures the calls of this thread, whose memory comes from `pool`, or else from a new one.
+  void begin_capture(c10::MempoolId_t pool);
   void end_capture();
   // Null unless this thread is capturing one.
   static CudaGraph* being_captured();
   void add(std::function<void()> kernel) { kernels_.push_back(std::move(kernel)); }
 
   void replay();
+  // Makes it ready for another capture.
+  void reset();
+
+  // The graph keeps their memory. The first is that of the capture.
+  const std::vector<c10::MempoolId_t>& pools() const;
+  void retain_pool(c10::MempoolId_t pool);
 
  private:
+  void release_pools();
+
   friend struct GraphCapture;
   struct Write {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
@@ -30,7 +43,9 @@ class CudaGraph : public std::enable_shared_from_this<CudaGraph> {
 
   absl::flat_hash_map<const FakeStorage*, Write> writes_;
   std::vector<std::function<void()>> kernels_;
-  std::shared_ptr<Mode> capturing_in_;
+  std::shared_ptr<Mode> mode_;  // null before the capture
+  c10::DeviceIndex device_ = 0;
+  std::vector<c10::MempoolId_t> pools_;
   Clock::Totals time_;
 };
 

@@ -34,7 +34,9 @@ DeviceIndex current_index() {
 #define FAKE_TENSOR_FORWARD_WITH(Type, method, Argument) \
   Type method(Argument argument) const override { return before().method(argument); }
 
-struct VirtualHooks final : Hooks {
+struct VirtualHooks final : compat::CudaHooks {
+  const Hooks& built_in() const override { return before(); }
+
   FAKE_TENSOR_ANSWER(bool, isBuilt, true)
   FAKE_TENSOR_ANSWER(bool, isAvailable, true)
   FAKE_TENSOR_ANSWER(bool, hasCUDA, true)
@@ -47,7 +49,6 @@ struct VirtualHooks final : Hooks {
   FAKE_TENSOR_ANSWER(bool, supportsDepthwiseConvolutionWithCuDNN, true)
   FAKE_TENSOR_ANSWER(bool, supportsBFloat16ConvolutionWithCuDNNv8,
                      current_mode()->gpu.capability >= 80)
-  FAKE_TENSOR_ANSWER(bool, supportsBFloat16RNNWithCuDNN, current_mode()->gpu.capability >= 80)
   FAKE_TENSOR_ANSWER(long, versionCuDNN, kCudnnVersion)
   FAKE_TENSOR_ANSWER(long, versionRuntimeCuDNN, kCudnnVersion)
   FAKE_TENSOR_ANSWER(long, versionCUDART, kCudartVersion)
@@ -66,7 +67,6 @@ struct VirtualHooks final : Hooks {
   FAKE_TENSOR_FORWARD(bool, compiledWithMIOpen)
   FAKE_TENSOR_FORWARD(long, versionCuDNNFrontend)
   FAKE_TENSOR_FORWARD(long, versionMIOpen)
-  FAKE_TENSOR_FORWARD(long, versionHipBLASLt)
   FAKE_TENSOR_FORWARD(const at::cuda::NVRTC&, nvrtc)
   FAKE_TENSOR_FORWARD(c10::Allocator*, getCUDADeviceAllocator)
   FAKE_TENSOR_FORWARD_WITH(bool, isPinnedPtr, const void*)

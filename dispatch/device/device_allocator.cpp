@@ -7,7 +7,7 @@
 namespace fake_tensor::dispatch {
 namespace {
 
-class VirtualAllocator final : public c10::DeviceAllocator {
+class VirtualAllocator final : public compat::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override { return real().allocate(bytes); }
   c10::DeleterFnPtr raw_deleter() const override { return real().raw_deleter(); }
@@ -35,9 +35,9 @@ class VirtualAllocator final : public c10::DeviceAllocator {
   void resetPeakStats(c10::DeviceIndex index) override {
     is_faking() ? of(index).reset_peaks() : real().resetPeakStats(index);
   }
-  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
-    if (!is_faking()) return real().getMemoryInfo(index);
-    return {of(index).available(), current_mode()->gpu.memory};
+  std::optional<std::pair<size_t, size_t>> memory_info(c10::DeviceIndex index) override {
+    if (!is_faking()) return std::nullopt;
+    return std::pair<size_t, size_t>(of(index).available(), current_mode()->gpu.memory);
   }
 
  private:
@@ -45,7 +45,7 @@ class VirtualAllocator final : public c10::DeviceAllocator {
     Mode& mode = *current_mode();
     return machine_of(mode).allocator(resolve_cuda_device(index, mode).index());
   }
-  c10::DeviceAllocator& real() const {
+  c10::DeviceAllocator& real() const override {
     TORCH_CHECK(real_ != nullptr, "Torch not compiled with CUDA enabled");
     return *real_;
   }

@@ -76,16 +76,13 @@ class VirtualGuard final : public compat::DeviceGuard {
   const DeviceGuardImplInterface* real() const override {
     return current_mode() == nullptr ? guard_of_gpu : nullptr;
   }
+  bool is_capturing() const override { return CudaGraph::being_captured() != nullptr; }
   c10::DeviceType type() const override { return c10::kCUDA; }
 
   DeviceIndex deviceCount() const noexcept override {
     FAKE_TENSOR_OUTSIDE_A_MODE(deviceCount());
     const Mode* mode = current_mode();
     return static_cast<DeviceIndex>(mode != nullptr ? mode->options.devices : 0);
-  }
-  c10::DeviceCapability getDeviceCapability(Device device) const override {
-    FAKE_TENSOR_OUTSIDE_A_MODE(getDeviceCapability(device));
-    return {};
   }
 
   Device getDevice() const override {
@@ -132,10 +129,6 @@ class VirtualGuard final : public compat::DeviceGuard {
     return Stream(Stream::UNSAFE, stream.device(),
                   std::exchange(current_device().streams[index], stream.id()));
   }
-  void* getStreamNativeHandle(const Stream stream) const override {
-    FAKE_TENSOR_OUTSIDE_A_MODE(getStreamNativeHandle(stream));
-    return std::bit_cast<void*>(stream.id());
-  }
   bool queryStream(const Stream& stream) const override {
     FAKE_TENSOR_OUTSIDE_A_MODE(queryStream(stream));
     if (Mode* mode = current_mode()) machine_of(*mode).races.synchronize(stream);
@@ -167,6 +160,9 @@ class VirtualGuard final : public compat::DeviceGuard {
 
   void record(void** event, const Stream& stream, DeviceIndex index,
               c10::EventFlag flag) const override {
+    TORCH_CHECK(index == -1 || index == stream.device_index(), "Event device index ", int{index},
+                " does not match recording stream's device index ", int{stream.device_index()},
+                ".");
     if (is_ours(*event)) destroyEvent(std::exchange(*event, nullptr), index);
     FAKE_TENSOR_OUTSIDE_A_MODE(record(event, stream, index, flag));
     destroyEvent(*event, index);

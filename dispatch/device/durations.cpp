@@ -1,9 +1,8 @@
 #include "dispatch/device/durations.h"
 
-#include <ATen/Context.h>
-
 #include <cmath>
 
+#include "dispatch/compat/precision.h"
 #include "dispatch/core/components.h"
 
 namespace fake_tensor::dispatch {
@@ -62,13 +61,10 @@ double product_rate(const meta::Cost& cost, const GpuProfile& gpu, const Rates& 
       return 2 * rates.half_teraflops;
     case 2:
       return has_tf32 || cost.dtype == c10::kHalf ? rates.half_teraflops : rates.float_teraflops;
-    case 4: {
-      const at::Float32Op op = is_convolution ? at::Float32Op::CONV : at::Float32Op::MATMUL;
-      const bool allows_tf32 = at::globalContext().float32Precision(at::Float32Backend::CUDA, op) ==
-                               at::Float32Precision::TF32;
-      return has_tf32 && allows_tf32 ? std::max(rates.half_teraflops / 2, rates.float_teraflops)
-                                     : rates.float_teraflops;
-    }
+    case 4:
+      return has_tf32 && compat::allows_tf32(is_convolution)
+                 ? std::max(rates.half_teraflops / 2, rates.float_teraflops)
+                 : rates.float_teraflops;
     default:
       return rates.float_teraflops / (gpu.bus_bits >= 4096 ? 1 : 40);
   }

@@ -29,8 +29,10 @@ struct Block {
   Block* previous = nullptr;
   Block* next = nullptr;
   size_t idle_position = 0;
+  int64_t idle_since = 0;  // for a whole segment: how many large requests had come by then
   CachingAllocator* owner = nullptr;  // null while it is a spare
   Kind kind = Kind::kPlain;
+  bool is_on_other_streams = false;  // as record_stream has said
 };
 
 // The free blocks, by pool, size and address. A few new ones stay out of the tree, since they are

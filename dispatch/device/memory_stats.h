@@ -70,6 +70,7 @@ struct MemoryStats {
 
   std::array<Tally, kMetrics> tallies{};
   std::map<int64_t, Tally> reserved_by_private_pool;
+  int64_t early_refusals = 0;                       // under throw_on_cudamalloc_oom
   c10::CachingDeviceAllocator::DeviceStats counts;  // only its plain numbers are kept here
 };
 

@@ -49,17 +49,49 @@ void CachingAllocator::count_reserved(int64_t pool, int64_t change) {
 }
 
 // A full device gives back its cache and tries again. With no limit set, the last try succeeds.
-Block* CachingAllocator::reserve(int64_t pool, int64_t size) {
+Block* CachingAllocator::reserve(int64_t pool, int64_t size, Fragments& change) {
+  if (fraction_ && settings_.garbage_threshold > 0) collect_garbage();
   const int64_t room = std::min(usable_, option_limit_);
+  const int64_t needed = total(kReservedBytes) + segment_for(size);
+  const auto limit =
+      static_cast<int64_t>(settings_.memory_fraction * static_cast<double>(capacity_));
+  if (settings_.throws_before_retry && needed > limit && needed <= allowed()) {
+    Block* block =
+        option_limit_ == kLargestLimit ? try_reserve(pool, size, option_limit_) : nullptr;
+    if (block == nullptr) refuse_early(segment_for(size), limit);
+    return block;
+  }
   if (Block* block = try_reserve(pool, size, room)) return block;
+  if (Block* block = take_from_other_pools(pool, size, change)) return block;
   if (release_oversize_segments(pool, size)) {
     if (Block* block = try_reserve(pool, size, room)) return block;
   }
-  release_cache();
-  ++stats_.counts.num_alloc_retries;
+  // A capture cannot wait for the device, and so keeps the cache.
+  if (captures_ == 0) {
+    release_cache();
+    ++stats_.counts.num_alloc_retries;
+  }
   Block* block = try_reserve(pool, size, fraction_ ? room : option_limit_);
   if (block == nullptr) refuse(pool, segment_for(size));
   return block;
+}
+
+// Past the threshold, the idle segments that are older than the average go, round after round.
+void CachingAllocator::collect_garbage() {
+  const auto most =
+      static_cast<int64_t>(settings_.garbage_threshold * static_cast<double>(allowed()));
+  for (bool has_freed = true; has_freed && total(kReservedBytes) > most;) {
+    std::vector<Block*> idle = idle_segments_;
+    std::erase_if(idle, [](const Block* each) {
+      return private_pool_of(each->pool) != 0 || size_class(each->pool) != kLarge;
+    });
+    int64_t ages = 0;
+    for (const Block* each : idle) ages += large_requests_ - each->idle_since;
+    has_freed = !idle.empty();
+    for (Block* each : idle) {
+      if ((large_requests_ - each->idle_since) * std::ssize(idle) >= ages) release_segment(each);
+    }
+  }
 }
 
 Block* CachingAllocator::try_reserve(int64_t pool, int64_t size, int64_t room) {
@@ -68,6 +100,8 @@ Block* CachingAllocator::try_reserve(int64_t pool, int64_t size, int64_t room) {
   if (!settings_.expandable_segments) {
     return segment <= room - total(kReservedBytes) ? new_segment(pool, segment) : nullptr;
   }
+  const bool is_cut_short = settings_.expandable_reserve < capacity_;
+  if (is_cut_short && size > align_up(settings_.expandable_reserve, page_of(pool))) return nullptr;
   Fragments none;
   Block* block = room_to_expand(pool, size);
   while (block->kind == kUnmapped || block->size < size) {
@@ -103,7 +137,7 @@ Block* CachingAllocator::room_to_expand(int64_t pool, int64_t size) {
     }
     if (span >= size) return first;
   }
-  const int64_t length = align_up(std::max(capacity_ + capacity_ / 8, size), page_of(pool));
+  const int64_t length = align_up(std::max(settings_.expandable_reserve, size), page_of(pool));
   Block* range =
       new_block(pool, length, std::exchange(next_address_, next_address_ + length), kUnmapped);
   return unmapped_[{pool, range->address}] = range;
@@ -194,7 +228,7 @@ bool CachingAllocator::release_oversize_segments(int64_t pool, int64_t size) {
 void CachingAllocator::release_cache() {
   ++stats_.counts.num_sync_all_streams;
   const auto is_held = [&](const Block* block) {
-    return holders_.contains(private_pool_of(block->pool));
+    return held_pools_.contains(private_pool_of(block->pool));
   };
   for (Block* segment : std::vector(idle_segments_)) {
     if (!is_held(segment)) release_segment(segment);
@@ -205,10 +239,29 @@ void CachingAllocator::release_cache() {
   }
 }
 
-void CachingAllocator::refuse(int64_t pool, int64_t bytes) {
-  ++stats_.counts.num_ooms;
+void CachingAllocator::count_refusal() {
+  ++refusals_;
   if (BlockObserver* observer = observer_.load(std::memory_order_acquire))
     observer->on_refusal(device_);
+}
+
+void CachingAllocator::refuse_early(int64_t bytes, int64_t limit) {
+  ++stats_.early_refusals;
+  count_refusal();
+  TORCH_CHECK_WITH(
+      OutOfMemoryError, false,
+      "CUDA out of memory. Allocation was preemptively rejected because it would exceed "
+      "per_process_memory_fraction limit. Requested size: ",
+      in_message(bytes), ", with ", in_message(total(kReservedBytes)), " of ", in_message(limit),
+      " reserved and throw_on_cudamalloc_oom set.");
+}
+
+void CachingAllocator::refuse(int64_t pool, int64_t bytes) {
+  ++stats_.counts.num_ooms;
+  count_refusal();
+  int64_t in_pools = 0;  // free, but not for this request
+  for (const Block* block : free_.sorted())
+    in_pools += private_pool_of(block->pool) != 0 ? block->size : 0;
   const int64_t allocated = total(kAllocatedBytes);
   const int64_t reserved = total(kReservedBytes);
   const int64_t unused = std::max<int64_t>(0, usable_ - reserved);
@@ -222,7 +275,11 @@ void CachingAllocator::refuse(int64_t pool, int64_t bytes) {
       in_message(unused), " is free. Including non-PyTorch memory, this process has ",
       in_message(capacity_ - usable_ + reserved), " memory in use. ",
       is_limited ? in_message(limit) + " allowed; " : "", "Of the allocated memory ",
-      in_message(allocated), " is allocated by PyTorch, and ", in_message(reserved - allocated),
+      in_message(allocated + in_pools), " is allocated by PyTorch, ",
+      in_pools > 0
+          ? "with " + in_message(in_pools) + " allocated in private pools (e.g., CUDA Graphs), "
+          : "",
+      "and ", in_message(reserved - allocated - in_pools),
       " is reserved by PyTorch but unallocated.",
       settings_.expandable_segments
           ? ""

@@ -16,6 +16,8 @@ bool may_stay_where_it_is(const Operand& operand) {
       return operand.kind == Operand::Kind::kNumber;
     case Placement::kOrCpuScalar:
       return device_of(operand).is_cpu() && operand.tensor->dim() == 0;
+    case Placement::kOrAnyScalar:
+      return !device_of(operand).is_meta() && operand.tensor->dim() == 0;
     case Placement::kOrCpu:
       return device_of(operand).is_cpu();
     case Placement::kAnywhere:
@@ -83,7 +85,10 @@ void check_devices(const Call& call) {
   check_generator(call);
   if (call.plan.is_foreach) return check_each_position(call);
   for (const Operand& operand : call.operands) {
-    if (device_of(operand) != call.device && !may_stay_where_it_is(operand)) {
+    if (device_of(operand) == call.device) continue;
+    const bool is_gpus_scalar =
+        operand.argument->placement == Placement::kOrAnyScalar && device_of(operand).is_cuda();
+    if (!may_stay_where_it_is(operand) || (is_gpus_scalar && !call.device.is_cuda())) {
       reject_mixture(call, operand, call.device);
     }
   }

@@ -221,7 +221,8 @@ Inferred infer(const Call& call, Outputs& outputs) {
 void find_steps(const Call& call, const Outputs& outputs, meta::Steps& steps) {
   const Plan& plan = call.plan;
   const bool on_gpu = call.device.is_cuda() || plan.traits.transfers;
-  if (plan.row == nullptr || !plan.row->scratch || !on_gpu || call.symbolic) return;
+  const bool has_scratch = plan.row != nullptr && plan.row->scratch;
+  if ((!has_scratch && plan.check_limits == nullptr) || !on_gpu || call.symbolic) return;
   c10::SmallVector<const meta::Tensor*, 4> results;
   for (const c10::IValue& output : outputs) {
     for (const c10::IValue& item : output.isList() ? output.toListRef() : c10::ArrayRef(output)) {
@@ -232,6 +233,8 @@ void find_steps(const Call& call, const Outputs& outputs, meta::Steps& steps) {
   }
   RuleData data(call);
   const meta::Call arguments = for_rules(call, data);
+  if (plan.check_limits != nullptr) plan.check_limits(arguments, *results[0]);
+  if (!has_scratch) return;
   meta::Scratch scratch(arguments, results, steps);
   plan.row->scratch(arguments, scratch);
   scratch.finish();

@@ -15,7 +15,7 @@ class Fallback<Result(Parameters...)> {
  public:
   // To be made before the typed kernel is registered.
   explicit Fallback(const c10::OperatorHandle& op)
-      : plan(plan_for(op)), kernel_(op.lookup(c10::DispatchKeySet(c10::DispatchKey::Fake))) {}
+      : plan(plan_for(op)), kernel_(compat::kernel_in_force(op, c10::DispatchKey::Fake)) {}
 
   Result operator()(c10::DispatchKeySet keys, Parameters... values) const {
     return kernel_.call<Result, Parameters...>(plan.op, keys, std::forward<Parameters>(values)...);

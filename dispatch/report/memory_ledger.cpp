@@ -43,9 +43,20 @@ Held take(CachingAllocator& allocator, int64_t bytes, c10::StreamId stream) {
   }
 }
 
+void record_stream(const Event& event) {
+  const c10::IValue& stream = event.argument("s");
+  FakeStorage* storage = stream.isStream() ? event.operands[0].storage : nullptr;
+  auto* block =
+      storage != nullptr ? static_cast<Block*>(storage->allocation().block.get()) : nullptr;
+  if (block != nullptr && stream.toStream().id() != stream_of(block->pool)) {
+    block->is_on_other_streams = true;
+  }
+}
+
 }  // namespace
 
 void MemoryLedger::on_call(const Event& event) {
+  if (event.plan.traits.writes_nothing) record_stream(event);
   if (event.plan.traits.spares_temporary) reuse_spared_temporary(event);
   if (!event.steps.empty()) take_steps(event);
   for (const at::Tensor* output : event.outputs) {

@@ -12,6 +12,7 @@ namespace {
 using enum PeakMemory::Category;
 
 constexpr size_t kNodesRemembered = size_t{1} << 16;
+constexpr int64_t kStepsRemembered = 10'000;
 
 // The call whose blocks the allocators are about to hand out.
 struct Running {
@@ -98,6 +99,35 @@ PeakMemory Profiler::peak(int device) {
   machine_.memory(device);
   const std::lock_guard lock(lock_);
   return devices_.at(device).peak(kWholeRun);
+}
+
+void Profiler::end_step(bool extends_last) {
+  TimeEstimate so_far = clock.estimate(/*with_modules=*/false);
+  const std::lock_guard lock(lock_);
+  if (extends_last && !step_ends_.empty()) {
+    step_ends_.back() = std::move(so_far);
+    return;
+  }
+  if (++steps_ > kStepsRemembered) step_ends_.pop_front();
+  step_ends_.push_back(std::move(so_far));
+}
+
+std::optional<TimeEstimate> Profiler::typical_step() {
+  const std::lock_guard lock(lock_);
+  if (step_ends_.empty()) return std::nullopt;
+  if (step_ends_.size() == 1) return step_ends_[0];
+  std::vector<TimeEstimate> spans(step_ends_.begin() + 1, step_ends_.end());
+  for (size_t index = 0; index < spans.size(); ++index) {
+    TimeEstimate& span = spans[index];
+    const TimeEstimate& before = step_ends_[index];
+    span.seconds -= before.seconds;
+    span.flops -= before.flops;
+    span.bytes_communicated -= before.bytes_communicated;
+    span.seconds_at_peak -= before.seconds_at_peak;
+    std::ranges::transform(span.parts, before.parts, span.parts.begin(), std::minus());
+  }
+  std::ranges::stable_sort(spans, {}, &TimeEstimate::seconds);
+  return spans[(spans.size() - 1) / 2];
 }
 
 // A backward node belongs to the module whose forward pass made it.

@@ -36,6 +36,12 @@ class Profiler final : public Observer, public BlockObserver {
   // The most that a request has left allocated since the last call, or since one was refused.
   int64_t take_recent_peak(int device) { return recent_peaks_.at(device).exchange(0); }
 
+  // Notes that a training step ends now, or that the last one has lasted until now.
+  void end_step(bool extends_last);
+  int64_t steps() const { return steps_; }
+  // The median of the latest ones, without modules. The first counts only if it is the only one.
+  std::optional<TimeEstimate> typical_step();
+
   // The oldest GPUs that compute in the dtypes which were used, such as 89 for float8.
   std::atomic<int> capability_needed = 0;
   Clock& clock;
@@ -52,7 +58,9 @@ class Profiler final : public Observer, public BlockObserver {
   std::atomic<bool> is_on_ = false;
   std::atomic<int> windows_ = kWholeRun;
   std::array<std::atomic<int64_t>, kMaxDevices> recent_peaks_{};
+  std::atomic<int64_t> steps_ = 0;
   SpinLock lock_;  // protects the members below
+  std::deque<TimeEstimate> step_ends_;
   std::vector<MemoryHolders> devices_;
   std::array<int64_t, kMaxDevices> reserved_{};
   // The modules that made the latest autograd nodes, by the nodes' sequence numbers.

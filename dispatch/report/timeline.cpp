@@ -7,26 +7,23 @@
 namespace fake_tensor::dispatch {
 namespace {
 
-using Sample = Timeline::Sample;
-
 constexpr size_t kMaxSamples = size_t{1} << 15;
 constexpr size_t kMaxEvents = 100'000;
 
-// Replaces each `stride` samples from `first` on with their lowest and their highest.
-void thin(std::vector<Sample>& samples, size_t first, size_t stride) {
+}  // namespace
+
+void Timeline::thin(std::vector<Sample>& samples, size_t first, size_t stride) {
   size_t kept = first;
   for (size_t start = first; start < samples.size(); start += stride) {
-    const auto group = std::span(samples).subspan(start, stride);
+    const auto group = std::span(samples).subspan(start, std::min(stride, samples.size() - start));
     const auto [low, high] = std::ranges::minmax_element(group, {}, &Sample::allocated);
     const Sample earlier = *std::min(low, high);
     const Sample later = *std::max(low, high);
     samples[kept++] = earlier;
-    samples[kept++] = later;
+    if (group.size() > 1) samples[kept++] = later;
   }
   samples.resize(kept);
 }
-
-}  // namespace
 
 void Timeline::add(c10::DeviceIndex device, const Sample& sample) {
   const std::lock_guard lock(mutex_);
@@ -57,7 +54,7 @@ std::vector<Timeline::Reserved> Timeline::reserved() {
   return reserved_;
 }
 
-std::vector<Sample> Timeline::samples(int device) {
+std::vector<Timeline::Sample> Timeline::samples(int device) {
   const std::lock_guard lock(mutex_);
   return series_[device].samples;
 }

@@ -19,6 +19,9 @@ class Timeline {
     PeakMemory::Categories categories;
   };
 
+  // Replaces each `stride` samples from `first` on with their lowest and their highest.
+  static void thin(std::vector<Sample>& samples, size_t first, size_t stride);
+
   void start() { on_ = true; }
   bool is_on() const { return on_.load(std::memory_order_relaxed); }
 

@@ -1,6 +1,8 @@
 // How operators on sparse and quantized tensors come down to operators on their components.
 #pragma once
 
+#include <span>
+
 #include "dispatch/core/call.h"
 #include "dispatch/core/components.h"
 

@@ -1,5 +1,4 @@
 // Matrix products with another result dtype, with scales, in groups, and of int4 weights.
-#include <ATen/BlasBackend.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/gelu.h>
@@ -8,11 +7,12 @@
 #include <ATen/ops/tensor.h>
 
 #include "dispatch/values/substitute.h"
+#include "meta_kernels/scaling.h"
 
 namespace fake_tensor::dispatch::substitutes {
 namespace {
 
-using at::blas::ScalingType;
+using meta::ScalingType;
 
 // `out_dtype` is that of the factors, or float32.
 Tensors product_with_dtype(const Arguments& arguments) {
@@ -92,8 +92,7 @@ Tensor scaled_factor(const Arguments& arguments, const Tensor& factor, const std
   if (scales.isTensor()) return rows * scales_by_shape(rows, scales.toTensor(), side == "b");
   const std::vector<int64_t> recipes = arguments["recipe_" + side].toIntVector();
   const std::vector<int64_t> swizzles = arguments["swizzle_" + side].toIntVector();
-  const bool tiled = !swizzles.empty() &&
-                     swizzles[0] == static_cast<int64_t>(at::blas::SwizzleType::SWIZZLE_32_4_4);
+  const bool tiled = !swizzles.empty() && swizzles[0] == meta::kCublasSwizzle;
   for (size_t level = 0; level < recipes.size(); ++level) {
     rows = rows * scales_by_recipe(rows, scales.toTensorVector().at(level),
                                    static_cast<ScalingType>(recipes[level]), tiled);

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <sstream>
 
+#include "dispatch/compat/pointer_hook.h"
 #include "dispatch/compat/redirect.h"
 #include "dispatch/compat/symbols.h"
 #include "dispatch/values/addresses.h"
@@ -130,7 +131,7 @@ void before_typed_pointer(const at::TensorBase& tensor, bool is_const) {
 }
 
 const BeforeMode kInstallRawMemory([] {
-  FakeStorage::on_pointer = &on_mutable_pointer;
+  compat::install_pointer_hook(&on_mutable_pointer);
   compat::hook_const_pointers(&on_const_pointer);
   compat::before_typed_pointer = &before_typed_pointer;
   compat::redirect<&print>(&at::print);

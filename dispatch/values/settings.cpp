@@ -10,7 +10,6 @@ namespace fake_tensor::dispatch {
 namespace {
 
 using at::Context;
-constexpr std::array kPreciseOps{at::Float32Op::MATMUL, at::Float32Op::CONV, at::Float32Op::RNN};
 
 // Null while the process's own settings hold.
 thread_local const Settings* in_use = nullptr;
@@ -37,14 +36,8 @@ bool flag(bool (*original)(const Context*), const Context* self) {
   return in_use != nullptr ? in_use->global.*kFlag : original(self);
 }
 
-at::Float32Precision precision(at::Float32Precision (*original)(const Context*, at::Float32Backend,
-                                                                at::Float32Op),
-                               const Context* self, at::Float32Backend backend, at::Float32Op op) {
-  const auto index = static_cast<size_t>(std::ranges::find(kPreciseOps, op) - kPreciseOps.begin());
-  const bool is_ours = in_use != nullptr && in_use->has_precisions &&
-                       backend == at::Float32Backend::MKLDNN && index < kPreciseOps.size();
-  return is_ours ? static_cast<at::Float32Precision>(in_use->global.float32_precisions.at(index))
-                 : original(self, backend, op);
+const compat::Precisions* precisions() {
+  return in_use != nullptr && in_use->has_precisions ? &in_use->global.float32_precisions : nullptr;
 }
 
 // Most programs never need this, and so their real operators do not pay for it.
@@ -57,7 +50,7 @@ void redirect_getters() {
     compat::redirect<&complex_dtype>(&c10::get_default_complex_dtype, kOnlyOthers);
     compat::redirect<&flag<&Settings::Global::uses_mkldnn>>(compat::kUsesMkldnn);
     compat::redirect<&flag<&Settings::Global::is_deterministic>>(compat::kIsDeterministic);
-    compat::redirect<&precision>(compat::kFloat32Precision);
+    compat::redirect_onednn_precisions(&precisions);
     compat::finish_redirects();
   });
   compat::check_redirects();
@@ -78,10 +71,7 @@ Settings Settings::now(bool multiplies) {
                     multiplies,
                     at::get_num_threads(),
                     {}};
-  for (size_t index = 0; multiplies && index < kPreciseOps.size(); ++index) {
-    settings.global.float32_precisions.at(index) = static_cast<uint8_t>(
-        context.float32Precision(at::Float32Backend::MKLDNN, kPreciseOps.at(index)));
-  }
+  if (multiplies) settings.global.float32_precisions = compat::onednn_precisions();
   fegetmode(&settings.floating_point);
   return settings;
 }

@@ -4,8 +4,9 @@
 
 #include <c10/core/ScalarType.h>
 
-#include <array>
 #include <cfenv>
+
+#include "dispatch/compat/precision.h"
 
 namespace fake_tensor::dispatch {
 
@@ -17,7 +18,7 @@ struct Settings {
     c10::ScalarType default_dtype;
     bool uses_mkldnn;
     bool is_deterministic;
-    std::array<uint8_t, 3> float32_precisions;  // of oneDNN's products, convolutions and RNNs
+    compat::Precisions float32_precisions;
   };
 
   // As they are now. The precisions are slow to look up, and matter only to a call that multiplies.

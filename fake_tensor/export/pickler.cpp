@@ -5,8 +5,8 @@
 #include <torch/csrc/jit/serialization/flatbuffer_serializer.h>
 #include <torch/csrc/jit/serialization/pickler.h>
 
-#include "dispatch/compat/kernels.h"
 #include "dispatch/compat/redirect.h"
+#include "dispatch/compat/version.h"
 #include "dispatch/core/host.h"
 #include "dispatch/core/tensor.h"
 #include "dispatch/values/evaluate.h"
@@ -86,7 +86,7 @@ const dispatch::BeforeMode kInstallPickler([] {
   compat::redirect<&bytes_to_write>(&torch::jit::getWriteableTensorData);
   compat::redirect<&save_module>(&torch::jit::ExportModule);
   compat::redirect<&unpickle>(compat::kUnpickle);
-  if (compat::kTorchMinor < 16) {
+  if (!compat::kHooksConstPointers) {
     compat::redirect<&refuse_fakes>(&torch::jit::save_mobile_module_to_bytes);
   }
 });

@@ -2,6 +2,7 @@
 // nlohmann/json 3 serves. Their header is slow to compile, which is why only this file has it.
 #include "fake_tensor/export/schema.h"
 
+#include <absl/strings/match.h>
 #include <caffe2/serialize/versions.h>
 #include <torch/csrc/utils/generated_serialization_types.h>
 #include <torch/version.h>
@@ -32,35 +33,39 @@ constexpr int64_t kSchemaMinor = 15;
     return made;                           \
   }()
 
-pt::ScalarType dtype_of(c10::ScalarType dtype) {
-  using From = c10::ScalarType;
-  using To = pt::ScalarType;
-  static const std::map<From, To> kDtypes = {
-      {From::Byte, To::BYTE},
-      {From::Char, To::CHAR},
-      {From::Short, To::SHORT},
-      {From::Int, To::INT},
-      {From::Long, To::LONG},
-      {From::Half, To::HALF},
-      {From::Float, To::FLOAT},
-      {From::Double, To::DOUBLE},
-      {From::ComplexHalf, To::COMPLEXHALF},
-      {From::ComplexFloat, To::COMPLEXFLOAT},
-      {From::ComplexDouble, To::COMPLEXDOUBLE},
-      {From::Bool, To::BOOL},
-      {From::BFloat16, To::BFLOAT16},
-      {From::UInt16, To::UINT16},
-      {From::UInt32, To::UINT32},
-      {From::UInt64, To::UINT64},
-      {From::Float8_e4m3fn, To::FLOAT8E4M3FN},
-      {From::Float8_e5m2, To::FLOAT8E5M2},
-      {From::Float8_e4m3fnuz, To::FLOAT8E4M3FNUZ},
-      {From::Float8_e5m2fnuz, To::FLOAT8E5M2FNUZ},
-      {From::Float8_e8m0fnu, To::FLOAT8E8M0FNU},
-  };
-  const auto found = kDtypes.find(dtype);
-  TORCH_CHECK_TYPE(found != kDtypes.end(), "save: an archive cannot hold the dtype ", dtype);
-  return found->second;
+// By their names in the schema, since an older release lacks some of them.
+constexpr std::pair<c10::ScalarType, std::string_view> kDtypes[] = {
+    {c10::ScalarType::Byte, "BYTE"},
+    {c10::ScalarType::Char, "CHAR"},
+    {c10::ScalarType::Short, "SHORT"},
+    {c10::ScalarType::Int, "INT"},
+    {c10::ScalarType::Long, "LONG"},
+    {c10::ScalarType::Half, "HALF"},
+    {c10::ScalarType::Float, "FLOAT"},
+    {c10::ScalarType::Double, "DOUBLE"},
+    {c10::ScalarType::ComplexHalf, "COMPLEXHALF"},
+    {c10::ScalarType::ComplexFloat, "COMPLEXFLOAT"},
+    {c10::ScalarType::ComplexDouble, "COMPLEXDOUBLE"},
+    {c10::ScalarType::Bool, "BOOL"},
+    {c10::ScalarType::BFloat16, "BFLOAT16"},
+    {c10::ScalarType::UInt16, "UINT16"},
+    {c10::ScalarType::UInt32, "UINT32"},
+    {c10::ScalarType::UInt64, "UINT64"},
+    {c10::ScalarType::Float8_e4m3fn, "FLOAT8E4M3FN"},
+    {c10::ScalarType::Float8_e5m2, "FLOAT8E5M2"},
+    {c10::ScalarType::Float8_e4m3fnuz, "FLOAT8E4M3FNUZ"},
+    {c10::ScalarType::Float8_e5m2fnuz, "FLOAT8E5M2FNUZ"},
+    {c10::ScalarType::Float8_e8m0fnu, "FLOAT8E8M0FNU"},
+};
+
+pt::ScalarType dtype_of(c10::ScalarType dtype) try {
+  const auto* found = std::ranges::find(kDtypes, dtype, [](const auto& row) { return row.first; });
+  pt::ScalarType written{};
+  pt::parseEnum(found != std::end(kDtypes) ? found->second : "", written);
+  return written;
+} catch (const std::runtime_error&) {
+  TORCH_CHECK_TYPE(false, "save: an archive of torch " TORCH_VERSION " cannot hold the dtype ",
+                   dtype);
 }
 
 pt::MemoryFormat format_of(c10::MemoryFormat format) {
@@ -243,8 +248,43 @@ class Arguments {
   std::unordered_map<std::string, pt::SymBool> bools_;
 };
 
-pt::Node node_of(const capture::Node& node, size_t index, Arguments& arguments) {
+// Writes each node's nn_module_stack: for the root and each running submodule, "key,path,type".
+class ModuleStacks {
+ public:
+  explicit ModuleStacks(const capture::Graph& graph) : graph_(graph) {}
+
+  std::string of(const capture::Node& node) {
+    std::string text = "self,,torch.nn.Module";
+    for (const auto& [submodule, number] : node.calls) {
+      const auto& [path, type] = graph_.submodules[submodule];
+      if (path.find_first_of(kSeparators) != std::string::npos) break;
+      auto& calls = calls_[submodule];
+      const size_t earlier = calls.try_emplace(number, calls.size()).first->second;
+      std::string plain_type = type;
+      std::erase_if(plain_type, [](char letter) { return absl::StrContains(kSeparators, letter); });
+      text += c10::str(";self.", path, earlier > 0 ? c10::str("@", earlier) : "", ",", path, ",",
+                       plain_type);
+    }
+    return text;
+  }
+
+  std::vector<pt::ModuleCallEntry> entries() const {
+    return fmap(calls_, [&](const auto& called) {
+      return FAKE_TENSOR_WITH(ModuleCallEntry, fqn, graph_.submodules[called.first].path);
+    });
+  }
+
+ private:
+  static constexpr const char* kSeparators = ",;@()[]";
+
+  const capture::Graph& graph_;
+  std::map<size_t, std::map<uint64_t, size_t>> calls_;  // of each submodule, counted from zero
+};
+
+pt::Node node_of(const capture::Node& node, ModuleStacks& stacks, Arguments& arguments) {
   pt::Node written = FAKE_TENSOR_WITH(Node, target, node.target);
+  written.set_metadata(
+      std::unordered_map<std::string, std::string>{{"nn_module_stack", stacks.of(node)}});
   written.set_inputs(fmap(node.inputs, [&](const capture::Node::Input& input) {
     pt::NamedArgument named = FAKE_TENSOR_WITH(NamedArgument, name, input.name);
     named.set_arg(arguments(input.argument));
@@ -253,10 +293,6 @@ pt::Node node_of(const capture::Node& node, size_t index, Arguments& arguments) 
     return named;
   }));
   written.set_outputs(fmap(node.outputs, std::ref(arguments)));
-  // A name that Python chose for it could be that of a later value.
-  const bool is_value = node.outputs.size() == 1 &&
-                        std::holds_alternative<Argument::Reference>(node.outputs[0].value);
-  if (!is_value) written.set_name(std::optional(c10::str("node", index)));
   return written;
 }
 
@@ -302,10 +338,10 @@ pt::GraphModule module_of(const capture::Graph& graph) {
     const auto user_input = FAKE_TENSOR_WITH(UserInputSpec, arg, inputs.back());
     input_specs.push_back(FAKE_TENSOR_WITH(InputSpec, user_input, user_input));
   }
-  size_t index = 0;
+  ModuleStacks stacks(graph);
   pt::Graph written = FAKE_TENSOR_WITH(Graph, inputs, std::move(inputs));
   written.set_nodes(
-      fmap(graph.nodes, [&](const auto& node) { return node_of(node, index++, arguments); }));
+      fmap(graph.nodes, [&](const auto& node) { return node_of(node, stacks, arguments); }));
   written.set_outputs(fmap(graph.outputs, std::ref(arguments)));
   arguments.describe_values(written);
 
@@ -316,7 +352,9 @@ pt::GraphModule module_of(const capture::Graph& graph) {
   }));
   pt::GraphModule module = FAKE_TENSOR_WITH(GraphModule, graph, std::move(written));
   module.set_signature(std::move(signature));
-  module.set_module_call_graph(std::vector{call_entry(graph)});
+  std::vector<pt::ModuleCallEntry> entries = stacks.entries();
+  entries.insert(entries.begin(), call_entry(graph));
+  module.set_module_call_graph(std::move(entries));
   return module;
 }
 
@@ -348,6 +386,11 @@ std::string program_json(const capture::Graph& graph) {
   json written = program;
   json& body = written["graph_module"]["graph"];
   for (size_t node = 0; node < graph.nodes.size(); ++node) {
+    // A name that Python chose for it could be that of a later value.
+    const auto& outputs = graph.nodes[node].outputs;
+    if (outputs.size() != 1 || !std::holds_alternative<Argument::Reference>(outputs[0].value)) {
+      body["nodes"][node]["name"] = c10::str("node", node);
+    }
     const auto& inputs = graph.nodes[node].inputs;
     for (size_t input = 0; input < inputs.size(); ++input) {
       mend_infinities(inputs[input].argument, body["nodes"][node]["inputs"][input]["arg"]);
@@ -369,6 +412,23 @@ std::string payloads_json(const std::vector<Payload>& payloads) {
     payload.set_tensor_meta(std::optional(meta_of(weight->initial, offset, {})));
   }
   return json(FAKE_TENSOR_WITH(PayloadConfig, config, std::move(config))).dump();
+}
+
+std::vector<StoredWeight> weights_in(std::string_view payloads) {
+  std::vector<StoredWeight> weights;
+  const auto config = json::parse(payloads).get<pt::PayloadConfig>();
+  for (const auto& [name, payload] : config.get_config()) {
+    TORCH_CHECK_VALUE(!payload.get_use_pickle() && payload.get_tensor_meta(), "'", name,
+                      "' is a tensor subclass or another object, which only Python can load");
+    const pt::TensorMeta& meta = *payload.get_tensor_meta();
+    const auto* dtype = std::ranges::find(kDtypes, pt::printEnum(meta.get_dtype()),
+                                          [](const auto& row) { return row.second; });
+    TORCH_CHECK_VALUE(dtype != std::end(kDtypes), "'", name, "' has an unknown dtype");
+    const auto plain = [](const pt::SymInt& size) { return size.get_as_int(); };
+    weights.push_back({name, payload.get_path_name(), dtype->first, fmap(meta.get_sizes(), plain),
+                       fmap(meta.get_strides(), plain), plain(meta.get_storage_offset())});
+  }
+  return weights;
 }
 
 }  // namespace fake_tensor::archive

@@ -2,6 +2,8 @@
 
 #include <c10/util/accumulate.h>
 
+#include <climits>
+
 #include "meta_kernels/cuda/primitives.h"
 
 namespace fake_tensor::meta::cuda {
@@ -31,6 +33,20 @@ int64_t groups_of(const Convolution& conv) { return conv.groups.expect_int(); }
 bool is_depthwise(const Convolution& conv, bool by_cudnn, bool channels_last) {
   return !conv.transposed && groups_of(conv) > 1 && conv.in_channels() == conv.groups &&
          !(by_cudnn && (channels_last || conv.input.scalar_type() == c10::kHalf));
+}
+
+// PyTorch's depthwise kernel counts in 32 bits. It leaves an input that is too large to cuDNN, but
+// not a result. cuDNN also gets channels-last images, and float16 ones of some height.
+void check_depthwise_size(const Convolution& conv, const Tensor& output, bool by_cudnn) {
+  constexpr int64_t kLeastHeightForCudnn = 7;
+  if (output.numel() <= INT_MAX || !is_depthwise(conv, /*by_cudnn=*/false, conv.channels_last))
+    return;
+  const bool suits_cudnn = conv.input.scalar_type() == c10::kHalf && conv.rank() == 2 &&
+                           conv.input.size(2) >= kLeastHeightForCudnn;
+  TORCH_CHECK(by_cudnn && (conv.input.numel() > INT_MAX || conv.channels_last || suits_cudnn),
+              "convolution: Expected canUse32BitIndexMath(output) to be true for a depthwise "
+              "convolution, but the result has size ",
+              output.sizes(), ". Use channels_last.");
 }
 
 int64_t pixels_of(const Tensor& images) { return c10::multiply_integers(images.sizes().slice(2)); }
@@ -98,6 +114,7 @@ void unfolded_backward(const Call& call, Scratch& scratch, const Convolution& co
 }  // namespace
 
 void convolution(const Call& call, Scratch& scratch, const Convolution& conv, bool by_cudnn) {
+  check_depthwise_size(conv, scratch.output(), by_cudnn);
   const Temporary input = laid_out_input(scratch, conv, conv.channels_last);
   if (!by_cudnn && !is_depthwise(conv, by_cudnn, conv.channels_last)) {
     const Temporary weight = scratch.contiguous(conv.weight);

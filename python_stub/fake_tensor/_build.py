@@ -21,8 +21,7 @@ cmake_prefix_path = str(_PACKAGE)
 _RUNNING = torch.__version__.partition("+")[0]
 if re.split(r"[^.\d]", _RUNNING)[0].rstrip(".") != _BUILT_FOR:
     raise ImportError(
-        f"fake_tensor was built for torch {_BUILT_FOR}, but this is torch {_RUNNING}; to "
-        "rebuild it, run in its source folder: "
-        f"{sys.executable} -m pip install scikit-build-core && "
-        f"{sys.executable} -m pip install --no-build-isolation --force-reinstall --no-deps ."
+        f"fake_tensor was built for torch {_BUILT_FOR}, but this is torch {_RUNNING}. Install "
+        f"torch=={_BUILT_FOR}, or rebuild it from its source folder or git URL: "
+        f"{sys.executable} -m pip install --force-reinstall --no-deps --no-cache-dir ."
     )

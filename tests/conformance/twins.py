@@ -39,6 +39,7 @@ class Blueprint:
     neg: bool
     requires_grad: bool
     stays_on_cpu: bool = False
+    on_second_gpu: bool = False
 
     def view_of(self, memory):
         tensor = memory.as_strided(self.sizes, self.strides, self.offset)
@@ -86,9 +87,10 @@ def twins(value, device="cpu", *, with_values):
         if blueprint not in made:
             source = blueprint.memory
             if id(source) not in memories:
-                where = "cpu" if blueprint.stays_on_cpu else device
+                where = "cuda:1" if blueprint.on_second_gpu else device
+                where = "cpu" if blueprint.stays_on_cpu else where
                 memory = torch.empty(source.numel(), dtype=source.dtype, device=where)
-                has_values = with_values or (where != device and not source.is_meta)
+                has_values = with_values or (where == "cpu" != device and not source.is_meta)
                 memories[id(source)] = memory.copy_(source) if has_values else memory
             made[blueprint] = blueprint.view_of(memories[id(source)])
         return made[blueprint]

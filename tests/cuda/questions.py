@@ -8,6 +8,7 @@ import gc
 import importlib
 import os
 import re
+import signal
 import warnings
 from functools import cache, partial
 from pathlib import Path
@@ -15,13 +16,20 @@ from pathlib import Path
 import torch
 
 from tests.conformance.outcome import observe
-from tests.conformance.twins import Blueprint, leaves
 from tests.conformance.workers import Job, run_jobs, under_test
-from tests.cuda import meter
+from tests.cuda import meter, refusals
 from tests.cuda.sides import TABLE_SUITES, save
 
 # After a crash, a new worker takes up the group that it happened in.
 _GROUPS = 1024
+_SECONDS_FOR_A_REFUSAL = 0.7
+# For complex matrices, MAGMA's LDL factorization never ends on the zeros that it reads. At the
+# limits, the others loop on the host over each matrix or row.
+_LEFT_OUT = {
+    "dtypes": "ldl_",
+    "limits": r"^linalg\.(?!(vector_norm|vecdot|cross|diagonal|multi_dot)$)|svd|^lu|cholesky|qr|rf$"
+    r"|solve|logdet|pinverse|lowrank|matrix_exp|unbind|split|to_sparse|RNN$|GRU$|LSTM$|addbmm",
+}
 
 
 def _result(facts):
@@ -57,26 +65,34 @@ def label_of(call):
     return re.sub(r" at 0x[0-9a-f]+", "", call.arguments())[:400]
 
 
-def _one_on_the_cpu(cases):
-    """Each of the first tensors in turn stays on the CPU, beside others on the GPU."""
-    for case in cases:
-        tensors = list(dict.fromkeys(leaves(Blueprint, (case.call.args, case.call.kwargs))))
-        for position, tensor in enumerate(tensors[:3] if len(tensors) > 1 else []):
-            if not tensor.stays_on_cpu:
-                tensor.stays_on_cpu = True
-                yield f"{case.label} with tensor {position} on the CPU", case.call
-                tensor.stays_on_cpu = False
+def answer_refusal(call):
+    """Only whether it is refused. A full device says nothing, and a long loop ends the process."""
+    with meter.machine(), torch.autograd.set_multithreading_enabled(False):
+        signal.setitimer(signal.ITIMER_PROF, _SECONDS_FOR_A_REFUSAL)
+        outcome = observe(call, "cuda", with_values=False)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        answer = {"refusal": outcome.failed_in, "_assumed": meter.assumed()}
+    if outcome.error_type == "OutOfMemoryError" and meter.SIDE != "fake":
+        return []
+    error = f"{outcome.error_type} in {outcome.failed_in}: {outcome.error.strip()[:300]}"
+    return [answer | {"_error": error} if outcome.failed_in else answer]
 
 
 def _of_entry(suite, cap, entry):
     from tests.conformance.suites import SUITES
 
+    answer = answer_refusal if suite in ("two_gpus", "limits") else answer_call
     if suite == "devices":
-        calls = _one_on_the_cpu(SUITES["float32"](entry, min(cap or 2, 2)))
+        calls = refusals.one_elsewhere(SUITES["float32"](entry, min(cap or 2, 2)), "stays_on_cpu")
+    elif suite == "two_gpus":
+        cases = refusals.with_and_without_scalars(SUITES["float32"](entry, 12))
+        calls = refusals.one_elsewhere(cases, "on_second_gpu")
+    elif suite == "limits":
+        calls = refusals.at_the_limits(SUITES["float32"](entry, 6))
     else:
         calls = ((case.label, case.call) for case in SUITES[suite](entry, cap or 6))
     for label, call in calls:
-        yield f"{label}: {label_of(call)}", partial(answer_call, call)
+        yield f"{label}: {label_of(call)}", partial(answer, call)
     entry.forget_samples()
 
 
@@ -86,8 +102,7 @@ def entries_of(suite, pattern, cap):
     if suite in TABLE_SUITES:
         from tests.conformance.entries import entries
 
-        # For complex matrices, MAGMA's LDL factorization never ends on the zeros that it reads.
-        left_out = "jiterator|ldl_" if suite == "dtypes" else "jiterator"
+        left_out = "jiterator|" + _LEFT_OUT.get(suite, "jiterator")
         chosen = [entry for entry in entries(pattern) if not re.search(left_out, entry.name)]
         return [(entry.name, partial(_of_entry, suite, cap, entry)) for entry in chosen]
     questions = importlib.import_module(f"tests.cuda.suites.{suite}").questions()

@@ -1,6 +1,7 @@
 """Packages that are built in a mode, and then run by stock PyTorch on the null driver."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -44,10 +45,15 @@ def test_a_package_has_the_weights_and_runs_at_two_batch_sizes(tmp_path, monkeyp
     with zipfile.ZipFile(package) as archive:
         [library] = (archive.read(name) for name in archive.namelist() if name.endswith(".so"))
         cubins = [archive.read(name) for name in archive.namelist() if name.endswith(".cubin")]
+        [metadata] = (x for x in archive.namelist() if x.endswith("wrapper_metadata.json"))
+        needs = json.loads(archive.read(metadata))
     assert weight in library and cubins and all(b"sm_90" in cubin for cubin in cubins)
     (tmp_path / "m.so").write_bytes(library)
     code = subprocess.check_output(["objdump", "-dp", tmp_path / "m.so"], text=True)
     assert "libcuda.so.1" in code and "%ymm" not in code and "vzeroupper" not in code
+    linked = {tuple(map(int, x.split("."))) for x in re.findall(r"\bGLIBC_([\d.]+)", code)}
+    assert needs["NEEDS_GLIBC"] == ".".join(map(str, max(linked)))
+    assert (needs["NEEDS_GPU"], needs["NEEDS_TORCH"]) == ("sm_90", torch.__version__)
     assert served(package, [2, 32], [100, 32]) == [[[2, 4]], [[100, 4]]]
 
 

@@ -20,7 +20,7 @@ def both_sides(*question):
     ("gpu", "suites", "entries"),
     [
         ("A100", ["float32", "examples", "waits", "allocator", "graphs"], ""),
-        ("H100", ["attention", "realistic"], ""),
+        ("H100", ["attention", "realistic", "edges"], ""),
         ("H100", ["steps"], "resnet50_amp_nhwc|gpt2|top_p_sampling|recommender"),
     ],
 )

@@ -37,9 +37,9 @@ def test_the_page_draws_with_no_network_and_text_stays_text(done):
         page.wait_for_selector(".legend")
         assert (len(requests), errors, page.title()) == (1, [], "script.py")
         assert set(done.report["memory"][0]["at_peak"]) < set(
-            page.locator(".legendtext").all_text_contents()
+            page.locator(".legend").all_text_contents()
         )
-        marks = page.locator(".annotation-text").all_text_contents()
+        marks = page.locator(".mark").all_text_contents()
         assert [mark.split()[0] for mark in marks] == ["peak", "capacity"]
         assert TRICK in page.inner_text(".tables") and "<b>bold</b>" in page.inner_text(".tables")
 

@@ -16,7 +16,7 @@ from tests.export.scripts import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
 
-MODELS = """recurrent transformer images losses copied_views masked_attention tied training
+MODELS = """recurrent transformer images losses copied_views masked_attention tied training nested
 several_devices constants even_sizes autocast resized sliding_window"""
 
 
@@ -153,3 +153,30 @@ def test_running_program_refuses_sizes_it_was_not_exported_for(folder, name, sha
 def test_program_can_be_decomposed(folder):
     program = rewritten_for_cpu(archive(folder, "training")).run_decompositions()
     assert "layers.1.running_mean" in program.graph_signature.buffers_to_mutate.values()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["nested", "transformer", "recurrent", "tied", "constants"])
+def test_an_unflattened_program_computes_the_same(archives, name):
+    module = torch.export.unflatten(rewritten_for_cpu(archive(archives, name)))
+    for inputs, expected in torch.load(archives / f"{name}.expected.pt", weights_only=False):
+        torch.testing.assert_close(module(*inputs), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_submodule_is_whole_or_cannot_be_called(archives):
+    module = torch.export.unflatten(rewritten_for_cpu(archive(archives, "nested")))
+    x = torch.randn(3, 4)
+    for name in ("stack.0", "scoped", "plain"):
+        block = module.get_submodule(name)
+        linear, norm = block.linear, block.norm
+        hidden = torch.nn.functional.linear((x * 2).relu(), linear.weight, linear.bias)
+        normed = torch.nn.functional.batch_norm(
+            hidden, norm.running_mean, norm.running_var, norm.weight, norm.bias
+        )
+        torch.testing.assert_close(norm(linear(block.relu(x * 2))), normed)
+        if name != "plain":
+            torch.testing.assert_close(block(x), x + normed.relu())
+    torch.testing.assert_close(module.get_submodule("stack.1")(x), x.tanh())
+    with pytest.raises(NotImplementedError):
+        module.plain(x)

@@ -52,6 +52,32 @@ void recurrent(Model& model) {
   model.calls = {{randn({3, 5, 4})}, {randn({2, 1, 4})}, {randn({1, 9, 4})}};
 }
 
+// Only one of these says when it runs.
+template <bool kHasScope>
+struct Residual : nn::Module {
+  Tensor forward(const Tensor& x) {
+    std::optional<fake_tensor::ModuleScope> scope;
+    if (kHasScope) scope.emplace(*this);
+    return x + relu(norm(linear(relu(x * 2))));
+  }
+
+  nn::Linear linear = register_module("linear", nn::Linear(4, 4));
+  nn::BatchNorm1d norm = register_module("norm", nn::BatchNorm1d(4));
+  nn::ReLU relu = register_module("relu", nn::ReLU());
+};
+
+void nested(Model& model) {
+  auto stack = model.register_module("stack", nn::Sequential(Residual<false>(), nn::Tanh()));
+  auto scoped = model.register_module("scoped", std::make_shared<Residual<true>>());
+  auto plain = model.register_module("plain", std::make_shared<Residual<false>>());
+  model.eval();
+  model.function = [=](const Tensors& x) {
+    return plain->forward(scoped->forward(stack->forward(x[0]))).sin();
+  };
+  model.dims = {{0, 0, kBatch}};
+  model.calls = {{randn({3, 4})}, {randn({5, 4})}};
+}
+
 void transformer(Model& model) {
   auto whole = model.register_module(
       "whole", nn::Transformer(nn::TransformerOptions(8, 2, 1, 1).dim_feedforward(16)));
@@ -296,6 +322,7 @@ int main(int argc, char** argv) {
                                                {"copied_views", copied_views},
                                                {"masked_attention", masked_attention},
                                                {"tied", tied},
+                                               {"nested", nested},
                                                {"training", training},
                                                {"several_devices", several_devices},
                                                {"constants", constants},

@@ -1,10 +1,12 @@
 """The installed package, as Python and a user's CMake project see it."""
 
 import importlib.metadata
+import os
 import runpy
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ import torch
 
 import fake_tensor
 
+ROOT = Path(__file__).parents[2]
 CONSUMER = Path(__file__).parent / "consumer"
 PACKAGE = Path(fake_tensor.cmake_prefix_path)
 RELEASE = torch.__version__.partition("+")[0]
@@ -36,9 +39,38 @@ def configure(build, *options):
 
 
 @installed
-def test_requires_exactly_the_torch_it_was_built_against():
-    required = [each for each in importlib.metadata.requires("fake-tensor") if "extra" not in each]
-    assert required == [f"torch=={RELEASE}"]
+def test_any_torch_satisfies_it_so_that_no_installer_replaces_one():
+    assert importlib.metadata.requires("fake-tensor") == ["torch"]
+
+
+@pytest.mark.parametrize(
+    ("version", "outcome"),
+    [
+        (None, "'torch<2.17,>=2.9']"),
+        ("2.9.1+cpu", "[]"),
+        ("2.9.0a0+git1f", "[]"),
+        ("2.8.0", "holds 2.8.0. Nothing"),
+    ],
+)
+def test_a_build_asks_for_a_torch_only_where_there_is_none(tmp_path, version, outcome):
+    """As under pip, the build's own packages come through PYTHONPATH."""
+    venv.create(tmp_path)
+    [site] = tmp_path.glob("lib/*/site-packages")
+    if version:
+        for name in ("torch/__init__.py", f"torch-{version}.dist-info/METADATA"):
+            (site / name).parent.mkdir()
+            (site / name).write_text(f"Name: torch\nVersion: {version}\n")
+    code = "from build_backend import get_requires_for_build_wheel as wanted\n"
+    code += "print([x for x in wanted() if 'torch' in x])"
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tools"), *sys.path])}
+    done = subprocess.run(
+        [tmp_path / "bin/python", "-c", code],
+        cwd=ROOT,
+        env=variables,
+        capture_output=True,
+        text=True,
+    )
+    assert outcome in (done.stderr if done.returncode else done.stdout), done.stderr
 
 
 @installed
@@ -89,7 +121,7 @@ def test_import_under_another_torch_says_how_to_mend_it():
     assert last_line.startswith(
         f"ImportError: fake_tensor was built for torch {RELEASE}, but this is torch 2.1.0"
     )
-    assert f"{sys.executable} -m pip install --no-build-isolation" in last_line
+    assert f"{sys.executable} -m pip install --force-reinstall" in last_line
 
 
 @pytest.mark.parametrize(

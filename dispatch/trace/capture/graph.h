@@ -35,6 +35,18 @@ struct Argument {
   std::variant<c10::IValue, Reference, List, c10::ScalarType, c10::Layout, c10::MemoryFormat> value;
 };
 
+// A submodule of the exported one.
+struct Submodule {
+  std::string path;  // "layers.0.mlp"
+  std::string type;
+};
+
+// One call of a submodule.
+struct SubmoduleCall {
+  size_t submodule;  // a position in Graph::submodules
+  uint64_t number;   // tells the calls of one submodule apart
+};
+
 struct Node {
   struct Input {
     std::string name;
@@ -47,6 +59,7 @@ struct Node {
   std::vector<Argument> outputs;
   // Dropped when nothing uses its outputs.
   bool optional = false;
+  std::vector<SubmoduleCall> calls{};  // those that were running, the outermost first
 };
 
 // A parameter, a buffer or a constant.
@@ -88,6 +101,7 @@ struct Graph {
   std::vector<Weight> weights;
   std::vector<ValueId> inputs;
   std::vector<Node> nodes;
+  std::vector<Submodule> submodules;
   std::vector<Argument> outputs;
   Nesting nesting;
   std::vector<symbolic::Formula> symbols;

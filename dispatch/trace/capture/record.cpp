@@ -133,6 +133,7 @@ class Run {
           index < exported_.parameters ? Weight::Kind::kParameter : Weight::Kind::kBuffer, name,
           copies_.of(tensor));
     }
+    for (const Weight& weight : graph_.weights) submodules_.add_weight(weight.name, weight.id);
   }
 
   std::vector<at::Tensor> add_inputs(const std::vector<at::Tensor>& examples,
@@ -149,6 +150,7 @@ class Run {
       graph_.inputs.push_back(recorder_.bindings().bind(inputs.back(), "input"));
       read_dimensions(graph_, graph_.inputs.back());
     }
+    submodules_.mark_new_nodes();
     return inputs;
   }
 
@@ -181,9 +183,10 @@ class Run {
   dispatch::Scope scope_;
   c10::NoGradGuard no_grad_;
   Graph graph_;
+  Submodules submodules_{exported_.module, graph_};
   // A call goes through these from the last to the first.
   symbolic::Operators operators_;
-  Recorder recorder_{graph_};
+  Recorder recorder_{graph_, submodules_};
   FakeCopies copies_{default_device_};
   PlainReads reads_;
 };

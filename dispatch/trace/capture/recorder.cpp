@@ -132,6 +132,7 @@ void Recorder::record(BoxedCall& call) {
                       Literal{dispatch::fake_like(results[0], results[0].storage()), index});
   }
   if (call.sizes_fitted) check_fitted_sizes(results, call.plan.name);
+  submodules_.mark_new_nodes();
 }
 
 Recorder::Literal* Recorder::literal_being_filled(const BoxedCall& call) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch/trace/capture/bindings.h"
+#include "dispatch/trace/capture/submodules.h"
 
 namespace fake_tensor::capture {
 
@@ -17,7 +18,8 @@ Nesting record_outputs(const c10::IValue& value, Graph& graph,
 
 class Recorder final : public trace::Layer {
  public:
-  explicit Recorder(Graph& graph) : graph_(graph), bindings_(graph) {}
+  Recorder(Graph& graph, Submodules& submodules)
+      : graph_(graph), submodules_(submodules), bindings_(graph) {}
 
   Bindings& bindings() { return bindings_; }
 
@@ -41,6 +43,7 @@ class Recorder final : public trace::Layer {
   void check_fitted_sizes(const std::vector<at::Tensor>& results, const std::string& op);
 
   Graph& graph_;
+  Submodules& submodules_;
   Bindings bindings_;
   std::map<const c10::StorageImpl*, Literal> literals_;
   bool met_autocast_ = false;

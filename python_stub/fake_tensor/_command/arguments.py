@@ -1,20 +1,20 @@
 """The command's options, checked before the script runs."""
 
 import argparse
-import importlib.util
 import os
 import re
 import shutil
 import sys
 from pathlib import Path
 
-from . import journal, launch, page, visible_devices
+from .. import _C
+from . import journal, launch, visible_devices
 from .ranks import MOST_RANKS
 
 # How our reports, traces and pages begin.
 _OWN_FILE = re.compile(
-    rb'\{"(version": \d+, "script|traceEvents|name": "[^"]*", "capability)"|\s*$|'
-    + page.START.encode()
+    rb'\{"(version": ?\d+, ?"script|traceEvents|name": "[^"]*", "capability)"|\s*$|'
+    + _C.PAGE_START.encode()
 )
 
 
@@ -139,8 +139,6 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
         parser.error("a notebook is no script. Convert it with `jupyter nbconvert --to script`.")
     if options.largest_fit and not any("{}" in word for word in options.arguments):
         parser.error("--largest-fit needs {} among the script's arguments, as in --batch-size {}")
-    if options.html and importlib.util.find_spec("plotly") is None:
-        parser.error("--html needs Plotly: pip install 'fake-tensor[html]'")
     if options.devices is None:
         # The variable may name any GPUs of a usual node.
         has_list = visible_devices.count(os.environ.get(visible_devices.NAME, ""), 8) > 0

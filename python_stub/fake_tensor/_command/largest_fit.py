@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 from .. import _C
-from . import job, verdict
+from . import job
 from .files import outputs
-from .verdict import Report
+from .report import peak_of
+from .unseen import Report
 
 _TOLERANCE = 1.02
 _LARGEST = 2**31
@@ -21,7 +22,7 @@ _FIRST_VALUES = (1, 2, 4, 8, 12, 16, 24, 32, 40, 64, 96, 100, 128, 256, 512, 102
 
 
 def _share_needed(report: Report) -> float:
-    shares = (1 - verdict.spare(x) / x["capacity"] for x in report["memory"])
+    shares = (1 - _C.spare(x) / x["capacity"] for x in report["memory"])
     return max(shares, default=0.0)
 
 
@@ -85,7 +86,7 @@ class _Search:
         """Whether it fits. None if the trial says nothing about memory."""
         options = argparse.Namespace(**vars(self._options) | {"max_steps": self.steps})
         report = self.reports[value] = job.run(options, self.words(value), is_trial=True)
-        steps, peak = report["time"]["steps"], _C.format_bytes(verdict.peak_of(report))
+        steps, peak = report["time"]["steps"], _C.format_bytes(peak_of(report))
         self.folders.add(report["outputs"])
         fits = _fits(report)
         outcome = report["verdict"] if not fits or report["verdict"] == "tight" else "fits"

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import torch
 
+from .. import _C
 from .._serialization.records import whole_or_not_at_all
-from . import arguments, calibration, job, largest_fit, member, page, text, trace, verdict
+from . import arguments, calibration, job, largest_fit, member, trace
 from .files import outputs
-from .report import for_users
+from .report import for_users, judged, peak_of
+from .unseen import Report
 
 _STEPS_AT_WORST = 2
 _SECONDS_AT_WORST = 60
@@ -23,7 +25,7 @@ def _write(path: Path, content: str) -> None:
         Path(draft).write_text(content + "\n", "utf-8", "replace")
 
 
-def _run(options: argparse.Namespace, program: list[str]) -> verdict.Report:
+def _run(options: argparse.Namespace, program: list[str]) -> Report:
     """Where larger sizes or other indices could have been assumed, it tries their worst too."""
     started = time.monotonic()
     if options.largest_fit:
@@ -40,11 +42,11 @@ def _run(options: argparse.Namespace, program: list[str]) -> verdict.Report:
             times[made["location"]] += made["times"]
         worst = job.run(argparse.Namespace(**vars(options) | changes), program, is_trial=True)
         outputs.remove(Path(worst["outputs"]).parent)
-        report["worst_peak_reserved"] = verdict.peak_of(worst)
+        report["worst_peak_reserved"] = peak_of(worst)
         if worst["fits_on"] or worst["verdict"] == "does not fit":
             report["fits_on"] = [name for name in report["fits_on"] if name in worst["fits_on"]]
-        report["unseen"] += verdict.at_worst(report, worst)
-    return verdict.judged(report)
+        report["unseen"] += _C.entries_at_worst(for_users(report), for_users(worst))
+    return judged(report)
 
 
 def main() -> int:
@@ -69,11 +71,11 @@ def main() -> int:
         print(f"fake-tensor: {error}", file=sys.stderr)
         return 2
     report, timeline = for_users(whole), whole["timeline"]
-    print(text.as_text(report), file=sys.stderr, flush=True)
+    print("\n" + _C.report_as_text(report), file=sys.stderr, flush=True)
     if options.json:
         _write(options.json, json.dumps(report, allow_nan=False))
     if options.trace:
         _write(options.trace, json.dumps(trace.as_trace(whole["timelines"])))
     if options.html:
-        _write(options.html, page.as_page(report, timeline))
+        _write(options.html, _C.report_as_page(report, timeline["memory"]))
     return report["exit_status"]

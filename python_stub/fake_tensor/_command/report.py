@@ -1,26 +1,19 @@
 """What the command reports, as it stands in the JSON. docs/reference/command.md lists the keys."""
 
 import argparse
-import math
 import os
 import resource
 import signal
 import time
-from typing import Any
 
 from .. import _C
 from .._mode import Assumption, FakeTensorMode
-from . import processes, sharing, time_report, unseen, verdict, visible_devices
+from . import processes, sharing, unseen, visible_devices
 from .steps import growth, steps
-from .verdict import Report
+from .unseen import Report
 
-_FORMAT_VERSION = 1
 _RANDOM = "random draws"  # as in the cause that the library gives for every one
 _MOST_RANKS_NAMED = 8
-
-
-def _listed(rows: dict[str, Any], key: str, unit: str) -> list[Report]:
-    return [{key: name, unit: amount} for name, amount in rows.items()]
 
 
 def is_chance(made: Assumption) -> bool:
@@ -28,53 +21,30 @@ def is_chance(made: Assumption) -> bool:
     return not made.is_size and type(made.answer) in (float, bool) and _RANDOM in made.cause
 
 
-def _device(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
-    native, memory, peak = mode._mode, mode.memory(index), mode.memory_at_peak(index)
-    has_refused = native.refusals(index) > 0
+def _from_steps(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
+    """What only the script's steps and its end tell of a device."""
+    has_refused = mode._mode.refusals(index) > 0
     recovered = steps.peak_since_refusal(index) if has_refused and not died_of_memory else 0
     kept = [end.allocated[index] for end in steps.ends]
     tensors = [end.tensors[index] for end in steps.ends]
     # The peak of the first step lacks the optimizer's state.
     peaks = [end.peaks[index] for end in steps.ends][1:]
-    device = {
-        "device": f"cuda:{index}",
-        "peak_allocated": memory.peak_allocated,
-        "peak_reserved": memory.peak_reserved,
-        "capacity": mode.gpu.memory,
-        "context": native.gpu.context,
-        "nccl": native.nccl_bytes(index, native.gpu),
-        "other_processes": 0,
+    return {
         "ran_out": has_refused and not recovered,
         "peak_after_recovery": recovered or None,
         "kept_by_step": kept[-1] if kept else 0,
         "growth": max(growth(kept, tensors), growth(peaks, tensors[1:])),
         "stepped_after_recovery": steps.has_stepped_since_refusal(index),
-        "at_peak": peak.categories,
-        "peak_op": peak.op,
-        "peak_location": peak.location,
-        "modules": _listed(peak.modules, "module", "bytes"),
-        "lines": _listed(peak.lines, "location", "bytes"),
     }
-    return device
 
 
-def _assumption_fields(made: Assumption) -> Report:
-    is_json = not isinstance(made.answer, complex) and math.isfinite(made.answer)
-    return made._asdict() | {"answer": made.answer if is_json else str(made.answer)}
+def peak_of(report: Report) -> int:
+    return max((device["peak_reserved"] for device in report["memory"]), default=0)
 
 
-def _gpus_for(mode: FakeTensorMode, devices: dict[int, Report]) -> list[str]:
-    """The known GPUs that have the job's dtypes and room for its peak, the smallest first."""
-    native = mode._mode
-
-    def can_run(gpu: _C.Gpu) -> bool:
-        card = {"capacity": gpu.memory, "context": gpu.context}
-        there = (x | card | {"nccl": native.nccl_bytes(i, gpu)} for i, x in devices.items())
-        has_room = all(verdict.spare(device) >= 0 and not device["ran_out"] for device in there)
-        return has_room and gpu.capability >= native.profiler.capability_needed
-
-    gpus = {name: _C.Gpu(name) for name in _C.gpu_profiles()}
-    return sorted((name for name in gpus if can_run(gpus[name])), key=lambda x: gpus[x].memory)
+def judged(report: Report) -> Report:
+    """The same report with its verdict, and with the entries that decide it first."""
+    return report | _C.judge(for_users(report))
 
 
 def used_devices(mode: FakeTensorMode) -> list[int]:
@@ -97,27 +67,13 @@ def measure(
     life: Report,
 ) -> Report:
     """The figures of one process, which has no verdict yet."""
-    devices = {index: _device(mode, index, died_of_memory) for index in used_devices(mode)}
-    profiler = mode._mode.profiler
-    gpus = {f"cuda:{x}": visible_devices.name_of(x, options.devices) for x in devices}
-    transfers = [
-        row._asdict() | {"source": str(row.source), "destination": str(row.destination)}
-        for row in mode.transfers
-    ]
-    return {
-        "version": _FORMAT_VERSION,
-        "script": options.script,
+    used, profiler = used_devices(mode), mode._mode.profiler
+    known = [_from_steps(mode, x, died_of_memory) if x in used else {} for x in range(mode.devices)]
+    measured = _C.measure(mode._mode, options.script, life["resident"], known)
+    gpus = {f"cuda:{x}": visible_devices.name_of(x, options.devices) for x in used}
+    return measured | {
         "exit_status": status,
-        "gpu": mode.gpu._asdict(),
         "devices": mode.devices,
-        "memory": list(devices.values()),
-        "fits_on": _gpus_for(mode, devices),
-        "time": time_report.of(mode),
-        "transfers": transfers,
-        "assumptions": [_assumption_fields(row) for row in mode.assumptions],
-        "unseen": [unseen.entry("hang", "unknown", cause) for cause in mode._mode.hangs()],
-        "host_memory": life["resident"] + profiler.peak_on_host(),
-        "rank": None,
         # The command takes these out.
         "process": os.getpid(),
         "size": 1,
@@ -128,7 +84,7 @@ def measure(
         "could_be_worse": mode._mode.could_be_worse or any(map(is_chance, mode.assumptions)),
         "step_of_peak": steps.of_peak(),
         "timeline": {
-            "memory": {f"cuda:{index}": profiler.memory_samples(index) for index in devices},
+            "memory": _C.memory_over_time(mode._mode, measured),
             "transfers": profiler.transfer_events(),
             "waits": profiler.waits_for_ranks() if options.trace else [],
         },
@@ -149,7 +105,7 @@ def of_crash(options: argparse.Namespace, status: int) -> Report:
 
 def _has_room(gpu: _C.Gpu, report: Report) -> bool:
     card = {"capacity": gpu.memory, "context": gpu.context}
-    return all(verdict.spare(device | card) >= 0 for device in report["memory"])
+    return all(_C.spare(device | card) >= 0 for device in report["memory"])
 
 
 def _left_out(reports: list[Report]) -> list[unseen.Entry]:
@@ -170,21 +126,21 @@ def _left_out(reports: list[Report]) -> list[unseen.Entry]:
 def _badness(report: Report) -> tuple[int, bool, bool, int]:
     """Least for the worst. A launcher fails, or a rank is terminated, for another's sake."""
     is_bystander = not report["memory"] and report["rank"] is None
-    order = verdict.WORST_FIRST.index(report["verdict"])
-    return order, is_bystander, report["exit_status"] > 128, -verdict.peak_of(report)
+    order = _C.WORST_FIRST.index(report["verdict"])
+    return order, is_bystander, report["exit_status"] > 128, -peak_of(report)
 
 
 def _of_process(report: Report, is_interrupted: bool) -> Report:
     added = unseen.added_by(report["process"])
     for device in report["memory"]:
-        device["fits"] = verdict.spare(device) >= 0 and not device["ran_out"]
+        device["fits"] = _C.fits(device)
     if any(device["other_processes"] for device in report["memory"]):
         report["fits_on"] = [name for name in report["fits_on"] if _has_room(_C.Gpu(name), report)]
     if report["exit_status"] != 0:  # the error may be the very one that ended the script
         added = [each for each in added if each["kind"] != "caught error"]
     is_cut_short = report["is_cut_short"] or is_interrupted
-    entries = [*report["unseen"], *verdict.of_process(report, is_cut_short), *added]
-    return verdict.judged(report | {"unseen": entries})
+    entries = [*report["unseen"], *_C.entries_of(for_users(report), is_cut_short), *added]
+    return judged(report | {"unseen": entries})
 
 
 def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: bool) -> Report:
@@ -197,7 +153,7 @@ def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: b
     reports = [_of_process(each, is_interrupted) for each in reports]
     worst = min(reports, key=_badness)
     if not worst["memory"] and worst["rank"] is None:  # its verdict stands, with another's figures
-        worst = max(reports, key=verdict.peak_of) | {"unseen": worst["unseen"]}
+        worst = max(reports, key=peak_of) | {"unseen": worst["unseen"]}
     entries = [
         *unseen.added_by(None),
         *processes.not_followed(),
@@ -210,8 +166,7 @@ def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: b
         if each["kind"] not in {known["kind"] for known in entries}:
             entries.append(each)
     if not any(each["memory"] for each in reports):
-        way_out = "Check that it got as far as its work, and that it puts that on cuda."
-        entries.append(unseen.entry("no GPU", "unknown", "the script used no GPU memory", way_out))
+        entries.append(_C.entry_for_no_gpu())
 
     places = [row["location"] for each in reports for row in each["assumptions"]]
     notes = [each["cause"] for each in entries if each["kind"] == "substitute"] + [
@@ -225,7 +180,7 @@ def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: b
     by_rank = {each["rank"]: each for each in sorted(reports, key=_badness, reverse=True)}
     ranks = [
         {key: each[key] for key in ("rank", "verdict", "reason", "exit_status", "host_memory")}
-        | {"peak_reserved": verdict.peak_of(each)}
+        | {"peak_reserved": peak_of(each)}
         for each in (by_rank[rank] for rank in sorted(by_rank.keys() - {None}))
     ]
     statuses = [x["exit_status"] for x in reports if x is reports[0] or x["rank"] is not None]
@@ -240,7 +195,7 @@ def of_job(reports: list[Report], options: argparse.Namespace, is_interrupted: b
         "notes": notes,
         **{key: any(each[key] for each in reports) for key in ("is_cut_short", "could_be_worse")},
     }
-    return verdict.judged(whole)
+    return judged(whole)
 
 
 def for_users(report: Report) -> Report:

@@ -1,6 +1,6 @@
 """Adds up the memory of processes that use one GPU at the same time."""
 
-from .verdict import Report
+from .unseen import Report
 
 
 def _held(report: Report, device: Report, start: float, end: float) -> int:

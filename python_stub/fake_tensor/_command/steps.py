@@ -28,19 +28,11 @@ _EVEN = 1.5
 
 _Piece = tuple[type, int]
 """The kind of an optimizer, and the `id` of the first parameter that it steps."""
-Totals = list[float]
-"""The seconds, FLOPs, bytes communicated, seconds at the GPU's peak rate, and each part's."""
-
-
-def totals_of(mode: _C.Mode) -> Totals:
-    seconds, flops, communicated, _, parts, at_peak = mode.profiler.time(False)
-    return [seconds, flops, communicated, at_peak, *parts]
 
 
 class End(NamedTuple):
     """How things stood at the end of a step."""
 
-    totals: Totals
     allocated: list[int]
     tensors: list[int]
     """For each device, how many blocks were allocated."""
@@ -107,13 +99,6 @@ class Steps:
         """Those with parameters on a GPU, unless training went on after they were discarded."""
         return [x.name for x in (*self._idle.values(), *self._dropped) if x.has_gpu_parameters()]
 
-    def typical(self) -> Totals | None:
-        """The estimates of the median step. The first counts only if it is the only one."""
-        totals = [end.totals for end in self.ends]
-        pairs = zip(totals, totals[1:], strict=False)
-        spans = sorted([b - a for a, b in zip(*pair, strict=True)] for pair in pairs) or totals
-        return spans[(len(spans) - 1) // 2] if spans else None
-
     def peak_since_refusal(self, device: int) -> int:
         """The most that was allocated after the latest out-of-memory error."""
         self._take_peak(device)
@@ -158,6 +143,7 @@ class Steps:
         self._dropped.clear()
         devices = range(self._mode.devices)
         peaks = list(map(self._take_peak, devices))
+        self._mode.profiler.end_step(bool(self._pieces))
         if self._pieces:
             peaks = list(map(max, peaks, self.ends.pop().peaks))
         else:
@@ -167,7 +153,7 @@ class Steps:
         tensors = [self._mode.allocator(device).blocks_in_use() for device in devices]
         refusals = list(map(self._mode.refusals, devices))
         self._mode.clock.set_in_optimizer(bool(self._stepping))
-        self.ends.append(End(totals_of(self._mode), allocated, tensors, refusals, peaks))
+        self.ends.append(End(allocated, tensors, refusals, peaks))
         if self._pieces >= self._expected and not self._stepping:
             self._stop_at_limit()
         if time.monotonic() - self._shown > _SECONDS_BETWEEN_LINES and sys.stderr.isatty():

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from . import journal
 
 Entry = dict[str, Any]
+Report = dict[str, Any]
 Verdict = Literal["unknown", "tight", "fits"]
 
 owner: int | None = None

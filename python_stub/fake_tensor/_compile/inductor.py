@@ -61,18 +61,27 @@ def _current_gpu() -> tuple[str, int, bool] | None:
     return (gpu.name, gpu.capability, _C.is_computing()) if gpu else None
 
 
+def _add_gpu_guard(gpu: tuple[str, int, bool], builder: Any, _guard: Any) -> None:
+    root = builder.guard_manager.root
+    root.add_lambda_guard(lambda _: _current_gpu() == gpu, [f"the mode's GPU is {gpu}"], None)
+
+
 def guard_on_gpu(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     """Dynamo then compiles again for another GPU or kind of mode, and for a run outside a mode."""
     from torch._dynamo.guards import install_guard
     from torch._dynamo.source import GlobalStateSource
 
-    def add(builder: Any, _guard: Any) -> None:
-        root = builder.guard_manager.root
-        root.add_lambda_guard(lambda _: _current_gpu() == gpu, [f"the mode's GPU is {gpu}"], None)
-
     if gpu := _current_gpu():
-        install_guard(GlobalStateSource().make_guard(add))
+        install_guard(GlobalStateSource().make_guard(functools.partial(_add_gpu_guard, gpu)))
     return original(self, *args, **kwargs)
+
+
+def serialize_guards(
+    original: Function, self: Any, builder: Any, sorted_guards: list[Any], output_graph: Any
+) -> Any:
+    """A precompiled function is saved for a real GPU, where this package need not be installed."""
+    theirs = [x for x in sorted_guards if getattr(x.create_fn, "func", None) is not _add_gpu_guard]
+    return original(self, builder, theirs, output_graph)
 
 
 def choose_first(original: Function, self: Any, name: str, choices: Any, *a: Any, **k: Any) -> Any:

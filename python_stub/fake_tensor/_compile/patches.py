@@ -19,6 +19,7 @@ PATCHES = [
     Group(FIRST_MODE, "So it is with Inductor's kernels, which are neither compiled nor tuned.", {
         "torch._inductor.compile_fx:compile_fx": inductor.compile_graph,
         "torch._dynamo.output_graph:OutputGraph.call_user_compiler": inductor.guard_on_gpu,
+        "torch._dynamo.guards:CheckFunctionManager.serialize_guards": inductor.serialize_guards,
         "torch._inductor.output_code:CompiledFxGraph.__call__": inductor.call_graph,
         f"{_KERNELS}:CachingAutotuner.run": inductor.run_kernel,
         f"{_KERNELS}:CachingAutotuner.precompile": constant(None),

@@ -15,7 +15,7 @@ import torch
 
 from .. import _C
 from .._patching.functions import Function, answer
-from .memory import PoolId, allocator, new_pool_id, pool_number
+from .memory import PoolId, allocator
 from .unemulated import HANDLES, RAW_MEMORY, refusal
 
 
@@ -26,69 +26,44 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _hold(owner: object, pool: PoolId) -> Function:
-    """Keeps the pool's memory while `owner` lives, or until the result is called."""
-    holder = allocator(-1)
-    holder.hold_pool(pool_number(pool), 1)
-    return weakref.finalize(owner, holder.hold_pool, pool_number(pool), -1)
-
-
 class _Graph:
     _has_graph_exec = False
 
     def __init__(self, *_args: Any, **_kwargs: Any) -> None:
-        self._native: _C.CudaGraph | None = None
-        self._pools: dict[PoolId, Function] = {}
+        self._native = _C.CudaGraph()
 
     def capture_begin(self, pool: PoolId | None = None, capture_error_mode: str = "global") -> None:
         if capture_error_mode not in ("default", "global", "thread_local", "relaxed"):
             raise RuntimeError(f"Unknown capture error mode: {capture_error_mode}")
-        if self._native is not None:
-            raise RuntimeError("This CUDAGraph instance already owns a captured graph.")
-        if _C.current_stream(-1)[0] == 0:
-            raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
-        native = _C.CudaGraph()
-        native.begin_capture()
-        self._native, _thread.capturing = native, self
-        self._retain_pool(pool if pool and any(pool) else new_pool_id(by_user=False))
-        self._allocator = allocator(-1)
-        self._allocator.enter_pool(pool_number(_Graph.pool(self)))
-
-    def _captured(self, method: str) -> _C.CudaGraph:
-        if self._native is None:
-            raise RuntimeError(
-                f"Called CUDAGraph::{method} without a preceding successful capture."
-            )
-        return self._native
+        self._native.begin_capture(pool or (0, 0))
+        _thread.capturing = self
 
     def capture_end_pre(self) -> None:
-        self._captured("capture_end").end_capture()
+        self._native.end_capture()
         _thread.capturing = None
-        self._allocator.leave_pool(pool_number(_Graph.pool(self)))
 
     capture_end = capture_end_pre
 
     def instantiate(self) -> None:
-        self._has_graph_exec = self._captured("instantiate") is not None
+        self._has_graph_exec = bool(self._native.pools())
 
     def replay(self) -> None:
-        self._captured("replay").replay()
+        self._native.replay()
 
     def reset(self) -> None:
-        for release in self._pools.values():
-            release()
-        self._native, self._pools, self._has_graph_exec = None, {}, False
+        self._native.reset()
+        self._has_graph_exec = False
+        if _thread.capturing is self:
+            _thread.capturing = None
 
     def _retain_pool(self, pool: PoolId) -> None:
-        if pool not in self._pools:
-            self._pools[pool] = _hold(self, pool)
+        self._native.retain_pool(pool)
 
     def pool(self) -> PoolId:
-        return _Graph.pools(self)[0]
+        return self._native.pools()[0]
 
     def pools(self) -> list[PoolId]:
-        self._captured("pool")
-        return list(self._pools)
+        return self._native.pools()
 
     def _do_nothing(self, *_args: Any) -> None:
         pass
@@ -100,18 +75,26 @@ class _Graph:
 class _Pool:
     allocator = allocator_device = None
 
-    def __init__(self, custom_allocator: Any = None, *_options: bool) -> None:
+    def __init__(
+        self,
+        custom_allocator: Any = None,
+        _is_users: bool = True,
+        use_on_oom: bool = False,
+        no_split: bool = False,
+    ) -> None:
         if custom_allocator is not None:
             refusal("torch.cuda.MemPool with an allocator", RAW_MEMORY)()
-        self._id, self._allocator = new_pool_id(), allocator(-1)
-        _hold(self, self._id)
+        self._id, self._allocator = _C.new_pool_id(), allocator(-1)
+        self._allocator.hold_pool(self._id, 1)
+        self._allocator.set_pool_options(self._id, use_on_oom, no_split)
+        weakref.finalize(self, self._allocator.hold_pool, self._id, -1)
 
     @property
     def id(self) -> PoolId:
         return self._id
 
     def use_count(self) -> int:
-        return self._allocator.holders_of(pool_number(self._id))
+        return self._allocator.holders_of(self._id)
 
 
 _NATIVE_CLASSES = ("_CUDAGraph", "_acceleratorGraph", "_MemPool")

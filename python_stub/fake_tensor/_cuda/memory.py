@@ -1,6 +1,5 @@
 """What `torch.cuda` asks of the allocator beyond libtorch's own interface for allocators."""
 
-import itertools
 from typing import Any
 
 import torch
@@ -8,7 +7,6 @@ import torch
 from .. import _C
 
 PoolId = tuple[int, int]
-_pools = itertools.count(1)
 
 
 def allocator(index: int) -> _C.Allocator:
@@ -39,30 +37,17 @@ def set_fraction(fraction: float, index: int) -> None:
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
     index = torch.cuda._utils._get_device_index(device, optional=True)
-    return torch._C._accelerator_getMemoryInfo(index)
-
-
-def new_pool_id(by_user: bool = True) -> PoolId:
-    """PyTorch numbers a graph's own pool in the first place, and a user's in the second."""
-    return (0, next(_pools)) if by_user else (next(_pools), 0)
-
-
-def pool_number(pool: PoolId) -> int:
-    return 2 * sum(pool) + (pool[0] > 0)
-
-
-def pool_id(number: int) -> PoolId:
-    return (number // 2, 0) if number % 2 else (0, number // 2)
+    return allocator(index).available(), _C.current_mode().gpu.memory
 
 
 def enter_pool(index: int, pool: PoolId) -> None:
-    allocator(index).hold_pool(pool_number(pool), 1)
-    allocator(index).enter_pool(pool_number(pool))
+    allocator(index).hold_pool(pool, 1)
+    allocator(index).enter_pool(pool)
 
 
 def leave_pool(index: int, pool: PoolId) -> None:
-    allocator(index).leave_pool(pool_number(pool))
+    allocator(index).leave_pool(pool)
 
 
 def release_pool(index: int, pool: PoolId) -> None:
-    allocator(index).hold_pool(pool_number(pool), -1)
+    allocator(index).hold_pool(pool, -1)

@@ -91,7 +91,7 @@ PATCHES = [
         "torch.cuda:CUDAGraph.__new__": graphs.new_graph,
         "torch.accelerator:Graph.__new__": graphs.new_graph,
         "torch.cuda.graphs:_cuda_isCurrentStreamCapturing": answer(graphs.is_capturing),
-        "torch.cuda.graphs:_graph_pool_handle": answer(memory.new_pool_id),
+        "torch.cuda.graphs:_graph_pool_handle": answer(_C.new_pool_id),
         "torch.cuda.memory:_cuda_beginAllocateCurrentThreadToPool": answer(memory.enter_pool),
         "torch.cuda.memory:_cuda_endAllocateToPool": answer(memory.leave_pool),
         "torch.cuda.memory:_cuda_releasePool": answer(memory.release_pool),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _C
-from .memory import allocator, pool_id
+from .memory import allocator
 
 _CONTEXTS = (None, "state", "alloc", "all")
 
@@ -70,7 +70,7 @@ def _segments(index: int, of_blocks: dict[int, Any], of_segments: dict[int, Any]
                 "requested_size": sum(requested for _, _, requested in rows),
                 "stream": stream,
                 "segment_type": "small" if is_small else "large",
-                "segment_pool_id": pool_id(pool),
+                "segment_pool_id": pool,
                 "is_expandable": is_expandable,
                 "frames": of_segments.get(rows[0][0], []),
                 "blocks": blocks,

@@ -1,6 +1,7 @@
 """Builds an AOTInductor package for the mode's GPU, with no GPU and no CUDA toolkit."""
 
 import copy
+import json
 import platform
 import re
 import subprocess
@@ -37,6 +38,25 @@ def _lay_out_toolkit(folder: Path) -> None:
     subprocess.run([*command, "-o", folder / "lib/libcuda.so"], input=source, text=True, check=True)
 
 
+def _state_needs(files: list[Path]) -> None:
+    """Adds to the package's metadata what a server must have to load it."""
+    major, minor = divmod(_C.current_mode().gpu.capability, 10)
+    needs = {
+        "NEEDS_TORCH": torch.__version__,
+        "NEEDS_CUDA": torch.version.cuda,
+        "NEEDS_GPU": f"sm_{major}{minor}",
+        "NEEDS_MACHINE": platform.machine(),
+    }
+    if libraries := [file for file in files if file.suffix == ".so"]:
+        headers = subprocess.check_output(["objdump", "--private-headers", *libraries], text=True)
+        for runtime in ("GLIBC", "GLIBCXX", "CXXABI"):
+            if versions := re.findall(rf"\b{runtime}_(\d[\d.]*)", headers):
+                needs[f"NEEDS_{runtime}"] = max(versions, key=lambda x: [*map(int, x.split("."))])
+    for file in files:
+        if file.name.endswith("_metadata.json"):
+            file.write_text(json.dumps(json.loads(file.read_text()) | needs))
+
+
 def compile_graph(original: Function, model_: Any, example_inputs_: Any, **options: Any) -> Any:
     if not _C.is_faking():
         return original(model_, example_inputs_, **options)
@@ -51,7 +71,10 @@ def compile_graph(original: Function, model_: Any, example_inputs_: Any, **optio
     with tempfile.TemporaryDirectory() as toolkit:
         _lay_out_toolkit(Path(toolkit))
         with mock.patch.object(cpp_extension, "CUDA_HOME", toolkit):
-            return original(model_, example_inputs_, **options)
+            files = original(model_, example_inputs_, **options)
+    if isinstance(files, list):  # or else one library, with no package around it
+        _state_needs([Path(file) for file in files if isinstance(file, str)])
+    return files
 
 
 def _example_inputs(program: ExportedProgram) -> Any:

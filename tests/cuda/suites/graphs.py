@@ -1,5 +1,9 @@
 """CUDA graphs and memory pools: what they keep, and what a capture refuses."""
 
+import contextlib
+import random
+from functools import partial
+
 import torch
 from torch import nn
 
@@ -48,6 +52,38 @@ def _memory_pool():
     yield _figures()
 
 
+def _requests_in_a_capture(seed):
+    """Some blocks go to another stream, and the device becomes full."""
+    chance, side, live = random.Random(seed), torch.cuda.Stream(), []
+    torch.cuda.set_per_process_memory_fraction(0.25)
+    try:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            # A real capture begins by taking 8 KiB for the state of its generator.
+            start = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
+            for turn in range(200):
+                action = chance.random()
+                if action < 0.4 and live:
+                    live.pop(chance.randrange(len(live)))
+                elif action < 0.6 and live:
+                    chance.choice(live).record_stream(
+                        chance.choice([side, torch.cuda.current_stream()])
+                    )
+                else:
+                    with contextlib.suppress(torch.OutOfMemoryError):
+                        size = int(2 ** chance.uniform(16, 32))
+                        live.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+                if turn % 20 == 0:
+                    yield [
+                        torch.cuda.memory_allocated() - start[0],
+                        torch.cuda.memory_reserved() - start[1],
+                    ]
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    live.clear()
+    del graph
+    yield _figures()
+
+
 def _refusals():
     x, pinned = torch.zeros(4, device="cuda"), torch.zeros(4).pin_memory()
     for line in [
@@ -78,4 +114,5 @@ def _question(story):
 
 def questions():
     stories = [_training_step, _shared_pool, _memory_pool, _refusals]
-    return {story.__name__[1:]: _question(story) for story in stories}
+    seeded = {f"requests {n}": _question(partial(_requests_in_a_capture, n)) for n in range(4)}
+    return {story.__name__[1:]: _question(story) for story in stories} | seeded
