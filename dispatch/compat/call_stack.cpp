@@ -9,6 +9,7 @@
 #include <string>
 
 #include "dispatch/compat/per_thread.h"
+#include "dispatch/compat/redirect.h"
 
 namespace fake_tensor::compat {
 namespace {
@@ -46,9 +47,8 @@ const Frame& frame_at(uintptr_t address) {
   const std::string_view file = place.dli_fname != nullptr ? place.dli_fname : "";
   frame.is_ours = place.dli_fbase == ours;
   frame.is_libtorchs = file.ends_with("libtorch_cpu.so") || file.ends_with("libc10.so");
-  if (frame.is_libtorchs && place.dli_sname != nullptr) {
-    frame.module = module_of(c10::demangle(place.dli_sname));
-  }
+  const char* name = place.dli_sname != nullptr ? place.dli_sname : redirected_function_at(address);
+  if (frame.is_libtorchs && name != nullptr) frame.module = module_of(c10::demangle(name));
   return frame;
 }
 

@@ -1,10 +1,9 @@
 #include "dispatch/compat/kernels.h"
 
+#include "dispatch/compat/redirect.h"
+
 #if __has_include(<ATen/FakeTensor.h>)
 #include <ATen/FakeTensor.h>
-#endif
-#if __has_include(<c10/core/impl/FakeTensorModeTLS.h>)
-#include <c10/core/impl/FakeTensorModeTLS.h>
 #endif
 
 namespace fake_tensor::compat {
@@ -27,6 +26,16 @@ struct PrivateAccess {
 };
 template struct PrivateAccess<&c10::OperatorHandle::operatorDef_,
                               &c10::impl::OperatorEntry::kernels_>;
+
+// While Python handles a call, libtorch switches off all keys that come before Python's.
+void exclude_keys(void (*original)(void*, c10::DispatchKeySet), void* guard,
+                  c10::DispatchKeySet keys) {
+  using Keys = c10::DispatchKeySet;
+  constexpr Keys kBeforePython =
+      Keys(Keys::FULL) ^
+      (Keys(Keys::FULL_AFTER, c10::DispatchKey::Python) | Keys(c10::DispatchKey::Python));
+  original(guard, keys == kBeforePython ? keys.remove(c10::DispatchKey::Fake) : keys);
+}
 
 }  // namespace
 
@@ -60,6 +69,10 @@ torch::Library& new_library(const char* name_space, c10::DispatchKey key) {
 
 // From torch 2.16, libtorch_python owns the key and hands over the calls that are not its own.
 void serve_fake_key([[maybe_unused]] BoxedKernel* kernel, torch::CppFunction boxed) {
+  if (is_for_python_first(c10::DispatchKeySet(c10::DispatchKey::Python))) {
+    redirect<&exclude_keys>("_ZN3c104impl23ExcludeDispatchKeyGuardC1ENS_14DispatchKeySetE",
+                            Callers::kOnlyOthers);
+  }
   if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(c10::DispatchKey::Fake)) {
     new_library("_", c10::DispatchKey::Fake).fallback(std::move(boxed));
     return;
@@ -68,14 +81,6 @@ void serve_fake_key([[maybe_unused]] BoxedKernel* kernel, torch::CppFunction box
   at::impl::setModelessFakeFallback(kernel);
 #else
   TORCH_CHECK(false, "FakeTensorMode: another library has taken the Fake dispatch key");
-#endif
-}
-
-bool in_pytorchs_fake_mode() {
-#if __has_include(<c10/core/impl/FakeTensorModeTLS.h>)
-  return c10::impl::FakeTensorModeTLS::get_state() != nullptr;
-#else
-  return false;
 #endif
 }
 

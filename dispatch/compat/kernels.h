@@ -6,6 +6,10 @@
 
 #include "dispatch/compat/version.h"
 
+#if TORCH_VERSION_MINOR >= 14
+#include <c10/core/impl/FakeTensorModeTLS.h>
+#endif
+
 namespace fake_tensor::compat {
 
 // libtorch's C++ kernel for a key, or null. `import torch` covers many C++ meta kernels with Python
@@ -26,7 +30,17 @@ torch::Library& new_library(const char* name_space, c10::DispatchKey key);
 using BoxedKernel = void(const c10::OperatorHandle&, c10::DispatchKeySet, torch::jit::Stack*);
 void serve_fake_key(BoxedKernel* kernel, torch::CppFunction boxed);
 
+// Python's modes and tensor subclasses must get a call before we do, as they would before a GPU.
+// Before torch 2.13 the Fake key comes first, so its kernels hand on each call with these keys.
+inline bool is_for_python_first(c10::DispatchKeySet keys) {
+  return kTorchMinor < 13 && keys.has(c10::DispatchKey::Python);
+}
+
 // Whether PyTorch's own CppFakeTensorMode, which shares that key, is active on this thread.
-bool in_pytorchs_fake_mode();
+#if TORCH_VERSION_MINOR >= 14
+inline bool in_pytorchs_fake_mode() { return c10::impl::FakeTensorModeTLS::get_state() != nullptr; }
+#else
+inline bool in_pytorchs_fake_mode() { return false; }
+#endif
 
 }  // namespace fake_tensor::compat

@@ -91,6 +91,12 @@ std::vector<Replacement> unfinished;
 // Each replacement that callers go to, and where it keeps the function that it calls in turn.
 std::vector<std::pair<void*, void**>> in_front;
 
+// The start, the size and the name of each function that was replaced.
+auto& renamed() {
+  static auto* const all = new std::vector<std::tuple<uintptr_t, size_t, const char*>>();
+  return *all;
+}
+
 std::vector<Library> loaded_libraries() {
   std::vector<Library> libraries;
   const auto add = [](dl_phdr_info* found, size_t /*size*/, void* list) {
@@ -142,11 +148,23 @@ void replace_function(void* function, void* replacement, void** original, Caller
   const auto* unproven =
       callers == Callers::kOnlyOthers ? nullptr : static_cast<Elf64_Sym*>(symbol);
   unfinished.push_back({reinterpret_cast<uintptr_t>(function), to, unproven, owner});
+  renamed().push_back({reinterpret_cast<uintptr_t>(function),
+                       static_cast<Elf64_Sym*>(symbol)->st_size, owner.dli_sname});
   // For the calls that the linker has yet to resolve, also those of libraries that are loaded
-  // later.
-  for (const Library& library : loaded_libraries()) {
-    library.overwrite(static_cast<Elf64_Sym*>(symbol)->st_value, to - library.base);
+  // later. A constructor has two names.
+  for (int name = 0; name < 2 && symbol != nullptr && owner.dli_saddr == function; ++name) {
+    for (const Library& library : loaded_libraries()) {
+      library.overwrite(static_cast<Elf64_Sym*>(symbol)->st_value, to - library.base);
+    }
+    dladdr1(function, &owner, &symbol, RTLD_DL_SYMENT);
   }
+}
+
+const char* redirected_function_at(uintptr_t address) {
+  for (const auto& [start, size, name] : renamed()) {
+    if (address - start < size) return name;
+  }
+  return nullptr;
 }
 
 // A sanitizer takes some entries of the tables for the gaps between globals.

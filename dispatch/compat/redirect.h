@@ -8,6 +8,7 @@
 // A redirect lasts until the process ends. Each use is listed in docs/internals/architecture.md.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
@@ -30,6 +31,9 @@ enum class Callers : bool { kAlsoItsLibrary, kOnlyOthers };
 // Stores `function` in `*original`, and has its callers go to `replacement`. A second replacement
 // of one function goes between the first and that function.
 void replace_function(void* function, void* replacement, void** original, Callers callers);
+
+// The mangled name of the replaced function that has this code, or null. dladdr no longer knows it.
+const char* redirected_function_at(uintptr_t address);
 
 // The calls that the linker has resolved already follow only after this. It serves all functions in
 // one pass, which takes a few milliseconds.
@@ -61,9 +65,10 @@ void redirect(typename Redirected<kHandler>::Function* function,
 }
 
 template <auto kHandler>
-void redirect(const char* mangled_name) {
+void redirect(const char* mangled_name, Callers callers = Callers::kAlsoItsLibrary) {
   redirect<kHandler>(
-      reinterpret_cast<typename Redirected<kHandler>::Function*>(libtorch_symbol(mangled_name)));
+      reinterpret_cast<typename Redirected<kHandler>::Function*>(libtorch_symbol(mangled_name)),
+      callers);
 }
 
 // Member functions, whose addresses C++ does not give.

@@ -9,7 +9,8 @@ namespace fake_tensor::dispatch {
 Mode* mode_for_fast_path(c10::DispatchKeySet keys) {
   const Active scope = active();
   const bool ours = scope.fakes_cpu && !keys.has_backend(c10::BackendComponent::MetaBit) &&
-                    !compat::in_pytorchs_fake_mode() && scope.mode->routes == Mode::Routes::kAll;
+                    !compat::is_for_python_first(keys) && !compat::in_pytorchs_fake_mode() &&
+                    scope.mode->routes == Mode::Routes::kAll;
   return ours ? scope.mode : nullptr;
 }
 

@@ -60,6 +60,10 @@ void check_host_races(const Call& call) {
 }
 
 void on_fake_key(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  if (compat::is_for_python_first(keys)) {
+    return op.redispatchBoxed(
+        keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, Key::Fake), stack);
+  }
   const Plan& plan = plan_for(op);
   if (decompose(plan, *stack)) return;
   const Active scope = active();

@@ -313,8 +313,12 @@ bool draw_from_own(const std::shared_ptr<Recipe>& recipe, const at::Generator& o
 }  // namespace
 
 bool attach_generator(const std::shared_ptr<Recipe>& recipe, Mode& mode) {
-  if (recipe->plan->generator == Plan::kAbsent && !add_generator_argument(*recipe)) return false;
-  c10::IValue& argument = recipe->arguments[recipe->plan->generator];
+  // In torch 2.9, rand_like and its kin have no overload with a generator.
+  if (recipe->plan->generator == Plan::kAbsent && !add_generator_argument(*recipe) &&
+      !recipe->plan->traits.draws_evenly) {
+    return false;
+  }
+  const c10::IValue& argument = recipe->plan->argument(recipe->arguments, "generator");
   at::Generator given = argument.isGenerator() ? argument.toGenerator() : at::Generator();
   if (mode.computes && !given.defined() && recipe->plan->device != Plan::kAbsent) {
     given = at::detail::getCUDAHooks().getDefaultGenerator(

@@ -91,12 +91,19 @@ Bytes store(const at::Tensor& result, const Geometry& geometry) {
   return bytes;
 }
 
+// Makes the generator an argument of the call, or gives it back if the operator takes none.
+at::Generator hand_over(const at::Generator& generator, const Plan& plan,
+                        torch::jit::Stack& stack) {
+  if (!generator.defined() || plan.generator == Plan::kAbsent) return generator;
+  stack[plan.generator] = generator;
+  return {};
+}
+
 torch::jit::Stack cpu_arguments(const Recipe& recipe) {
   const Plan& plan = *recipe.plan;
   torch::jit::Stack stack = recipe.arguments;
   if (plan.device != Plan::kAbsent) stack[plan.device] = c10::Device(c10::kCPU);
   if (plan.pin_memory != Plan::kAbsent) stack[plan.pin_memory] = false;
-  if (recipe.draw.generator_before) stack[plan.generator] = recipe.draw.generator_before->clone();
   // A draw is skipped under other settings than its own.
   const size_t dtype = plan.signature.position_of("dtype");
   if (dtype < stack.size() && plan.device != Plan::kAbsent && recipe.outputs.size() == 1) {
@@ -218,7 +225,7 @@ at::Tensor run_for_elements(const Recipe& recipe, int64_t elements,
   if (const auto format = plan.op.schema().argumentIndexWithName("memory_format")) {
     stack[*format] = c10::IValue();
   }
-  if (generator) stack[plan.generator] = *generator;
+  const DrawingFor drawing(hand_over(generator.value_or(at::Generator()), plan, stack));
   plan.op.callBoxed(stack);
   return stack[0].toTensor();
 }
@@ -259,12 +266,13 @@ std::vector<Bytes> run_recipe(Recipe& recipe, std::vector<Bytes> sources) {
   if ((gathers || scatters) && sources[0].missing.defined()) {
     run_on_flags(plan, stack, sources[0], recipe.inputs[0].geometry);
   }
-  const c10::IValue generator =
-      recipe.draw.generator_before ? stack[plan.generator] : c10::IValue();
+  const at::Generator generator =
+      recipe.draw.generator_before ? recipe.draw.generator_before->clone() : at::Generator();
+  const DrawingFor drawing(hand_over(generator, plan, stack));
   if (is_users) run_user_kernel(recipe, stack);
   const std::vector<at::Tensor> returned =
       is_users ? tensors_among(stack) : run_on_cpu(recipe, std::move(stack));
-  if (recipe.draw.generator_before) recipe.draw.generator_after = generator.toGenerator();
+  if (recipe.draw.generator_before) recipe.draw.generator_after = generator;
 
   for (const at::Tensor& result : returned) {
     // Assumed values are finite, so that 0 / 0 skips no step.

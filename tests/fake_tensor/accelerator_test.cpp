@@ -20,6 +20,9 @@
 namespace fake_tensor {
 namespace {
 
+// Its name differs between releases.
+constexpr auto kTiming = static_cast<c10::EventFlag>(1);
+
 c10::Stream new_stream(c10::DeviceIndex index) {
   return c10::impl::VirtualGuardImpl(at::kCUDA).getNewStream({at::kCUDA, index});
 }
@@ -27,8 +30,8 @@ c10::Stream new_stream(c10::DeviceIndex index) {
 TEST(Accelerator, EventsTimeTheWorkOfAStream) {
   const FakeTensorMode mode({.gpu = "H100"});
   const c10::Stream side = new_stream(0);
-  c10::Event start(at::kCUDA, c10::EventFlag::BACKEND_DEFAULT);
-  c10::Event end(at::kCUDA, c10::EventFlag::BACKEND_DEFAULT);
+  c10::Event start(at::kCUDA, kTiming);
+  c10::Event end(at::kCUDA, kTiming);
   const c10::StreamGuard on_side(side);
   EXPECT_EQ(at::accelerator::getCurrentStream(0), side);
   const at::Tensor x = at::ones({16384, 16384}, at::device(at::kCUDA).dtype(at::kHalf));

@@ -217,10 +217,12 @@ TEST(Mode, PrintsFakeAndRealTensors) {
 
 TEST(Mode, AnswersForTheAcceleratorsAllocator) {
   const FakeTensorMode mode({.gpu = "T4"});
-  const int64_t free = at::accelerator::getMemoryInfo(1).first;
   torch::empty({1 << 23}, torch::Device("cuda:1"));
   EXPECT_EQ(at::accelerator::getDeviceStats(1).allocated_bytes[0].peak, 1 << 25);
-  EXPECT_EQ(at::accelerator::getMemoryInfo(1).first, free - (1 << 25));
+#if TORCH_VERSION_MINOR >= 10
+  EXPECT_EQ(at::accelerator::getMemoryInfo(1).first,
+            at::accelerator::getMemoryInfo(0).first - (1 << 25));
+#endif
   at::accelerator::emptyCache();
   at::accelerator::resetPeakStats(1);
   EXPECT_EQ(at::accelerator::getDeviceStats(1).reserved_bytes[0].peak, 0);

@@ -62,8 +62,11 @@ def _current_gpu() -> tuple[str, int, bool] | None:
 
 
 def _add_gpu_guard(gpu: tuple[str, int, bool], builder: Any, _guard: Any) -> None:
-    root = builder.guard_manager.root
-    root.add_lambda_guard(lambda _: _current_gpu() == gpu, [f"the mode's GPU is {gpu}"], None)
+    names = {"is_same_gpu": lambda: _current_gpu() == gpu}
+    reason = [f"the mode's GPU is {gpu}"]
+    builder.add_python_lambda_leaf_guard_to_root(
+        ["is_same_gpu()"], reason, names, is_epilogue=False
+    )
 
 
 def guard_on_gpu(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +99,8 @@ def _build(kernel: Any, stream: int) -> None:
     for config in (configs := kernel.configs or [each.config for each in kernel.compile_results]):
         vars(trial).update(vars(kernel), configs=[config], compile_results=[], launchers=[])
         try:
-            trial._precompile_locked(None)
+            trial._precompile_worker()
+            trial._make_launchers()
         except RuntimeError:
             if config is configs[-1]:
                 raise

@@ -63,6 +63,8 @@ def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
         for parameter, value in zip(kernel.params, arguments.values(), strict=True)
     )
     known = _written_names.setdefault(kernel, {})
+    if key not in known and not hasattr(wrap, "identify_accessed_tensors"):  # before torch 2.12
+        known[key] = set(wrap.identify_mutated_tensors(kernel, dict(arguments), {}))
     if key not in known:
         accesses = wrap.identify_accessed_tensors(kernel, dict(arguments), {})
         known[key] = {write.name for write in accesses.read_writes.writes}

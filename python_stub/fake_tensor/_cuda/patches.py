@@ -60,6 +60,7 @@ PATCHES = [
         "torch._C:_cuda_getAllocatorBackend": constant("native"),
         "torch._C:{_accelerator_emptyHostCache,_host_emptyCache}": constant(None),
         "torch._C:_accelerator_setAllocatorSettings": answer(memory.configure),
+        "torch._C:_cuda_cudaCachingAllocator_set_allocator_settings": answer(memory.configure),
         "torch._C:_accelerator_getAllocatorSettings": answer(memory.configuration),
         "torch._C:_cuda_clearCublasWorkspaces": answer(memory.clear_workspaces),
     }, adds=True),
@@ -81,7 +82,8 @@ PATCHES = [
     }),
     Group(FIRST_MODE, "Outside a mode these still start CUDA, or fail for want of a driver.", {
         "torch._C:_accelerator_{getDeviceIndex,setDeviceIndex,exchangeDevice,maybeExchangeDevice,"
-        "getStream,setStream,getMemoryInfo}": devices.start_cuda_first,
+        "getStream,setStream}": devices.start_cuda_first,
+        "torch._C:_accelerator_getMemoryInfo?": devices.start_cuda_first,
     }),
     Group(FIRST_MODE, "A build without CUDA would refuse NVTX's marks.", {
         "torch.cuda.nvtx:_nvtx.{rangePushA,rangePop,markA}": constant(0),
@@ -89,7 +91,7 @@ PATCHES = [
     }, needed=not torch.backends.cuda.is_built()),
     Group(FIRST_MODE, "In a mode, CUDA graphs are captured on the virtual machine.", {
         "torch.cuda:CUDAGraph.__new__": graphs.new_graph,
-        "torch.accelerator:Graph.__new__": graphs.new_graph,
+        "torch.accelerator:Graph.__new__?": graphs.new_graph,
         "torch.cuda.graphs:_cuda_isCurrentStreamCapturing": answer(graphs.is_capturing),
         "torch.cuda.graphs:_graph_pool_handle": answer(_C.new_pool_id),
         "torch.cuda.memory:_cuda_beginAllocateCurrentThreadToPool": answer(memory.enter_pool),

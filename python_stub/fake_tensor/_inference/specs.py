@@ -151,13 +151,18 @@ def _example(size: Any) -> Any:
     if not _is_traced(size):
         return size
     # Imported late, since it brings SymPy along.
-    from torch.fx.experimental.symbolic_shapes import optimization_hint
+    from torch.fx.experimental import symbolic_shapes
 
-    return optimization_hint(size)
+    if hasattr(symbolic_shapes, "optimization_hint"):
+        return symbolic_shapes.optimization_hint(size)
+    # Before torch 2.12, Dynamo has no way to read it.
+    return "?" if torch.compiler.is_dynamo_compiling() else size.node.hint
 
 
 def _has_example(size: Any) -> bool:
     """A size that depends on data has none."""
+    if torch.compiler.is_dynamo_compiling():
+        return not isinstance(_example(size), str)
     return not isinstance(size, torch.SymInt) or size.node.has_hint()
 
 

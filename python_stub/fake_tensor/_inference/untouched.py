@@ -126,7 +126,9 @@ def _bypass_fsdp(module: Any) -> None:
     """FSDP2's hooks keep buffers and streams for later calls, so plain casts take their place."""
     state = module._get_fsdp_state()
     policy = state._mp_policy
-    for group in state._fsdp_param_groups:
+    # Before torch 2.12 there is at most one group.
+    groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    for group in filter(None, groups):
         for shard in group.fsdp_params:
             info = shard._module_info
             whole = _gathered(shard, state._device)

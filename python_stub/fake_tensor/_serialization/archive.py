@@ -141,6 +141,17 @@ def save_raw(
     return index
 
 
+def raw_bytes(original: Function, value: Tensor) -> Any:
+    """Torch 2.9 lacks what `save_raw` replaces. It gets the storage, which `write_bytes` takes."""
+    return value.untyped_storage() if _C.is_fake(value) and _current.records else original(value)
+
+
+def write_bytes(original: Function, self: Any, name: str, data: Any) -> None:
+    if isinstance(data, torch.UntypedStorage) and _current.records:
+        return _current.records.write(name, data)
+    return original(self, name, data)
+
+
 def load_programs(original: Function, reader: Any, names: list[str], *args: Any, **kw: Any) -> Any:
     from torch.export.pt2_archive.constants import MODELS_DIR
 
@@ -150,6 +161,12 @@ def load_programs(original: Function, reader: Any, names: list[str], *args: Any,
     resumes = needs_mode and any(map(_names_cuda, models))
     with resumed(_C.default_mode()) if resumes else contextlib.nullcontext():
         return original(reader, names, *args, **kw)
+
+
+def _size_of_record(file: Any, record: str) -> int:
+    """Before torch 2.13, only reading it tells."""
+    has_sizes = hasattr(file, "get_record_size")
+    return file.get_record_size(record) if has_sizes else len(file.get_record(record))
 
 
 def load_raw(original: Function, reader: Any, config: Any, folder: str) -> Any:
@@ -165,7 +182,7 @@ def load_raw(original: Function, reader: Any, config: Any, folder: str) -> Any:
         if record in missing:
             storage = torch.UntypedStorage(missing[record], device="meta")
         else:
-            size = reader.archive_file.get_record_size(record)
+            size = _size_of_record(reader.archive_file, record)
             read = reader.archive_file.get_storage_from_record(record, size, torch.uint8)
             storage = read.untyped_storage()
         fake = loaded_to(storage, serialize.deserialize_device(meta.device))

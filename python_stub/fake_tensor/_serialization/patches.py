@@ -48,8 +48,10 @@ PATCHES = [
     Group(FIRST_MODE, "An archive gets true values, or is not written.", {
         f"{_PT2}:package_pt2": archive.package,
         f"{_PT2}:_package_exported_programs": archive.package_programs,
-        f"{_PT2}:_save_raw_tensors": archive.save_raw,
-        f"{_PT2}:TensorProperties.__init__": archive.properties,
+        f"{_PT2}:_save_raw_tensors?": archive.save_raw,
+        f"{_PT2}:TensorProperties.__init__?": archive.properties,
+        f"{_PT2}:_get_raw_tensor_bytes?": archive.raw_bytes,
+        f"{_PT2}:PT2ArchiveWriter.write_bytes": archive.write_bytes,
     }, "torch.export:save"),
     Group(FIRST_MODE, "An archive's weights load as fake tensors.", {
         f"{_PT2}:_build_file_map": archive.load_raw,

@@ -81,7 +81,7 @@ PATCHES = [
         "torch._C:_is_fake_tensor?": tracers.is_pytorchs_fake,
         "torch._C:_DisableTorchDispatch.{__init__,__enter__}": tracers.no_dispatch,
         "torch._C:_unset_dispatch_mode": tracers.unset_dispatch_mode,
-        "torch._C:_ensureCUDADeviceGuardSet": lambda _original: None,
+        "torch._C:_ensureCUDADeviceGuardSet?": lambda _original: None,
         "torch._ops:key_extractor": tracers.key_extractor,
         "torch._library.fake_impl:set_ctx_getter": tracers.set_ctx_getter,
     }),

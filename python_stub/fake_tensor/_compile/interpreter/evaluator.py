@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.compiler.code_generator import CodeGenerator, flatten_values_to_ir, normalize_value
+from triton.compiler.code_generator import CodeGenerator, flatten_values_to_ir
 from triton.runtime.interpreter import TensorHandle
 
 from .floats import converted
+from .releases import as_value, place_of
 from .semantic import Semantic
 from .signals import common
 
@@ -41,12 +42,12 @@ class Evaluator(CodeGenerator):
     def __init__(self, function: Any, builder: Any) -> None:
         """The base's constructor would make a builder of IR. This sets what its visitors read."""
         self.jit_fn, self.builder, self.semantic = function, builder, Semantic(builder)
-        self.file_name, self.begin_line = function.file_name, function.def_file_line_number - 1
+        self.file_name, self.line = place_of(function)
+        self.begin_line = self.line - 1
         self.gscope = function.get_capture_scope()
         self.local_defs: dict[str, Any] = {}
         self.pending_annotations: dict[str, Any] = {}
         self._callees: dict[int, Evaluator] = {}
-        self.line = function.def_file_line_number
 
     def dereference_name(self, name: str) -> Any:
         if name in self.lscope:
@@ -69,9 +70,7 @@ class Evaluator(CodeGenerator):
             self._callees[id(fn)] = Evaluator(fn, self.builder)
         bound = fn.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return self._callees[id(fn)].run(
-            {k: normalize_value(v) for k, v in bound.arguments.items()}
-        )
+        return self._callees[id(fn)].run({k: as_value(v) for k, v in bound.arguments.items()})
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.stmt):
@@ -84,11 +83,11 @@ class Evaluator(CodeGenerator):
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         """A constexpr in a loop is defined again in each turn."""
         if node.value is not None and self.visit(node.annotation) == tl.constexpr:
-            return self.set_value(self.visit(node.target), normalize_value(self.visit(node.value)))
+            return self.set_value(self.visit(node.target), as_value(self.visit(node.value)))
         return super().visit_AnnAssign(node)
 
     def visit_Return(self, node: ast.Return) -> None:
-        raise _Return(normalize_value(self.visit(node.value)))
+        raise _Return(as_value(self.visit(node.value)))
 
     def _holds(self, condition: Any) -> bool:
         if isinstance(condition, tl.condition):

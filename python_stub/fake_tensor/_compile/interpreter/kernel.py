@@ -10,7 +10,6 @@ import numpy as np
 import torch
 import triton.language as tl
 from triton._C.libtriton import ir
-from triton.compiler.code_generator import normalize_value
 from triton.runtime.interpreter import TensorHandle
 
 from ..._core.errors import UnsupportedOperatorError
@@ -19,6 +18,7 @@ from .accesses import Builder
 from .evaluator import Evaluator
 from .floats import converted
 from .memory import Memory
+from .releases import as_value, place_of
 from .sampling import Sampler, Tally
 from .semantic import BATCH_ELEMENTS, Semantic
 from .signals import Diverged, Fault, TooWide
@@ -65,7 +65,7 @@ class Kernel:
 
     def _argument(self, semantic: Semantic, path: tuple[int, ...], kind: Any, value: Any) -> Any:
         if path in self._source.constants or kind == "constexpr":
-            return normalize_value(self._source.constants.get(path, value))
+            return as_value(self._source.constants.get(path, value))
         if isinstance(kind, tuple):
             parts = enumerate(zip(kind, value, strict=True))
             items = [self._argument(semantic, (*path, i), *part) for i, part in parts]
@@ -126,7 +126,7 @@ class Kernel:
                 return builder.memory.written
             except (Fault, Exception) as error:
                 failure = error
-        where = f"{self._function.file_name}:{evaluator.line}"
+        where = f"{place_of(self._function)[0]}:{evaluator.line}"
         if isinstance(failure, Fault):
             raise torch.AcceleratorError(
                 f"CUDA error: {failure}\nin the Triton kernel {self._function.__name__} at {where}"

@@ -11,6 +11,7 @@ from triton.runtime.interpreter import TensorHandle, _get_np_dtype
 
 from ..._patching.functions import Function
 from .floats import is_narrow
+from .releases import TensorClass
 from .signals import Diverged, TooWide
 
 BATCH_ELEMENTS = 1 << 17
@@ -60,6 +61,11 @@ def _with_axis_last(inputs: Sequence[Any], axis: int) -> list[np.ndarray]:
 
 
 class Semantic(TritonSemantic):
+    def __init__(self, builder: Any) -> None:
+        super().__init__(builder)
+        if not hasattr(TritonSemantic, "make_tensor"):
+            self.tensor = TensorClass(self.make_tensor)
+
     def make_tensor(self, handle: Any, type: Any) -> Any:
         """The builder's integer types have no sign, so each result takes its tensor's here."""
         if handle is not None:
