@@ -27,8 +27,9 @@ using jit::Stack;
 class Attributes {
  public:
   IValue& operator()(const IValue& object, const std::string& name) {
-    const auto [entry, is_new] = values_.try_emplace({object.toObject(), name});
+    const auto [entry, is_new] = values_.try_emplace({&object.toObjectRef(), name});
     if (!is_new) return entry->second;
+    objects_.push_back(object);
     IValue value = object.toObjectRef().getAttr(name);
     if (value.isList()) value = value.toList().copy();
     if (value.isGenericDict()) value = value.toGenericDict().copy();
@@ -64,7 +65,9 @@ class Attributes {
     return before.tagKind() == after.tagKind() && before == after;
   }
 
-  std::map<std::pair<c10::intrusive_ptr<c10::ivalue::Object>, std::string>, IValue> values_;
+  // By plain pointers, since a pair orders an older release's intrusive_ptr as a bool.
+  std::map<std::pair<const c10::ivalue::Object*, std::string>, IValue> values_;
+  std::vector<IValue> objects_;  // keeps those alive
 };
 
 // One call of a function.

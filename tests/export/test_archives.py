@@ -178,5 +178,6 @@ def test_a_submodule_is_whole_or_cannot_be_called(archives):
         if name != "plain":
             torch.testing.assert_close(block(x), x + normed.relu())
     torch.testing.assert_close(module.get_submodule("stack.1")(x), x.tanh())
-    with pytest.raises(NotImplementedError):
+    torch.testing.assert_close(module.stack(x), module.get_submodule("stack.0")(x).tanh())
+    with pytest.raises(AttributeError):
         module.plain(x)

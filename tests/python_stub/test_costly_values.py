@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from fake_tensor import FakeTensorMode, UnknownValueError, materialize
 
@@ -95,14 +96,14 @@ def test_a_loop_over_checkpoints_lets_go_of_them(use, device):
     loaded = []
 
     def note(storage, _location):
-        loaded.append(weakref.ref(storage))
+        loaded.append(StorageWeakRef(storage))
         return storage
 
     with FakeTensorMode(known_value_limit=2**20):
         kept = [torch.ones(2**22, device=device)]
         for _ in range(40):
             use(kept, torch.load(io.BytesIO(file.getvalue()), note))
-    assert sum(storage() is not None for storage in loaded) < 12
+    assert sum(not storage.expired() for storage in loaded) < 12
     assert materialize(kept[-1]).min() in (1, 2**11)
 
 

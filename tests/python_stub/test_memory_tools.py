@@ -7,6 +7,7 @@ import torch
 from torch.cuda import _memory_viz
 
 from fake_tensor import FakeTensorMode, Gpu
+from tests.python_stub.command import run
 
 MIB = 2**20
 
@@ -30,16 +31,18 @@ def test_expandable_segments_grow_in_place(monkeypatch, variable):
 
 
 def test_a_block_above_max_split_size_is_not_split(monkeypatch):
-    monkeypatch.setenv("PYTORCH_ALLOC_CONF", "max_split_size_mb:64")
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64")
     with FakeTensorMode():
         take(100 * MIB)
         take(30 * MIB)
         assert torch.cuda.memory_reserved() == 130 * MIB
 
 
-@pytest.mark.parametrize("setting", ["expandable_segments:yes", "max_split_size_mb:5", "oops"])
+@pytest.mark.parametrize(
+    "setting", ["expandable_segments:yes", "max_split_size_mb:5", "oops", "expandable_segment:True"]
+)
 def test_a_bad_setting_is_named(monkeypatch, setting):
-    monkeypatch.setenv("PYTORCH_ALLOC_CONF", setting)
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", setting)
     with pytest.raises(ValueError, match=setting.partition(":")[0]), FakeTensorMode():
         take(1)
 
@@ -106,3 +109,17 @@ def test_sizes_are_accepted_with_units():
     assert FakeTensorMode(gpu=Gpu((8, 6), "1.5 GiB")).gpu.memory == 1536 * MIB
     with FakeTensorMode(memory_limit="10MB"), pytest.raises(torch.OutOfMemoryError):
         take(11 * MIB)
+
+
+def test_a_fraction_in_the_environment_limits_the_process(monkeypatch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "per_process_memory_fraction:0.5")
+    with FakeTensorMode(gpu="H100"):
+        assert torch.cuda.get_per_process_memory_fraction() == 0.5
+        with pytest.raises(torch.OutOfMemoryError, match="39.59 GiB allowed"):
+            take(40 * 1024 * MIB)
+
+
+def test_an_option_that_is_not_modelled_leaves_the_verdict_unknown(tmp_path):
+    variables = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    report = run(tmp_path, "import torch; torch.ones(1).cuda()", variables=variables).report
+    assert report["verdict"] == "unknown" and "backend:cudaMallocAsync" in report["reason"]

@@ -120,6 +120,7 @@ class Run {
     graph_.guards = operators_.dimensions().guards();
     check_guards_first(graph_);
     graph_.drop_unused_nodes();
+    submodules_.mark_sequentials();
     return std::move(graph_);
   }
 

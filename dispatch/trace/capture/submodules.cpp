@@ -19,6 +19,11 @@ Submodules::Submodules(const torch::nn::Module* root, Graph& graph) : graph_(gra
     }
     graph.submodules.push_back({child.key(), type});
   }
+  for (const auto& [module, position] : positions_) {
+    if (graph.submodules[position].type != "torch::nn::SequentialImpl") continue;
+    for (const auto& child : module->children())
+      sequentials_[position].push_back(positions_.at(child.get()));
+  }
 }
 
 void Submodules::add_weight(const std::string& name, ValueId id) {
@@ -49,6 +54,36 @@ void Submodules::mark_new_nodes() {
     }
     // In training, the count of batches goes up before the one operator that ends such a call.
     if (node.target.find("_norm.") != std::string::npos) ++inline_calls_;
+  }
+}
+
+void Submodules::mark_sequentials() {
+  for (const auto& [sequential, children] : sequentials_) {
+    // Gives the call of a child in this node, and that child's place in the order, or -1.
+    const auto child_in = [&, &order = children](Node& node) {
+      const auto call =
+          std::ranges::find_first_of(node.calls, order, {}, &SubmoduleCall::submodule);
+      const bool is_child =
+          call != node.calls.end() && graph_.submodules[call->submodule].path.starts_with(
+                                          graph_.submodules[sequential].path + ".");
+      return std::pair(call,
+                       is_child ? std::ranges::find(order, call->submodule) - order.begin() : -1);
+    };
+    for (auto first = graph_.nodes.begin(); first != graph_.nodes.end();) {
+      auto end = std::next(first);
+      auto [call, place] = child_in(*first);
+      const bool starts = place == 0;
+      for (; starts && end != graph_.nodes.end(); ++end) {
+        const auto [next_call, next_place] = child_in(*end);
+        if (next_place < place || (next_place == place && next_call->number != call->number)) break;
+        std::tie(call, place) = std::pair(next_call, next_place);
+      }
+      const SubmoduleCall whole{sequential, static_cast<uint64_t>(first - graph_.nodes.begin())};
+      for (; first != end; ++first) {
+        if (starts && place + 1 == std::ssize(children))
+          first->calls.insert(child_in(*first).first, whole);
+      }
+    }
   }
 }
 

@@ -16,6 +16,9 @@ class Submodules {
   // Notes the running ones in each node that was added since the last time.
   void mark_new_nodes();
 
+  // Call it last. A Sequential has run where its children did, all of them and in their order.
+  void mark_sequentials();
+
  private:
   Graph& graph_;
   std::shared_ptr<void> following_;
@@ -23,6 +26,7 @@ class Submodules {
   // The `forward` of these is in libtorch's headers, so they are known by their weights.
   std::map<std::string, size_t> inline_norms_;
   std::map<ValueId, size_t> owners_;
+  std::map<size_t, std::vector<size_t>> sequentials_;  // each with its children
   uint64_t inline_calls_ = 0;
   size_t marked_ = 0;
 };

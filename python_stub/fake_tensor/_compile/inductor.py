@@ -111,6 +111,10 @@ def _build(kernel: Any, stream: int) -> None:
         kernel.cuda_kernel_saved = True
 
 
+def _first_config(kernel: Any) -> Any:
+    return kernel.configs[0] if kernel.configs else kernel.compile_results[0].config
+
+
 def _written_by(kernel: Any, args: Sequence[Any]) -> list[Any]:
     """A launch leaves out constants, so tensors are matched with the pointers in the signature."""
     signature = kernel.triton_meta["signature"]
@@ -121,9 +125,8 @@ def _written_by(kernel: Any, args: Sequence[Any]) -> list[Any]:
     given = dict(zip(pointers, tensors, strict=True))
     # Inductor names its own pointers for what it does with them, except in templates.
     if kernel.custom_kernel or any(name.startswith("arg_") for name in pointers):
-        config = kernel.configs[0] if kernel.configs else kernel.compile_results[0].config
         numbers = {name: 2.0 if str(kind)[0] == "f" else 2 for name, kind in signature.items()}
-        known = numbers | kernel.triton_meta["constants"] | config.kwargs | given
+        known = numbers | kernel.triton_meta["constants"] | _first_config(kernel).kwargs | given
         written = names_written(kernel.fn, {name: known.get(name) for name in kernel.fn.arg_names})
     else:
         written = {name for name in pointers if not name.startswith("in_ptr")}
@@ -137,12 +140,17 @@ def _bound(kernel: Any, args: Sequence[Any]) -> tuple[Any, dict[str, Any], dict[
     """
     from triton.compiler import ASTSource
 
-    config = kernel.configs[0] if kernel.configs else kernel.compile_results[0].config
-    meta = kernel._create_compile_meta(config)
+    config, meta = _first_config(kernel), kernel.triton_meta
+    launch = {"num_warps": config.num_warps, "num_stages": config.num_stages}
+    constants = {name: launch[name] for name in launch if name in kernel.fn.arg_names}
+    constants |= meta["constants"] | config.kwargs
     args, grid = kernel._interpret_args_grid(args, config)
-    given = meta["constants"] | dict(zip(kernel._launcher_arg_names(config), args, strict=True))
-    source = ASTSource(kernel.fn, meta["signature"], meta["constants"])
-    options = {"debug": meta["debug"], "sanitize_overflow": False}
+    constexprs = {each.name for each in kernel.fn.params if each.is_constexpr}
+    passed = [name for name in meta["signature"] if name not in constexprs]
+    given = constants | dict(zip(passed, args, strict=True))
+    source = ASTSource(kernel.fn, meta["signature"], constants)
+    checks_indices = kernel.inductor_meta.get("assert_indirect_indexing", True)
+    options = {"debug": checks_indices, "sanitize_overflow": False}
     return source, options, {name: given[name] for name in kernel.fn.arg_names}, grid
 
 

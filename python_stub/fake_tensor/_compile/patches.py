@@ -14,6 +14,7 @@ PATCHES = [
     Group(FIRST_MODE, "A Triton launch is interpreted, or makes what it writes unknown.", {
         "triton.runtime.jit:JITFunction.run": triton_kernels.run,
         "triton.runtime.autotuner:Autotuner.run": triton_kernels.autotune,
+        "torch._higher_order_ops.triton_kernel_wrap:generate_ttir": triton_kernels.generate_ttir,
         "triton.runtime.driver:DriverConfig.active.fget": answer(lambda _: triton_kernels.driver()),
     }),
     Group(FIRST_MODE, "So it is with Inductor's kernels, which are neither compiled nor tuned.", {

@@ -12,7 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .. import _C
-from .._core.scopes import resumed_for
+from .._core.scopes import for_real, resumed_for
 from .._patching.functions import Function
 from .._tensors.pointers import has_made_up_addresses, with_addresses_on_cuda
 from . import computed_launches, costs
@@ -69,6 +69,24 @@ def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
         accesses = wrap.identify_accessed_tensors(kernel, dict(arguments), {})
         known[key] = {write.name for write in accesses.read_writes.writes}
     return known[key]
+
+
+def generate_ttir(
+    original: Function, kernel: Any, kwargs: dict[str, Any], descriptors: Any, **options: Any
+) -> Any:
+    """For each traced tensor PyTorch makes an empty one, whose address older releases take."""
+    if _C.is_faking():
+        from torch._inductor.ir import TensorBox
+
+        traced = torch._subclasses.FakeTensor, TensorBox
+        with for_real(), torch._C._DisableTorchDispatch():
+            real = {
+                k: torch.empty(2, dtype=x.dtype)
+                for k, x in kwargs.items()
+                if isinstance(x, traced) and k not in descriptors
+            }
+        kwargs = kwargs | real
+    return original(kernel, kwargs, descriptors, **options)
 
 
 def _makes_pointers(kernel: Any, arguments: dict[str, Any]) -> bool:

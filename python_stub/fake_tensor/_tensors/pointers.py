@@ -10,6 +10,7 @@ import itertools
 import weakref
 from typing import Any
 
+import torch
 from torch import Tensor, UntypedStorage
 
 from .. import _C
@@ -38,7 +39,9 @@ def has_made_up_addresses() -> bool:
 
 def with_addresses_on_cuda(computed: bool = False) -> list[Tensor]:
     """The bytes of each storage that a kernel could reach through a table of addresses."""
-    found = [x for x in map(_C.as_bytes, list(_storages.values())) if x.is_cuda]
+    # In torch 2.9 a storage's Python object may outlast its last owner.
+    alive = [x for x in list(_storages.values()) if torch._C._storage_Use_Count(x._cdata)]
+    found = [x for x in map(_C.as_bytes, alive) if x.is_cuda]
     return [x for x in found if _C.mode_of(x).computes == computed]
 
 

@@ -59,7 +59,13 @@ vars(note_use)["_dynamo_marked_constant"] = True
 
 def show_to_dynamo(trace_rules: Any) -> None:
     """Dynamo skips the command's files. A stand-in must be traced, as the real package is."""
-    trace_rules.BUILTIN_INLINE_WHEN_CALLED.add(f"{Path(__file__).parent}/")
+    has_own_list = hasattr(trace_rules, "BUILTIN_INLINE_WHEN_CALLED")  # from torch 2.12
+    traced = (
+        trace_rules.BUILTIN_INLINE_WHEN_CALLED
+        if has_own_list
+        else trace_rules.get_legacy_mod_inlinelist()
+    )
+    traced.add(f"{Path(__file__).parent}/")
 
 
 def _normalized(distribution: str) -> str:

@@ -6,6 +6,7 @@ The unchanged front end has accepted the kernel before, so nothing is checked ag
 import ast
 import functools
 import itertools
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,9 @@ class Evaluator(CodeGenerator):
         if name in self.lscope:
             return self.lscope[name]
         value = self.gscope[name] if name in self.gscope else self.builtin_namespace[name]
-        # A function that was imported from the generic libdevice stands for CUDA's.
+        # The generic libdevice stands for CUDA's, and so does a function that was imported from it.
+        if isinstance(value, ModuleType):
+            return self.builder.module_map.get(value.__name__, value)
         module = self.builder.module_map.get(getattr(value, "__module__", None))
         return value if module is None else getattr(module, value.__name__)
 
