@@ -9,6 +9,7 @@
 #   make docs         the manual, as a site in build/site/
 #   make wheels       a checked wheel for each supported release of torch
 #   make sanitize     the C++ tests under AddressSanitizer and UBSan
+#   make aarch64      a cross-build for ARM, with tests under qemu
 #   make lint         clang-format, ruff, mypy, clang-tidy and the manual's links
 #
 # PYTHON=/path/to/python builds against the torch of that Python, and leaves its packages alone.
@@ -46,8 +47,8 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 PYTEST = $(VENV_PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 
-.PHONY: demo test bench conformance ecosystem samples docs wheels sanitize lint package \
-        system-packages
+.PHONY: demo test bench conformance ecosystem samples docs wheels sanitize aarch64 lint \
+        package system-packages
 .DELETE_ON_ERROR:
 # The steps share one environment and one build tree, and each is parallel inside.
 .NOTPARALLEL:
@@ -99,6 +100,10 @@ sanitize: $(VENV)/.has-build system-packages
 	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-g1 $(SANITIZERS)"
 	cmake --build $(BUILD)-sanitize --target fake_tensor_tests
 	UBSAN_OPTIONS=print_stacktrace=1 $(CTEST) $(BUILD)-sanitize
+
+aarch64: system-packages
+	@tools/install_packages.sh g++-aarch64-linux-gnu mmdebstrap qemu-user
+	tools/test_aarch64.sh $(PYTHON) 2.9.1
 
 # From version 22, clang-tidy skips system headers, where nearly all of its time would go.
 CLANG_VERSION = 22

@@ -3,6 +3,8 @@
 // Most are composites of `empty` and a fill in libtorch. A rule of their own makes them one call,
 // and keeps a symbolic size symbolic.
 
+#include <ATen/native/RangeUtils.h>
+
 #include <cmath>
 
 #include "meta_kernels/cuda/sorting.h"
@@ -142,7 +144,10 @@ Results arange(const Call& call) {
   const ScalarType dtype =
       requested_dtype(call, range.is_integral() ? c10::kLong : default_dtype());
   check_dtype(call, dtype, kNumbers);
-  if (range.is_integral() && (dtype == c10::kLong || range.any(&c10::Scalar::isSymbolic))) {
+  // For int64, older releases of libtorch first cut the three numbers to integers.
+  static const bool truncates = at::native::compute_arange_size<int64_t>(0, 1.5, 1) == 1;
+  if (dtype == c10::kLong ? range.is_integral() || truncates
+                          : range.is_integral() && range.any(&c10::Scalar::isSymbolic)) {
     return dense({whole_steps(call, range)}, dtype);
   }
   return dense({static_cast<int64_t>(std::ceil(real_steps(call, range)))}, dtype);

@@ -291,6 +291,7 @@ const Rules kLinalgRules = {
     {"linalg_eig", eig, waits},
     {"linalg_matrix_exp", matrix_exp, waits},
     {"linalg_matrix_sqrth", matrix_sqrth, cuda::matrix_sqrth},
+    {"cholesky", cholesky_inverse, waits},  // before torch 2.14
     {"cholesky_inverse", cholesky_inverse, cuda::cholesky_inverse},
     {"cholesky_solve _cholesky_solve_helper", cholesky_solve, cuda::cholesky_solve},
     {"linalg_solve_triangular", solve_triangular, cuda::solve_triangular},

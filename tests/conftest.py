@@ -3,25 +3,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import torch
 
-# The rules follow the newest torch. In these cases an older one behaves otherwise.
-CHANGED_SINCE_2_14 = {
-    "test_agrees_with_the_cpu[clamp_max]": "it wrapped a bound that the dtype cannot hold",
-    "test_agrees_with_the_cpu[logcumsumexp]": "it rejected empty and zero-dim integers",
-    "test_agrees_with_the_cpu[elementwise_loss]": "huber_loss's backward rejected mixed dtypes",
-    "test_a_sobol_sequence_is_the_real_one[False]": "its typed pointers have no hook",
-    "test_a_sobol_sequence_is_the_real_one[True]": "its typed pointers have no hook",
-    "test_pointwise_operators_take_a_cpu_scalar_where_pytorch_declares_no_device_check": (
-        "silu_backward had another device check"
-    ),
-}
+from tests.older_releases import reason_to_fail
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if torch.__version__ < "2.16" and item.name in CHANGED_SINCE_2_14:
-            item.add_marker(pytest.mark.xfail(reason=CHANGED_SINCE_2_14[item.name]))
+        if reason := reason_to_fail(item.name):
+            item.add_marker(pytest.mark.xfail(reason=reason))
 
 
 @pytest.fixture(scope="session")

@@ -23,11 +23,8 @@ jobs:
             command: .ci/run
           - name: Sanitizers
             command: make sanitize
-          - name: The oldest torch
-            command: |
-              python3 -m venv /opt/oldest
-              /opt/oldest/bin/pip install 'torch==2.14.*'
-              make test PYTHON=/opt/oldest/bin/python
+          - name: aarch64 under qemu
+            command: apt-get install -y python3-pip && make aarch64
     steps:
       - run: apt-get update && apt-get install -y g++ git make python3 python3-dev python3-venv
       - uses: actions/checkout@v4
@@ -38,3 +35,19 @@ jobs:
           key: ccache-${{ strategy.job-index }}-${{ github.sha }}
           restore-keys: ccache-${{ strategy.job-index }}-
       - run: ${{ matrix.command }}
+
+  older-torch:
+    name: torch ${{ matrix.torch }}
+    runs-on: ubuntu-latest
+    container: debian:12
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        torch: ["2.9", "2.10", "2.11", "2.12", "2.13", "2.14", "2.15"]
+    steps:
+      - run: apt-get update && apt-get install -y g++ git make python3 python3-dev python3-venv
+      - uses: actions/checkout@v4
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: python3 -m venv /opt/torch && /opt/torch/bin/pip install 'torch==${{ matrix.torch }}.*'
+      - run: make test PYTHON=/opt/torch/bin/python

@@ -4,6 +4,7 @@ Seeded programs run with neither, then cold, cached, and cached without the fast
 must give the same metadata, values, errors and ledgers after every step.
 """
 
+import gc
 import os
 import random
 
@@ -80,6 +81,15 @@ def run(seed, routes):
     return log
 
 
+@pytest.fixture
+def no_collections():
+    """Older releases' `torch.load` leaves cycles, which would be freed at different steps."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("no_collections")
 @pytest.mark.filterwarnings("ignore")
 def test_every_route_gives_the_same_answers():
     succeeded = set()

@@ -71,6 +71,8 @@ bool is_outside_aten(const meta::Row* row) {
   return absl::StrContains(std::string(row->names), "::");
 }
 
+bool is_for_older_torch(const meta::Row* row) { return row->names == "cholesky"; }
+
 TEST(Coverage, EveryOperatorIsServedOrExcluded) {
   EXPECT_EQ(absl::StrJoin(names_with(Coverage::kMissing), " "), "")
       << "these need a rule in meta_kernels/ or a row in meta_kernels/exclusions.cpp";
@@ -85,7 +87,7 @@ TEST(Coverage, TheWalkReachesOperatorsThatOnlyCudaHas) {
 TEST(Coverage, EveryNameInARowReachesAnOperator) {
   if (!kIsNewestTorch) GTEST_SKIP() << "some rows are for operators that this torch lacks";
   for (const meta::Row* row : meta::all_rows()) {
-    if (is_outside_aten(row)) continue;
+    if (is_outside_aten(row) || is_for_older_torch(row)) continue;
     const std::vector<const Plan*> plans = plans_of(row);
     for (const std::string_view name : meta::names_in(row->names)) {
       EXPECT_TRUE(

@@ -49,7 +49,7 @@ def overloads():
         operator = getattr(getattr(aten, name), overload or "default")
         family = name if name.endswith("__") else name.removesuffix("_")
         found.setdefault(family, []).append(operator)
-    tags = {torch.Tag.pointwise, torch.Tag.reduction}
+    tags = {torch.Tag.pointwise, getattr(torch.Tag, "reduction", None)}  # from torch 2.10
     return {
         family: dense
         for family, operators in found.items()

@@ -58,12 +58,14 @@ def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
     leaves = pytree.tree_leaves(list(arguments.values()))
     if len(leaves) != len(arguments) or any(hasattr(leaf, "block_shape") for leaf in leaves):
         return set(arguments)  # the analysis does not see into tuples and descriptors
+    # Before torch 2.12 the analysis takes every number for a constant, which may decide a branch.
+    is_older = not hasattr(wrap, "identify_accessed_tensors")
     key = tuple(
-        repr(value) if parameter.is_constexpr else getattr(value, "dtype", type(value))
+        getattr(value, "dtype", repr(value) if parameter.is_constexpr or is_older else type(value))
         for parameter, value in zip(kernel.params, arguments.values(), strict=True)
     )
     known = _written_names.setdefault(kernel, {})
-    if key not in known and not hasattr(wrap, "identify_accessed_tensors"):  # before torch 2.12
+    if key not in known and is_older:
         known[key] = set(wrap.identify_mutated_tensors(kernel, dict(arguments), {}))
     if key not in known:
         accesses = wrap.identify_accessed_tensors(kernel, dict(arguments), {})

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .kernel import call
+from .processors import PROCESSORS
 
 
 class Use(enum.Enum):
@@ -51,41 +52,45 @@ class _Path(NamedTuple):
 
 
 LIST, LOOK, CREATE, REMOVE, MOVE, WRITE, REWRITE, DESCRIBE = Use
-_OPEN, _OPENAT, _OPENAT2 = 2, 257, 437
-# By their numbers on x86-64.
-_CALLS: dict[tuple[int, ...], list[_Path]] = {
-    (80,): [_Path(LIST, None, 0)],  # chdir
-    (78, 217): [_Path(LIST, 0, None)],  # getdents
-    (6, 89): [_Path(LOOK, None, 0, follows=False)],  # lstat, readlink
-    (267,): [_Path(LOOK, 0, 1, follows=False)],  # readlinkat
-    (262,): [_Path(LOOK, 0, 1, 3)],  # newfstatat
-    (332,): [_Path(LOOK, 0, 1, 2)],  # statx
-    (_OPEN,): [_Path(WRITE, None, 0, 1)],
-    (_OPENAT, _OPENAT2): [_Path(WRITE, 0, 1, 2)],
-    (76,): [_Path(WRITE, None, 0)],  # truncate
-    (85,): [_Path(REWRITE, None, 0)],  # creat
-    (83, 133): [_Path(CREATE, None, 0)],  # mkdir, mknod
-    (258, 259): [_Path(CREATE, 0, 1)],  # mkdirat, mknodat
-    (88,): [_Path(CREATE, None, 1)],  # symlink
-    (266,): [_Path(CREATE, 1, 2)],  # symlinkat
-    (84, 87): [_Path(REMOVE, None, 0)],  # rmdir, unlink
-    (263,): [_Path(REMOVE, 0, 1)],  # unlinkat
-    (82, 86): [_Path(MOVE, None, 0), _Path(CREATE, None, 1)],  # rename, link
-    (264, 265, 316): [_Path(MOVE, 0, 1), _Path(CREATE, 2, 3)],  # renameat, linkat, renameat2
-    # chmod, chown, utime, setxattr and removexattr, and then their other forms
-    (90, 92, 132, 235, 188, 197): [_Path(DESCRIBE, None, 0)],
-    (94, 189, 198): [_Path(DESCRIBE, None, 0, follows=False)],
-    (91, 93, 190, 199): [_Path(DESCRIBE, 0, None)],
-    (261, 268): [_Path(DESCRIBE, 0, 1)],
-    (463, 466): [_Path(DESCRIBE, 0, 1, 2)],
-    (280, 452): [_Path(DESCRIBE, 0, 1, 3)],
-    (260, 469): [_Path(DESCRIBE, 0, 1, 4)],
+_CALLS = {
+    "chdir": [_Path(LIST, None, 0)],
+    "getdents getdents64": [_Path(LIST, 0, None)],
+    "lstat readlink": [_Path(LOOK, None, 0, follows=False)],
+    "readlinkat": [_Path(LOOK, 0, 1, follows=False)],
+    "newfstatat": [_Path(LOOK, 0, 1, 3)],
+    "statx": [_Path(LOOK, 0, 1, 2)],
+    "open": [_Path(WRITE, None, 0, 1)],
+    "openat openat2": [_Path(WRITE, 0, 1, 2)],
+    "truncate": [_Path(WRITE, None, 0)],
+    "creat": [_Path(REWRITE, None, 0)],
+    "mkdir mknod": [_Path(CREATE, None, 0)],
+    "mkdirat mknodat": [_Path(CREATE, 0, 1)],
+    "symlink": [_Path(CREATE, None, 1)],
+    "symlinkat": [_Path(CREATE, 1, 2)],
+    "rmdir unlink": [_Path(REMOVE, None, 0)],
+    "unlinkat": [_Path(REMOVE, 0, 1)],
+    "rename link": [_Path(MOVE, None, 0), _Path(CREATE, None, 1)],
+    "renameat renameat2 linkat": [_Path(MOVE, 0, 1), _Path(CREATE, 2, 3)],
+    "chmod chown utime utimes setxattr removexattr": [_Path(DESCRIBE, None, 0)],
+    "lchown lsetxattr lremovexattr": [_Path(DESCRIBE, None, 0, follows=False)],
+    "fchmod fchown fsetxattr fremovexattr": [_Path(DESCRIBE, 0, None)],
+    "futimesat fchmodat": [_Path(DESCRIBE, 0, 1)],
+    "setxattrat removexattrat": [_Path(DESCRIBE, 0, 1, 2)],
+    "utimensat fchmodat2": [_Path(DESCRIBE, 0, 1, 3)],
+    "fchownat file_setattr": [_Path(DESCRIBE, 0, 1, 4)],
 }
-_PATHS = {number: paths for numbers, paths in _CALLS.items() for number in numbers}
+_ARCHITECTURE, _NUMBERS = PROCESSORS.get(platform.machine(), (0, {}))
+_PATHS = {
+    _NUMBERS[name]: paths
+    for names, paths in _CALLS.items()
+    for name in names.split()
+    if name in _NUMBERS
+}
+_OPEN, _OPENAT, _OPENAT2, _SECCOMP = map(_NUMBERS.get, ("open", "openat", "openat2", "seccomp"))
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _PATH_MAX = -100, 0x100, 4096
 
-_SECCOMP, _SET_FILTER, _NEW_LISTENER, _NOT_INTERRUPTED, _NO_NEW_PRIVILEGES = 317, 1, 8, 32, 38
+_SET_FILTER, _NEW_LISTENER, _NOT_INTERRUPTED, _NO_NEW_PRIVILEGES = 1, 8, 32, 38
 _RECEIVE, _SEND, _GO_ON = 0xC0502100, 0xC0182101, 1
 _NOTICE = struct.Struct("QIIiIQ6Q")
 
@@ -94,8 +99,7 @@ def _filter(with_looks: bool) -> bytes:
     """A BPF program that stops the calls above, except one that only reads through any link."""
     load, if_equal, if_any_bit, give = 0x20, 0x15, 0x45, 0x06
     allow, stop = (give, 0, 0, 0x7FFF0000), (give, 0, 0, 0x7FC00000)
-    x86_64 = 0xC000003E
-    steps = [(load, 0, 0, 4), (if_equal, 1, 0, x86_64), allow, (load, 0, 0, 0)]
+    steps = [(load, 0, 0, 4), (if_equal, 1, 0, _ARCHITECTURE), allow, (load, 0, 0, 0)]
     for number, (first, *_) in _PATHS.items():
         body = [stop]
         if (number in (_OPEN, _OPENAT) or first.use is LOOK) and first.flags is not None:
@@ -108,7 +112,7 @@ def _filter(with_looks: bool) -> bytes:
 
 def report_calls(with_looks: bool) -> int:
     """From now on this process and its children wait for `supervise` on the descriptor given."""
-    if platform.machine() != "x86_64":
+    if not _NUMBERS:
         raise OSError(errno.ENOSYS, "the system calls of this processor are not known", "seccomp")
     code = ctypes.create_string_buffer(steps := _filter(with_looks))
     program = struct.pack("HP", len(steps) // 8, ctypes.addressof(code))
