@@ -43,6 +43,7 @@ nav:
       - reference/cuda.md
       - reference/command.md
       - reference/verdict.md
+      - reference/sweeps.md
       - reference/ranks.md
       - reference/missing.md
       - reference/files.md

@@ -114,12 +114,20 @@ Results scaled_mm(const Call& call) {
   return dense({a.sym_size(0), b.sym_size(1)}, call.dtype("out_dtype").value_or(a.scalar_type()));
 }
 
-// The newer operators name their recipes, and libtorch checks the scales against them.
+// From torch 2.14 libtorch checks the scales against their recipes without a device.
+bool libtorch_checks_recipes(const Call& call) { return call.torch_minor() >= 14; }
+
+// The newer operators name their recipes.
 Results scaled_mm_with_recipes(const Call& call) {
   if (call.has("mat1")) check_backend(call, c10::kCUDA);
   const Tensor& a = call.has("mat1") ? call.tensor("mat1") : call.self();
   check_factors(call, a, call.tensor("mat2"));
-  if (!call.on_cuda()) return Results::from_libtorch();
+  const auto result = [&]() -> Results {
+    if (libtorch_checks_recipes(call)) return Results::from_libtorch();
+    return dense({a.sym_size(0), call.tensor("mat2").sym_size(1)},
+                 call.dtype("out_dtype").value_or(a.scalar_type()));
+  };
+  if (!call.on_cuda()) return result();
   check_cublas_limits(call, a, call.tensor("mat2"));
   const c10::DimVector recipes = call.integers("recipe_a");
   const std::vector<Tensor> scales = call.tensors("scale_a");
@@ -127,7 +135,7 @@ Results scaled_mm_with_recipes(const Call& call) {
     check_recipe_supported(call, static_cast<ScalingType>(recipes[level]),
                            scales[level].scalar_type());
   }
-  return Results::from_libtorch();
+  return result();
 }
 
 void check_group_layout(const Call& call, const Tensor& factor) {
@@ -189,7 +197,8 @@ void check_scaled_groups_supported(const Call& call) {
 
 Results scaled_grouped_mm_with_recipes(const Call& call) {
   check_scaled_groups_supported(call);
-  return Results::from_libtorch();
+  if (libtorch_checks_recipes(call)) return Results::from_libtorch();
+  return grouped_product(call, c10::kBFloat16);
 }
 
 // A float scale for each row of the first factor, or each column of the second, in each group.

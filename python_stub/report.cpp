@@ -3,6 +3,7 @@
 
 #include <pybind11/stl.h>
 
+#include "fake_tensor/report/phrases.h"
 #include "python_stub/bindings.h"
 
 template <>
@@ -43,6 +44,10 @@ void bind_report(pybind11::module_& module) {
   module.def("report_as_page", [](const Json& whole, const Json& samples) {
     return Json(report::as_page(whole, samples));
   });
+  module.def("sweep_as_page", [](const Json& script, const Json& rows, const Json& cells) {
+    return Json(report::sweep_as_page(script, rows, cells));
+  });
+  module.def("format_seconds", &report::duration);
   module.attr("WORST_FIRST") = report::kWorstFirst;
   module.attr("PAGE_START") = report::kPageStart;
 }

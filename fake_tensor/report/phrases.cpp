@@ -86,8 +86,11 @@ Lines time_lines(const Json& report) {
     work += ". " + size_text(span.at("bytes_communicated")) + " communicated, with " +
             time.at("network").get<std::string>() + " for each GPU between nodes";
   }
+  const std::string cost = report.contains("cost")
+                               ? absl::StrFormat(", which costs %.3g", report["cost"].get<double>())
+                               : "";
   return {"Estimated time: " + duration(seconds) + which + " (" + limits +
-              time.at("error").get<std::string>() + ")",
+              time.at("error").get<std::string>() + ")" + cost,
           "  " + absl::StrJoin(shares, ", "), work};
 }
 

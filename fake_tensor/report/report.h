@@ -40,6 +40,8 @@ Json judge(const Json& report);
 
 std::string as_text(const Json& report);
 std::string as_page(const Json& report, const Json& samples);
+// `cells` are the texts of its table, row by row.
+std::string sweep_as_page(const std::string& script, const Json& rows, const Json& cells);
 inline constexpr const char* kPageStart = "<!DOCTYPE html><!-- fake-tensor -->";
 
 // Bytes that are not UTF-8, as in some paths, are replaced.

@@ -1,6 +1,8 @@
 """The command's options, checked before the script runs."""
 
 import argparse
+import contextlib
+import math
 import os
 import re
 import shutil
@@ -8,14 +10,17 @@ import sys
 from pathlib import Path
 
 from .. import _C
-from . import journal, launch, visible_devices
+from . import comparison, journal, launch, member, tables, visible_devices
 from .ranks import MOST_RANKS
+from .unseen import Report
 
 # How our reports, traces and pages begin.
 _OWN_FILE = re.compile(
     rb'\{"(version": ?\d+, ?"script|traceEvents|name": "[^"]*", "capability)"|\s*$|'
-    + _C.PAGE_START.encode()
+    + f"{_C.PAGE_START}|{tables.MARKDOWN_START}".encode()
 )
+_USUAL_GPU = "A100-80GB"
+_MOST_COMBINATIONS = 1000
 
 
 def _output(text: str) -> Path:
@@ -35,8 +40,41 @@ def _profile(text: str) -> Path:
     return _output(text)
 
 
+def _items(text: str) -> list[str]:
+    items = [each.strip() for each in text.split(",") if each.strip()]
+    if not items:
+        raise argparse.ArgumentTypeError(f"expected values between commas, but got {text!r}")
+    return items
+
+
 def _gpu(text: str) -> str:
     return os.path.abspath(text) if text.endswith(".json") else text
+
+
+def _gpus(text: str) -> list[str]:
+    return list(dict.fromkeys(map(_gpu, [text] if os.path.isfile(text) else _items(text))))
+
+
+def _sweep(text: str) -> tuple[str, list[str]]:
+    match = re.fullmatch(r"\s*([\w.-]+)\s*=(.*)", text, re.DOTALL)
+    if match is None:
+        raise argparse.ArgumentTypeError(
+            f"expected NAME=VALUES, as in batch=8,16, but got {text!r}"
+        )
+    return match[1], list(dict.fromkeys(_items(match[2])))
+
+
+def _amount(text: str, unit: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(text.strip().strip(unit))) < math.inf:
+            return number
+    raise argparse.ArgumentTypeError(f"expected a number that is not negative, but got {text!r}")
+
+
+def _prices(text: str) -> list[tuple[str, float]]:
+    """Each with its GPU's name, which may be empty."""
+    parts = (each.rpartition("=") for each in _items(text))
+    return [(_gpu(gpu.strip()), _amount(price, "$€£")) for gpu, _, price in parts]
 
 
 def _count(text: str) -> int:
@@ -76,7 +114,17 @@ def new_parser() -> argparse.ArgumentParser:
     about = "Runs an unmodified script on a virtual machine, and reports what it did there."
     parser = argparse.ArgumentParser(prog="fake-tensor", description=about, allow_abbrev=False)
     add = parser.add_argument
-    add("--gpu", type=_gpu, default="A100-80GB", help="the GPU profile (default: %(default)s)")
+    gpus = f"the GPU profile, or several between commas (default: {_USUAL_GPU})"
+    add("--gpu", dest="gpus", type=_gpus, metavar="NAME", help=gpus)
+    sweep = "run with each of these for {NAME} in the arguments"
+    add("--sweep", type=_sweep, action="append", default=[], metavar="NAME=1,2,4", help=sweep)
+    price = "of a GPU-hour, or of each GPU as in H100=3,L4=0.8: gives the cost of a step"
+    add("--price", dest="prices", type=_prices, action="extend", metavar="PRICE", help=price)
+    against = "show what has changed since that report, and fail if the job needs more"
+    add("--against", type=comparison.read_base, metavar="FILE", help=against)
+    tolerance = "the growth that --against allows (default: 1%%)"
+    add("--tolerance", type=lambda text: _amount(text, "%"), metavar="PERCENT", help=tolerance)
+    add("--markdown", type=_output, metavar="FILE", help="write the changes for a pull request")
     add("--network", metavar="400Gb/s", help="the rate between nodes, for each GPU")
     calibrate = "on a real GPU: write a profile for --gpu (default: %(const)s)"
     add("--calibrate", type=_profile, nargs="?", const="gpu.json", metavar="FILE", help=calibrate)
@@ -118,8 +166,53 @@ def new_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _default_gpu(base: Report | None) -> str:
+    if base is not None:
+        with contextlib.suppress(ValueError):  # it was given as a size or as a file
+            return _C.Gpu(base["gpu"]["name"]).name
+    return _USUAL_GPU
+
+
+def _price_of_each(given: list[tuple[str, float]], gpus: list[str]) -> dict[str, float]:
+    names, prices = zip(*given, strict=True)
+    if not any(names) and len(prices) in (1, len(gpus)):
+        return dict(zip(gpus, prices * len(gpus), strict=False))
+    named = {name.lower(): price for name, price in given}
+    if missing := [gpu for gpu in gpus if gpu.lower() not in named]:
+        raise ValueError(f"--price has none for {missing[0]}. Give it as {missing[0]}=2.50.")
+    return {gpu: named[gpu.lower()] for gpu in gpus}
+
+
+def _settle_configurations(options: argparse.Namespace) -> None:
+    """Checks the options that say what to run, and what to compare it with."""
+    options.gpus = options.gpus or [_default_gpu(options.against)]
+    for gpu in options.gpus:
+        options.gpu = gpu
+        member.new_mode(options)
+    options.prices = options.prices and _price_of_each(options.prices, options.gpus)
+    names, options.sweep = [name for name, _ in options.sweep], dict(options.sweep)
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"--sweep names {name} twice. Put all its values between commas.")
+        if not any(f"{{{name}}}" in word for word in options.arguments):
+            raise ValueError(f"--sweep {name} needs {{{name}}} among the script's arguments")
+    count = math.prod(map(len, [options.gpus, *options.sweep.values()]))
+    if count > _MOST_COMBINATIONS:
+        raise ValueError(f"a sweep has at most {_MOST_COMBINATIONS} combinations, not {count}")
+    options.is_sweep = bool(options.sweep) or count > 1
+    for name in ("keep", "trace", "against"):
+        if options.is_sweep and getattr(options, name):
+            raise ValueError(f"--{name} is for a single run, and this is a sweep")
+    for name in ("tolerance", "markdown"):
+        if getattr(options, name) is not None and not options.against:
+            raise ValueError(f"--{name} needs --against")
+    options.tolerance = 1.0 if options.tolerance is None else options.tolerance
+
+
 def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    options = parser.parse_args(namespace=argparse.Namespace(assumes_worst=False))
+    options = parser.parse_args(
+        namespace=argparse.Namespace(assumes_worst=False, logs_imports=False)
+    )
     words = options.script[options.script[:1] == ["--"] :]
     if options.calibrate:
         if words:
@@ -152,4 +245,8 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
         parser.error(f"--nproc-per-node is more than the {visible} devices {limit}")
     if size and options.ranks and options.ranks[-1] >= size:
         parser.error(f"--ranks: a job of {size} has no rank {options.ranks[-1]}")
+    try:
+        _settle_configurations(options)
+    except ValueError as error:
+        parser.error(str(error))
     return options

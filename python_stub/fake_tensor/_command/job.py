@@ -1,9 +1,9 @@
 """One run of a job. The command forks a supervisor, which protects the files and forks the job."""
 
 import argparse
+import atexit
 import contextlib
 import os
-import pickle
 import signal
 import socket
 import sys
@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from .._core import children
 from .._core.startup import sitecustomize
-from . import journal, launch, member, processes, ranks, report, unseen
+from . import forks, journal, launch, member, preloading, processes, ranks, report, unseen
 from .files import downloads, outputs, places, system_calls
 from .files.keeping import Outcome
 from .files.kernel import call
@@ -24,8 +24,7 @@ from .files.mirror import Mirror
 from .files.overlay import Overlay
 from .files.protection import Protection
 
-_END_WITH_PARENT, _ADOPT_ORPHANS = 1, 36  # for prctl
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ADOPT_ORPHANS = 36  # for prctl
 
 
 class CannotStart(Exception):
@@ -49,12 +48,12 @@ def _protections(options: argparse.Namespace, words: list[str], work: Path) -> I
 
 
 def _be_first_process(options: argparse.Namespace, program: list[str], is_trial: bool) -> int:
-    call("prctl", _END_WITH_PARENT, signal.SIGTERM)
+    call("prctl", forks.END_WITH_PARENT, signal.SIGTERM)
     journal.post("first", str(os.getpid()).encode())
     for stream in (0, 1, 2) if options.assumes_worst else (0, 1) if is_trial else ():
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    if not options.unprotected:  # compiled modules would be dropped with the other files
-        sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
+    member.set_variables(options)
+    preloading.write_files()
     machine = {
         "module": member.__name__,
         "journal": str(journal.folder),
@@ -66,8 +65,6 @@ def _be_first_process(options: argparse.Namespace, program: list[str], is_trial:
     }
     if options.is_python and not options.nproc_per_node and os.environ.get("RANK", "").isdecimal():
         machine |= {"ranks": [int(os.environ["RANK"])]}
-    for name in (*member.PYTEST_VARIABLES, sitecustomize.RANK):
-        os.environ.pop(name, None)
     children.put_on(machine)
     if options.nproc_per_node:
         size = options.nproc_per_node * options.nnodes
@@ -77,6 +74,9 @@ def _be_first_process(options: argparse.Namespace, program: list[str], is_trial:
     own = machine | {"rank": sitecustomize.take_rank()}
     sitecustomize.register(own)
     member.join(own, [sys.executable, *program])
+    if options.logs_imports:
+        sys.meta_path.insert(0, log := preloading.ImportLog())
+        atexit.register(log.post)
     return launch.run(program)
 
 
@@ -93,11 +93,10 @@ def _become(program: list[str]) -> NoReturn:
 
 
 def _pass_on(number: int, _frame: object) -> None:
-    """Gives a signal to the script's processes. A terminal's interrupt reaches them by itself."""
+    """Gives a signal to the script's processes."""
     journal.post("interrupted", b"")
-    with contextlib.suppress(OSError), open("/dev/tty") as terminal:
-        if number == signal.SIGINT and os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
-            return
+    if forks.is_from_terminal(number):
+        return
     for process in {*journal.read("processes"), *journal.read("first")}:
         with contextlib.suppress(ProcessLookupError):
             os.kill(process, number)
@@ -105,13 +104,9 @@ def _pass_on(number: int, _frame: object) -> None:
 
 def _wait(child: int, on_signal: Any) -> int:
     """Gives the exit status. Meanwhile the signals that end a process are handled as given."""
-    before = {x: signal.getsignal(x) for x in _ENDINGS if signal.getsignal(x) != signal.SIG_IGN}
-    for number in before:
-        signal.signal(number, on_signal)
-    while (ended := os.wait())[0] != child:
-        pass
-    for number, handler in before.items():
-        signal.signal(number, handler)
+    with forks.handling_endings(on_signal):
+        while (ended := os.wait())[0] != child:
+            pass
     status = os.waitstatus_to_exitcode(ended[1])
     return status if status >= 0 else 128 - status
 
@@ -138,7 +133,7 @@ def _kill_job(*_signal: object) -> None:
 
 def _supervise(protection: Protection, program: list[str]) -> list[str]:
     """Returns only in the script's process, with the words to run there."""
-    call("prctl", _END_WITH_PARENT, signal.SIGKILL)
+    call("prctl", forks.END_WITH_PARENT, signal.SIGKILL)
     # Only an ancestor may read the paths in a process's memory, and find all processes.
     call("prctl", _ADOPT_ORPHANS, 1, 0, 0, 0)
     try:
@@ -161,11 +156,11 @@ def _supervise(protection: Protection, program: list[str]) -> list[str]:
     try:
         theirs.close()
         signal.signal(signal.SIGUSR1, _kill_job)
-        call("prctl", _END_WITH_PARENT, signal.SIGUSR1)
+        call("prctl", forks.END_WITH_PARENT, signal.SIGUSR1)
         for listener in socket.recv_fds(ours, 1, 1)[1]:
             arguments = listener, protection.before
             threading.Thread(target=system_calls.supervise, args=arguments, daemon=True).start()
-        for number in _ENDINGS:
+        for number in forks.ENDINGS:
             signal.signal(number, signal.SIG_IGN)
         status = _wait(child, signal.SIG_IGN)
         while processes.ranks_that_run() and not (journal.folder / "interrupted").exists():
@@ -230,10 +225,7 @@ def _reports(options: argparse.Namespace, status: int) -> list[dict[str, Any]]:
 
 def run(options: argparse.Namespace, program: list[str], is_trial: bool = False) -> dict[str, Any]:
     """Gives the report. A trial prints nothing to standard output, and keeps only downloads."""
-    with outputs.new_run() as (work, folder):
-        journal.folder = work / "journal"
-        journal.folder.mkdir()
-        journal.post("options", pickle.dumps(options))
+    with member.new_run(options) as (work, folder):
         started = time.time()
         protection, status = _run_protected(options, program, is_trial, work)
         journal.prefix = protection.prefix
@@ -249,5 +241,6 @@ def run(options: argparse.Namespace, program: list[str], is_trial: bool = False)
                 status = whole["exit_status"] or 130 * is_interrupted
                 files.keep(options.keep, started, status, whole)
         whole |= files.for_report() | {"outputs": str(folder)}
+        whole["imports"] = next(iter(journal.read("imports")), [])
         whole["notes"] += protection.notes() + files.notes
         return whole

@@ -1,12 +1,13 @@
 """Searches for the largest value of an argument that fits, by how the peak grows with it."""
 
 import argparse
+import contextlib
 import math
 import sys
 from pathlib import Path
 
 from .. import _C
-from . import job
+from . import forks, job, preloading
 from .files import outputs
 from .report import peak_of
 from .unseen import Report
@@ -69,8 +70,9 @@ def next_value(shares: dict[int, float], low: int, high: float) -> int | None:
 
 
 class _Search:
-    def __init__(self, options: argparse.Namespace, program: list[str]) -> None:
+    def __init__(self, options: argparse.Namespace, program: list[str], preloads: bool) -> None:
         self._options = options
+        self._learns_imports = preloads
         self.program = program
         self.steps = options.max_steps or _STEPS
         self.reports: dict[int, Report] = {}
@@ -82,18 +84,33 @@ class _Search:
     def words(self, value: int) -> list[str]:
         return [word.replace("{}", str(value)) for word in self.program]
 
+    def _trial(self, value: int) -> Report:
+        changes = {"max_steps": self.steps, "logs_imports": self._learns_imports}
+        options = argparse.Namespace(**vars(self._options) | changes)
+        report = job.run(options, self.words(value), is_trial=True)
+        self.folders.add(report["outputs"])
+        if any(each["kind"] == "interrupt" for each in report["unseen"]):
+            raise KeyboardInterrupt
+        return report
+
+    def _learn_imports(self, value: int, report: Report) -> None:
+        """The script may have prepared for them somehow, so the trial must come out the same."""
+        self._learns_imports = False
+        if preloading.import_more(self._options, self.words(value), report["imports"]):
+            again = self._trial(value)
+            if any(again[key] != report[key] for key in ("exit_status", "memory", "transfers")):
+                raise preloading.Unsuitable
+
     def run(self, value: int) -> bool | None:
         """Whether it fits. None if the trial says nothing about memory."""
-        options = argparse.Namespace(**vars(self._options) | {"max_steps": self.steps})
-        report = self.reports[value] = job.run(options, self.words(value), is_trial=True)
+        report = self.reports[value] = self._trial(value)
+        if self._learns_imports and report["exit_status"] == 0:
+            self._learn_imports(value, report)
         steps, peak = report["time"]["steps"], _C.format_bytes(peak_of(report))
-        self.folders.add(report["outputs"])
         fits = _fits(report)
         outcome = report["verdict"] if not fits or report["verdict"] == "tight" else "fits"
         self.tried.append({"value": value, "verdict": outcome, "steps": steps})
         print(f"fake-tensor: {value}: {outcome} ({peak}, {steps} steps)", file=sys.stderr)
-        if any(each["kind"] == "interrupt" for each in report["unseen"]):
-            raise KeyboardInterrupt
         return fits
 
     def _run_near(self, value: int, low: int, high: float) -> tuple[int, bool | None]:
@@ -139,7 +156,19 @@ def _fits(report: Report) -> bool | None:
 
 def search(options: argparse.Namespace, program: list[str]) -> tuple[Report, list[str]]:
     """Gives the report of the largest value that fits, or else of the last, and its arguments."""
-    state = _Search(options, program)
+    # Other launch lines start new processes, and ranks import with variables of their own.
+    if options.is_python and not options.nproc_per_node:
+        with contextlib.suppress(preloading.Unsuitable):
+            return forks.one(lambda: _search(options, program, preloads=True))
+    return _search(options, program, preloads=False)
+
+
+def _search(
+    options: argparse.Namespace, program: list[str], preloads: bool
+) -> tuple[Report, list[str]]:
+    state = _Search(options, program, preloads)
+    if preloads:
+        preloading.import_opening(options, state.words(1))
     low, high = state.first(), math.inf
     if low:
         low, high = state.narrow(low, high)

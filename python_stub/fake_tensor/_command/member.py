@@ -2,15 +2,18 @@
 
 import argparse
 import atexit
+import contextlib
 import functools
 import inspect
 import json
 import os
+import pickle
 import signal
 import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +40,10 @@ from . import (
     visible_devices,
 )
 from .clocks import clocks
+from .files import compile_cache, outputs
 from .steps import steps
 
-PYTEST_VARIABLES = ("PYTEST_VERSION", "PYTEST_CURRENT_TEST")
+_PYTEST_VARIABLES = ("PYTEST_VERSION", "PYTEST_CURRENT_TEST")
 _LARGEST_TENSOR_SAVED = 2**20
 _FURTHER_FLIPS = 100
 _flips: Counter[str] = Counter()
@@ -49,7 +53,7 @@ def _is_in_a_test() -> bool:
     frame = inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__") != "unittest.case":
         frame = frame.f_back
-    return frame is not None or any(name in os.environ for name in PYTEST_VARIABLES)
+    return frame is not None or any(name in os.environ for name in _PYTEST_VARIABLES)
 
 
 def _answer(options: argparse.Namespace, proposed: Assumption) -> Number | None:
@@ -83,9 +87,33 @@ def new_mode(options: argparse.Namespace) -> FakeTensorMode:
     )
 
 
+@contextlib.contextmanager
+def new_run(options: argparse.Namespace) -> Iterator[tuple[Path, Path]]:
+    """Prepares the folders that members share. Gives one to work in, and one for the outputs."""
+    with (
+        outputs.new_run() as (work, folder),
+        compile_cache.opened(_C.Gpu(options.gpu), options.compile_kernels),
+    ):
+        journal.folder = work / "journal"
+        journal.folder.mkdir()
+        journal.post("options", pickle.dumps(options))
+        yield work, folder
+
+
+def set_variables(options: argparse.Namespace) -> None:
+    """Those of every run, for its first process and all that it starts."""
+    if not options.unprotected:  # compiled modules would be dropped with the other files
+        sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
+    for name in (*_PYTEST_VARIABLES, sitecustomize.RANK):
+        os.environ.pop(name, None)
+    os.environ.update(compile_cache.variables())
+
+
 def _after_fork() -> None:
     """A forked child is outside the mode. As for real, it has GPUs unless its parent used one."""
-    used = ranks.this.mode is not None and report.used_devices(ranks.this.mode)
+    if ranks.this.mode is None:  # the parent has only preloaded packages
+        return
+    used = report.used_devices(ranks.this.mode)
     machine = ranks.this.machine
 
     def notice() -> None:
@@ -102,7 +130,7 @@ def _after_fork() -> None:
 
 
 @functools.cache
-def _change_process() -> None:
+def change_process() -> None:
     """A forked child has these changes from its parent."""
     options = journal.options()
     visible_devices.hide_real_gpus()
@@ -120,14 +148,14 @@ def _change_process() -> None:
         RecordWriter.largest_written = _LARGEST_TENSOR_SAVED
     steps.watch_optimizers()
     missing.stand_in(options)
-    if options.eager:
-        substitutes.skip_compilation()
 
 
 def _prepare(options: argparse.Namespace, mode: FakeTensorMode) -> None:
     unseen.owner = os.getpid()
     journal.append("processes", unseen.owner)
-    _change_process()
+    change_process()
+    if options.eager:
+        substitutes.skip_compilation()
     mode._mode.reaches_groups = True
     mode._mode.assumes_worst = options.assumes_worst
     steps.follow(options.max_steps, mode)

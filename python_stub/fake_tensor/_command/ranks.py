@@ -59,10 +59,15 @@ class Process:
 this = Process({}, [])
 
 
+def room_for_processes() -> int:
+    """How many more this host has the memory for."""
+    [available] = re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())
+    return int(available) * 1024 // _BYTES_OF_A_PROCESS
+
+
 def most_that_fit() -> int:
     """How many ranks this host can run at once."""
-    [available] = re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())
-    return max(2, min(_IN_A_SMALL_JOB, int(available) * 1024 // _BYTES_OF_A_PROCESS))
+    return max(2, min(_IN_A_SMALL_JOB, room_for_processes()))
 
 
 def variables(rank: int, per_node: int, size: int) -> dict[str, str]:

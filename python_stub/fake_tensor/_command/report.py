@@ -209,5 +209,6 @@ def for_users(report: Report) -> Report:
         "life",
         "timeline",
         "timelines",
+        "imports",
     )
     return {key: value for key, value in report.items() if key not in own}

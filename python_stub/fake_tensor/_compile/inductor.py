@@ -4,11 +4,17 @@ Nothing is tuned: with no timings, every choice goes to the first candidate.
 """
 
 import functools
+import hashlib
+import os
+import sys
 from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .. import _C
 from .._core.scopes import resumed_for
@@ -42,6 +48,28 @@ def _works_on_host_data(graph: Any, inputs: Sequence[Any]) -> bool:
     return is_on_host and not has_weights and V.aot_compilation is not True
 
 
+def _stamp_of_other_code(graph: Any, inputs: Sequence[Any]) -> str:
+    """Inductor's keys lack the code of custom operators and subclasses, and would hide an edit."""
+    graphs = (each.graph for each in graph.modules() if isinstance(each, torch.fx.GraphModule))
+    targets = (node.target for each in graphs for node in each.nodes)
+    is_custom = any(
+        isinstance(x, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+        and not str(x).startswith("aten.")
+        for x in targets
+    )
+    if not (is_custom or any(map(is_traceable_wrapper_subclass, inputs))):
+        return ""
+    modules = (x for name, x in list(sys.modules.items()) if not name.startswith("torch."))
+    files = {vars(x).get("__file__") for x in modules if isinstance(x, ModuleType)}
+    stamps = [
+        os.path.getmtime(file) if "-packages" in file else Path(file).read_bytes()
+        for file in sorted(x for x in files if isinstance(x, str) and os.path.isfile(x))
+        if not file.startswith(os.path.dirname(os.__file__)) or "-packages" in file
+        if "torchinductor_" not in file
+    ]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()
+
+
 def compile_graph(original: Function, model_: Any, example_inputs_: Any, **options: Any) -> Any:
     """The tag goes into the keys of Inductor's caches, so no real run finds these graphs."""
     config: Any = torch.compiler.config
@@ -52,7 +80,7 @@ def compile_graph(original: Function, model_: Any, example_inputs_: Any, **optio
         if not _C.is_computing() and _works_on_host_data(model_, example_inputs_):
             return model_.forward
         options["config_patches"] = (options["config_patches"] or {}) | _UNTUNED
-        with config.patch(cache_key_tag=_TAG + tag):
+        with config.patch(cache_key_tag=_TAG + tag + _stamp_of_other_code(model_, example_inputs_)):
             return original(model_, example_inputs_, **options)
 
 

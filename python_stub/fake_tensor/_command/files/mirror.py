@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .. import journal
-from . import landlock, places
+from . import compile_cache, landlock, places
 from .kernel import call
 from .protection import Change, Protection, replace_by_copy
 from .system_calls import Access, Use, resolve
@@ -144,7 +144,7 @@ class Mirror(Protection):
         program = list(map(self._translate, program))
         os.chdir(self.prefix + os.getcwd())
         shared = [_SHARED_MEMORY] if _SHARED_MEMORY.is_dir() else []
-        landlock.allow_changes_only_in(self._folder, *shared)
+        landlock.allow_changes_only_in(self._folder, compile_cache.folder, *shared)
         return program
 
     def before(self, access: Access) -> None:
@@ -168,7 +168,8 @@ class Mirror(Protection):
     def _check_real(self, path: Path, use: Use) -> None:
         """Landlock lets modes and times be changed, and cannot keep old shared memory from new."""
         exists = os.path.lexists(path)
-        if use in (Use.LIST, Use.LOOK) or path.is_relative_to("/proc"):
+        is_open = any(map(path.is_relative_to, ("/proc", compile_cache.folder)))
+        if is_open or use in (Use.LIST, Use.LOOK):
             return
         if path.is_relative_to(_SHARED_MEMORY) and path != _SHARED_MEMORY:
             top = Path(*path.parts[:4])

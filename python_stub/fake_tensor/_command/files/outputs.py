@@ -16,9 +16,11 @@ _MOST_RUNS = 20
 _MOST_BYTES = 4 * 2**30
 
 
-def _own_folder_in(parent: str | Path) -> Path:
+def own_folder() -> Path:
     """This user's folder for runs. Its name can be foreseen, so it must really be theirs."""
-    folder = Path(parent, f"fake-tensor-{os.geteuid()}")
+    parents = [Path(x).resolve() for x in (tempfile.gettempdir(), "/tmp", "/var/tmp")]
+    outside = (x for x in parents if not x.is_relative_to(Path.cwd()) and os.access(x, os.W_OK))
+    folder = Path(next(outside, parents[0]), f"fake-tensor-{os.geteuid()}")
     folder.mkdir(0o700, exist_ok=True)
     status = folder.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
@@ -61,9 +63,7 @@ def _clear_old_runs(runs: Path) -> None:
 @contextlib.contextmanager
 def new_run() -> Iterator[tuple[Path, Path]]:
     """Gives a folder to work in, which goes afterwards, and one for the outputs, which stays."""
-    parents = [Path(x).resolve() for x in (tempfile.gettempdir(), "/tmp", "/var/tmp")]
-    outside = (x for x in parents if not x.is_relative_to(Path.cwd()) and os.access(x, os.W_OK))
-    runs = _own_folder_in(next(outside, parents[0]))
+    runs = own_folder()
     _clear_old_runs(runs)
     folder = Path(tempfile.mkdtemp(prefix="", dir=runs))
     with (folder / "starting").open("w") as lock:

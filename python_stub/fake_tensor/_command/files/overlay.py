@@ -16,16 +16,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .. import journal
-from . import places
+from . import compile_cache, places
 from .kernel import call
 from .protection import Change, Protection, replace_by_copy
 from .system_calls import Access, Use, resolve
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
-_MOUNT_SETATTR, _AT_RECURSIVE = 442, 0x8000
+_MOUNT_SETATTR, _AT_RECURSIVE, _DETACH = 442, 0x8000, 2
 # In a rebuilt folder, a larger file is read-only.
 _LARGEST_COPIED = 2**20
+_has_user_namespace = False
 
 
 def _mount(source: object, target: object, flags: int, kind: str = "", options: str = "") -> None:
@@ -34,13 +35,15 @@ def _mount(source: object, target: object, flags: int, kind: str = "", options: 
 
 
 def _unshare() -> bool:
-    """Gives whether it took a user namespace, which has only this user and their first group."""
+    """Gives whether it is in a user namespace, which has only this user and their first group."""
+    global _has_user_namespace
     user, group = os.geteuid(), os.getegid()
     try:
         call("unshare", _NEW_MOUNTS)
-        return False
+        return _has_user_namespace
     except PermissionError:
         call("unshare", _NEW_USERS | _NEW_MOUNTS)
+    _has_user_namespace = True
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
     Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
@@ -67,6 +70,8 @@ def _bound_sockets() -> Iterator[str]:
 
 class Overlay(Protection):
     """Its `folder` holds what was written, which the command reads afterwards."""
+
+    can_be_left = False
 
     def __init__(self, folder: Path, own_places: list[Path], named: list[Path]) -> None:
         """All that lies under `own_places` can be written, and the folders that are `named`."""
@@ -101,13 +106,24 @@ class Overlay(Protection):
             with contextlib.suppress(OSError):
                 if path.is_socket() or path.is_fifo():
                     self._read_only(path)
-        self._inside(journal.folder).mkdir(parents=True, exist_ok=True)
-        _mount(journal.folder, self._inside(journal.folder), _BIND)
+        for real in (journal.folder, compile_cache.folder):
+            self._inside(real).mkdir(parents=True, exist_ok=True)
+            _mount(real, self._inside(real), _BIND)
         if here in writable and not os.access(self._inside(here), os.W_OK):
             raise OSError(errno.EROFS, "its file system takes no overlay", str(here))
+        self._outside = (os.open("/", os.O_PATH), here) if self.can_be_left else None
         os.chroot(self._root)
         os.chdir(here)
         return program
+
+    def leave(self) -> None:
+        assert self._outside is not None
+        root, here = self._outside
+        os.fchdir(root)
+        os.close(root)
+        os.chroot(".")
+        os.chdir(here)
+        call("umount2", os.fsencode(self._root), _DETACH)
 
     def before(self, access: Access) -> None:
         """Copies a file that the kernel cannot, for its owner or its group."""
