@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from benchmarks import growth, llama, memory, native, operators, start_up, steps, suite
+from benchmarks import command, growth, llama, memory, native, operators, start_up, steps, suite
 from benchmarks.report import Figure, summary
 
 BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
@@ -22,6 +22,9 @@ BENCHMARKS: dict[str, Callable[[], list[Figure]]] = {
     "long_run": memory.long_run,
     "growth": growth.growth,
     "import": start_up.import_time,
+    "verdict": command.verdict,
+    "compiled_again": command.compiled_again,
+    "largest_fit": command.largest_fit,
 }
 
 

@@ -4,10 +4,9 @@ import time
 
 import torch
 
-from benchmarks.report import Figure, at_least, at_most, table
+from benchmarks.report import TURNS, Figure, at_least, at_most, ratio, table
 from benchmarks.sides import PEERS, Side, in_new_process
 
-TURNS = 3
 REPEATS = 5
 LLAMA_8B = {
     "hidden_size": 4096,
@@ -27,20 +26,15 @@ NARROW = {
 
 def llama_8b() -> list[Figure]:
     sides = [Side.OURS, *PEERS, Side.REAL]
-    rows: dict[str, dict[Side, float]] = {}
-    for passes, backward in (("forward", False), ("forward and backward", True)):
-        # The sides take turns, so that a machine whose speed drifts favours none of them.
-        turns = [
-            {side: in_new_process(_milliseconds, side, backward) for side in sides}
-            for _ in range(TURNS)
-        ]
-        for name, calls in (("first call", slice(1)), ("repeated", slice(1, None))):
-            rows[f"{passes}, {name}"] = {
-                side: min(min(turn[side][calls]) for turn in turns) for side in sides
-            }
-    header = ["Llama-3 8B, ms", *(side.value for side in sides)]
-    print(table(header, [[name, *row.values()] for name, row in rows.items()]), flush=True)
-    return [figure for name, row in rows.items() for figure in _ratios(f"Llama-3 8B, {name}", row)]
+    # The sides take turns, so that a machine whose speed drifts favours none of them.
+    turns = [{side: in_new_process(_milliseconds, side) for side in sides} for _ in range(TURNS)]
+    figures, rows = [], []
+    for name in turns[0][Side.OURS]:
+        times = [{side: turn[side][name] for side in sides} for turn in turns]
+        rows.append([name, *(min(turn[side] for turn in times) for side in sides)])
+        figures += _ratios(f"Llama-3 8B, {name}", times)
+    print(table(["Llama-3 8B, ms", *(side.value for side in sides)], rows), flush=True)
+    return figures
 
 
 def building_70b() -> list[Figure]:
@@ -71,15 +65,15 @@ def _seconds_to_build(side: Side) -> float:
     return min(times)
 
 
-def _ratios(work: str, times: dict[Side, float]) -> list[Figure]:
-    peer = min(PEERS, key=times.__getitem__)
+def _ratios(work: str, turns: list[dict[Side, float]]) -> list[Figure]:
+    peer = min(PEERS, key=turns[0].__getitem__)
     return [
-        at_least(10, work, f"speed-up on {peer.value}", times[peer] / times[Side.OURS]),
-        at_most(1, work, "time / real width-16 time", times[Side.OURS] / times[Side.REAL]),
+        at_least(20, work, f"speed-up on {peer.value}", ratio(turns, peer, Side.OURS)),
+        at_most(1, work, "time / real width-16 time", ratio(turns, Side.OURS, Side.REAL)),
     ]
 
 
-def _milliseconds(side: Side, backward: bool) -> list[float]:
+def _milliseconds(side: Side) -> dict[str, float]:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     real = side is Side.REAL
@@ -89,13 +83,18 @@ def _milliseconds(side: Side, backward: bool) -> list[float]:
     device = "cpu" if side in PEERS else side.device
     torch.set_default_dtype(torch.float32 if real else torch.bfloat16)
 
-    with side.entered(), torch.set_grad_enabled(backward):
+    times = {}
+    with side.entered():
         with torch.device(device):
             model = LlamaForCausalLM(config)
             tokens = torch.randint(config.vocab_size, (1, length))
-        return [
-            _step(side, model, tokens, (1, length, config.vocab_size)) for _ in range(REPEATS + 1)
-        ]
+        for name, backward in (("forward and backward", True), ("forward", False)):
+            with torch.set_grad_enabled(backward):
+                shape = 1, length, config.vocab_size
+                first, *others = (_step(side, model, tokens, shape) for _ in range(REPEATS + 1))
+            times |= {f"{name}, first call": first} if backward else {}
+            times[f"{name}, repeated"] = min(others)
+    return times
 
 
 def _step(

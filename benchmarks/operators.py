@@ -2,75 +2,74 @@
 
 import gc
 import itertools
-import math
 import sys
 import time
 from contextlib import ExitStack
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks.calls import CALLS, Call, Inputs
-from benchmarks.report import Figure, at_least, at_most, table
+from benchmarks.report import TURNS, Figure, at_least, at_most, ratio, table
 from benchmarks.sides import PEERS, Side, in_new_process, new_process
 
-TURNS = 5
 ROUNDS = 3
 ROUND_SIZE = 200
 ROWS = 64
 HEADLINE = ("add", "mm", "view", "layer_norm", "conv2d")
 
-Microseconds = dict[str, float]
+Turn = dict[Side, dict[str, float]]
+"""The microseconds of each call."""
 
 
 def repeated() -> list[Figure]:
-    times = _compare("Repeated", new_shapes=False)
+    turns = _compare("Repeated", new_shapes=False)
     work = "A repeated operator from Python"
-    gains = [times[Side.PYTHON_MODE][name] / times[Side.OURS][name] for name in HEADLINE]
+    gain = median(
+        min(turn[Side.PYTHON_MODE][name] / turn[Side.OURS][name] for name in HEADLINE)
+        for turn in turns
+    )
     return [
-        at_least(
-            30, work, f"speed-up on FakeTensorMode, least of {', '.join(HEADLINE)}", min(gains)
-        ),
-        *_ratios(work, times, speed_up=20, of_real=1),
+        at_least(30, work, f"speed-up on FakeTensorMode, least of {', '.join(HEADLINE)}", gain),
+        *_ratios(work, turns, speed_up=30, of_real=1),
     ]
 
 
 def new_shapes() -> list[Figure]:
-    times = _compare("New shapes", new_shapes=True)
+    turns = _compare("New shapes", new_shapes=True)
     work = "New shapes on every call"
     return [
-        *_ratios(work, times, speed_up=20, of_real=2),
+        *_ratios(work, turns, speed_up=20, of_real=2),
         at_most(0, work, "calls into Python", in_new_process(_count_python_calls)),
     ]
 
 
-def _compare(title: str, *, new_shapes: bool) -> dict[Side, Microseconds]:
+def _compare(title: str, *, new_shapes: bool) -> list[Turn]:
+    """Prints each side's best times."""
     sides = [Side.OURS, *PEERS, Side.META, Side.REAL]
-    times = _time_in_turns(sides, new_shapes)
-    rows: list[list[str | float]] = [[name, *(times[s][name] for s in sides)] for name in CALLS]
-    rows.append(["geometric mean", *(geometric_mean(times[s].values()) for s in sides)])
+    turns = _time_in_turns(sides, new_shapes)
+    best = [[min(turn[side][name] for turn in turns) for name in CALLS] for side in sides]
+    rows: list[list[str | float]] = list(map(list, zip(CALLS, *best, strict=True)))
+    rows.append(["geometric mean", *map(geometric_mean, best)])
     print(table([f"{title}, µs a call", *(side.value for side in sides)], rows), flush=True)
-    return times
+    return turns
 
 
-def _ratios(
-    work: str, times: dict[Side, Microseconds], *, speed_up: float, of_real: float
-) -> list[Figure]:
-    mean = {side: geometric_mean(by_name.values()) for side, by_name in times.items()}
-    peer = min(PEERS, key=mean.__getitem__)
+def _ratios(work: str, turns: list[Turn], *, speed_up: float, of_real: float) -> list[Figure]:
+    means = [{side: geometric_mean(turn[side].values()) for side in turn} for turn in turns]
+    peer = min(PEERS, key=means[0].__getitem__)
     return [
-        at_least(speed_up, work, f"speed-up on {peer.value}", mean[peer] / mean[Side.OURS]),
-        at_most(of_real, work, "time / real one-element time", mean[Side.OURS] / mean[Side.REAL]),
+        at_least(speed_up, work, f"speed-up on {peer.value}", ratio(means, peer, Side.OURS)),
+        at_most(of_real, work, "time / real one-element time", ratio(means, Side.OURS, Side.REAL)),
     ]
 
 
-def _time_in_turns(sides: list[Side], new_shapes: bool) -> dict[Side, Microseconds]:
+def _time_in_turns(sides: list[Side], new_shapes: bool) -> list[Turn]:
     """The sides take turns, so that a machine whose speed drifts favours none of them."""
-    times = {side: dict.fromkeys(CALLS, math.inf) for side in sides}
+    turns: list[Turn] = [{side: {} for side in sides} for _ in range(TURNS)]
     with ExitStack() as stack:
         processes = {side: stack.enter_context(new_process()) for side in sides}
-        for _, name, side in itertools.product(range(TURNS), CALLS, sides):
-            found = processes[side].submit(_time, side, name, new_shapes).result()
-            times[side][name] = min(times[side][name], found)
-    return times
+        for turn, name, side in itertools.product(turns, CALLS, sides):
+            turn[side][name] = processes[side].submit(_time, side, name, new_shapes).result()
+    return turns
 
 
 # One sequence serves all operators, since one may call another and so warm its cache.

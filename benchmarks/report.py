@@ -1,7 +1,11 @@
 """Figures with their targets, and Markdown tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+TURNS = 5
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,11 @@ def at_least(limit: float, work: str, measure: str, value: float) -> Figure:
 
 def at_most(limit: float, work: str, measure: str, value: float) -> Figure:
     return Figure(work, measure, value, f"at most {limit:g}", value <= limit)
+
+
+def ratio(turns: Iterable[Mapping[Any, float]], above: object, below: object) -> float:
+    """Between two sides: the median over the turns."""
+    return median(turn[above] / turn[below] for turn in turns)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:

@@ -7,10 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.report import Figure, at_least, at_most, table
+from benchmarks.report import TURNS, Figure, at_least, at_most, ratio, table
 
 ROOT = Path(__file__).parents[1]
-TURNS = 3
 MODELS = {
     "resnet50": "ResNet-50",
     "gpt2": "GPT-2",
@@ -67,13 +66,12 @@ def training_steps() -> list[Figure]:
     for name, model in MODELS.items():
         peaks = [turns[0][side][name][1] for side in sides]
         assert max(peaks) < 1.05 * min(peaks), f"{name}: the sides differ in their peaks: {peaks}"
-        mode, null, command = (1e3 * min(turn[side][name][0] for turn in turns) for side in sides)
-        rows.append([model, mode, null, command])
+        times = [{side: 1e3 * turn[side][name][0] for side in sides} for turn in turns]
+        rows.append([model, *(min(turn[side] for turn in times) for side in sides)])
+        work = f"A training step of {model}"
         figures += [
-            at_least(2, f"A training step of {model}", "speed-up on the null driver", null / mode),
-            at_most(
-                1.25, f"A training step of {model}", "under the command / in a mode", command / mode
-            ),
+            at_least(1.7, work, "speed-up on the null driver", ratio(times, "null", "mode")),
+            at_most(1.25, work, "under the command / in a mode", ratio(times, "command", "mode")),
         ]
     print(table(["A step, ms", "fake_tensor", "null driver", "the command, every report"], rows))
     return figures

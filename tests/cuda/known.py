@@ -96,6 +96,13 @@ KNOWN = [
         "With no elements, some kernels skip their checks and some fail to launch.",
     ),
     Known(
+        r".*(pool|margin|nll_loss|_aa|attention).*|nn\..*(Pool|Margin).*",
+        "limits",
+        r"^refusal.* alone: ",
+        "One dimension is past 2^31. The host code accepts some that we refuse, and attention "
+        "finds no kernel for such a head.",
+    ),
+    Known(
         ".*max_split_size.*",
         "allocator",
         r"^(max_split_size|oversize_segments\.)",

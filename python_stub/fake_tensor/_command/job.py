@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -186,6 +187,7 @@ def _run_protected(
             continue
         sys.stdout.flush()
         if (child := os.fork()) == 0:
+            gc.freeze()  # or else each collection would walk, and so copy, all that was imported
             sys.exit(_be_first_process(options, _supervise(protection, program), is_trial))
         status = _wait(child, _pass_on)
         if not refusal.exists():
