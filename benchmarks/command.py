@@ -91,10 +91,12 @@ def verdict() -> list[Figure]:
 def compiled_again() -> list[Figure]:
     def turn(folder: _Folder) -> list[float]:
         (first, report), (second, again) = (folder.command("script.py") for _ in range(2))
-        assert (again["memory"], again["time"]) == (report["memory"], report["time"])
+        assert all(again[key] == report[key] for key in ("memory", "time", "transfers"))
         return [second, first]
 
-    return _ratio(1 / 3, "A compiled GPT-2", ["the second run", "the first"], COMPILED, turn)
+    return _ratio(
+        1 / 3, "A compiled GPT-2", ["the second run", "the first"], COMPILED, turn
+    )
 
 
 def largest_fit() -> list[Figure]:

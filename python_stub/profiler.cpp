@@ -37,6 +37,8 @@ auto take_kernels(Profiler& profiler) {
 
 void bind_profiler(py::module_& module) {
   using dispatch::Clock;
+  module.def("is_compiling", [] { return dispatch::is_compiling(); });
+  module.def("set_compiling", [](bool is_on) { dispatch::is_compiling() = is_on; });
   py::class_<Clock>(module, "Clock")
       .def_property_readonly("network", &Clock::network_gigabits)
       .def("host_time", &Clock::host_time)

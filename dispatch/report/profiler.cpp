@@ -5,6 +5,7 @@
 
 #include "dispatch/compat/autograd.h"
 #include "dispatch/core/components.h"
+#include "dispatch/report/transfer_ledger.h"
 
 namespace fake_tensor::dispatch {
 namespace {
@@ -153,7 +154,7 @@ void Profiler::before_ledgers(const Event& event) {
 
 void Profiler::on_call(const Event& event) {
   const Running call = std::exchange(running_call, {});
-  clock.on_call(event, call.site.module);
+  if (!is_compiling()) clock.on_call(event, call.site.module);
   if (is_on() && (event.device.is_cpu() || event.plan.traits.transfers)) host_memory.on_call(event);
   if (!is_on() || !event.device.is_cuda()) return;
   for (const at::Tensor* output : event.outputs) {

@@ -34,6 +34,11 @@ const std::string& name_of(const Event& event) {
 
 }  // namespace
 
+bool& is_compiling() {
+  thread_local bool flag = false;
+  return flag;
+}
+
 void TransferLedger::on_call(const Event& event) {
   for (const meta::Step step : event.steps) {
     if (step.kind() >= meta::Step::Kind::kWait) add_step(event, step);
@@ -114,6 +119,7 @@ void TransferLedger::add(Transfer transfer) {
     const c10::Device gpu = transfer.source.is_cuda() ? transfer.source : transfer.destination;
     if (machine_.computes && gpu.is_cuda()) machine_.races.synchronize(current_stream(gpu));
   }
+  if (is_compiling()) return;
   if (machine_.has_clock() && transfer.kind != Kind::kCollective)
     machine_.clock.on_transfer(transfer);
   const auto key = [&] {

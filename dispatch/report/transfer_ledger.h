@@ -14,6 +14,10 @@
 
 namespace fake_tensor::dispatch {
 
+// Whether torch.compile is at work on this thread. Its own small copies and kernels would be absent
+// once its graphs are cached, so they count neither as transfers nor as time.
+bool& is_compiling();
+
 class TransferLedger final : public Observer {
  public:
   TransferLedger(Machine& machine, Timeline& timeline) : machine_(machine), timeline_(timeline) {}

@@ -1,7 +1,5 @@
 """`python -m fake_tensor`."""
 
-import sys
+from ._command.main import run_and_exit
 
-from ._command.main import main
-
-sys.exit(main())
+run_and_exit()

@@ -4,11 +4,19 @@ Importing this module checks the version of torch. The extension shares torch's 
 another version it would fail to load with a mangled name for a message, or load and corrupt memory.
 """
 
+import gc
 import re
 import sys
 from pathlib import Path
 
-import torch
+# The import makes next to no garbage, and collections would take a tenth of its time.
+_collects = gc.isenabled()
+gc.disable()
+try:
+    import torch
+finally:
+    if _collects:
+        gc.enable()
 
 _PACKAGE = Path(__file__).parent
 version = (_PACKAGE / "version.txt").read_text().strip()

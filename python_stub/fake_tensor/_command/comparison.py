@@ -46,7 +46,7 @@ def _figures(report: Report) -> Iterator[tuple[_Key, float]]:
             name, line = _place(row["location"], on)
             yield _Key("line", name, "bytes", line), row["bytes"]
     if "time" in report:
-        yield _Key("total", "step time", "seconds"), seconds_of(report)
+        yield _Key("total", "step time", "seconds"), round(seconds_of(report), 12)
     for row in report["transfers"]:
         name, line = _place(row["location"], f" ({row['op']})")
         if row["blocking"]:

@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 
@@ -66,3 +68,11 @@ def main() -> int:
     except (job.CannotStart, OSError) as error:
         print(f"fake-tensor: {error}", file=sys.stderr)
         return 2
+
+
+def run_and_exit() -> NoReturn:
+    """The script's process leaves `main` by an exception. This one has nothing left to clean up."""
+    status = main()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

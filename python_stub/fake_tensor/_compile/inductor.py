@@ -3,11 +3,12 @@
 Nothing is tuned: with no timings, every choice goes to the first candidate.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -82,6 +83,18 @@ def compile_graph(original: Function, model_: Any, example_inputs_: Any, **optio
         options["config_patches"] = (options["config_patches"] or {}) | _UNTUNED
         with config.patch(cache_key_tag=_TAG + tag + _stamp_of_other_code(model_, example_inputs_)):
             return original(model_, example_inputs_, **options)
+
+
+@contextlib.contextmanager
+def while_compiling(original: Function, self: Any, trigger: Any, *args: Any) -> Iterator[None]:
+    """For the block around each compilation. Its callbacks would not outlast a reset of Dynamo."""
+    before = _C.is_compiling()
+    _C.set_compiling(before or trigger.name in ("DYNAMO", "LAZY_BACKWARD"))
+    try:
+        with original(self, trigger, *args):
+            yield
+    finally:
+        _C.set_compiling(before)
 
 
 def _current_gpu() -> tuple[str, int, bool] | None:

@@ -35,6 +35,10 @@ PATCHES = [
         "torch._inductor.cudagraph_trees:get_container": answer(graphs.tree_container),
         "torch._inductor.cudagraph_trees:check_memory_pool": constant(None),
     }, "torch:_TorchCompileInductorWrapper.__call__"),
+    Group(FIRST_MODE, "What the compiler itself does on a GPU is no transfer, and takes no time.", {
+        "torch._dynamo.callback:CompilationCallbackHandler.install_callbacks":
+            inductor.while_compiling,
+    }),
     Group(FIRST_MODE, "Inductor's code allocates and frees without the dispatcher.", {
         "torch._C:_dynamo.guards._empty_strided_cuda": inductor.allocate("cuda"),
         "torch._inductor.codecache:PyCodeCache.load_by_key_path": inductor.load_module,

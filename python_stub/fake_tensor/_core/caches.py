@@ -78,7 +78,9 @@ def _through(cache: Any) -> Callable[..., Any]:
         before = _plain_info(cache)
         result = _Cache.__call__(cache, *args, **kwargs)
         is_new = entries and _plain_info(cache).misses > before.misses
-        if is_new and (is_about_gpus or holds_fakes((args, kwargs, result))):
+        # The arguments of the compiler's own caches lead to its whole graph.
+        entry = result if _C.is_compiling() else (args, kwargs, result)
+        if is_new and (is_about_gpus or holds_fakes(entry)):
             entries.popitem()
             if not entries:
                 _plain_clear(cache)

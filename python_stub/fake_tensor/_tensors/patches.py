@@ -31,7 +31,8 @@ PATCHES = [
         "torch:Tensor.data_ptr": pointers.data_ptr,
         "torch:Tensor.const_data_ptr?": pointers.data_ptr,
         "torch:UntypedStorage.data_ptr": pointers.storage_data_ptr,
-        "torch._C:_dynamo.guards.copy{_if,}_misaligned?": pointers.copy_if_misaligned,
+        "torch._C:_dynamo.guards.{copy_if_misaligned,copy_misaligned}?":
+            pointers.copy_if_misaligned,
         "ctypes:cast": pointers.cast,
         "ctypes:string_at": pointers.string_at,
     }),
