@@ -94,9 +94,7 @@ def compiled_again() -> list[Figure]:
         assert all(again[key] == report[key] for key in ("memory", "time", "transfers"))
         return [second, first]
 
-    return _ratio(
-        1 / 3, "A compiled GPT-2", ["the second run", "the first"], COMPILED, turn
-    )
+    return _ratio(1 / 3, "A compiled GPT-2", ["the second run", "the first"], COMPILED, turn)
 
 
 def largest_fit() -> list[Figure]:

@@ -130,7 +130,9 @@ c10::Scalar RuleData::assume_scalar(const c10::Scalar& zero) {
   const bool follows = !call_.symbolic && self.numel() <= call_.mode.options.known_value_limit;
   const c10::Scalar proposed =
       follows ? std::get<c10::Scalar>(run_on_cpu(/*on_guesses=*/true).value()[0]) : zero;
-  c10::Scalar answer = assume({call_.plan.name, problem(), false, proposed});
+  Problem why = problem();
+  if (self.requires_grad()) why.cause = "it is computed from weights, and " + why.cause;
+  c10::Scalar answer = assume({call_.plan.name, why, false, proposed});
   if (call_.operands.size() == 1 && self.sym_numel() == 1 && differ(answer, proposed)) {
     settle_guess(self, real_scalar(answer, self.scalar_type()));
   }

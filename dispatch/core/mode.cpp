@@ -46,6 +46,8 @@ namespace {
 
 // A plain pointer stays readable while the thread's other thread-locals are destroyed.
 thread_local Frame* innermost = nullptr;
+// Those with an `innermost`. While there are none, real tensors are spared the thread-local.
+std::atomic<int> threads_with_frames = 0;
 
 struct Stack {
   std::vector<std::shared_ptr<Frame>> frames;
@@ -58,6 +60,7 @@ void pop() {
   const std::shared_ptr<Frame> frame = std::move(frames().back());
   frames().pop_back();
   innermost = frame->outer;
+  if (innermost == nullptr) --threads_with_frames;
   frame->before.apply();
   if (frame->device_before != nullptr) current_device() = *frame->device_before;
 }
@@ -74,8 +77,8 @@ thread_local bool has_entered_a_mode = false;
 
 // Guards such as InferenceMode put all keys back as they found them. When a mode began or ended in
 // between, as one does that a generator function holds, that must not end it or bring it back.
-void force_keys(void (*original)(c10::impl::LocalDispatchKeySet),
-                c10::impl::LocalDispatchKeySet keys) {
+[[gnu::noinline]] void force_corrected_keys(void (*original)(c10::impl::LocalDispatchKeySet),
+                                            c10::impl::LocalDispatchKeySet keys) {
   constexpr c10::DispatchKey kFake = c10::DispatchKey::Fake;
   const bool was_faking = keys.included_.has(kFake) && keys.excluded_.has(kResumeKey);
   if (was_faking != (current_mode() != nullptr) && has_entered_a_mode) {
@@ -85,6 +88,13 @@ void force_keys(void (*original)(c10::impl::LocalDispatchKeySet),
         was_faking ? keys.excluded_.remove(kResumeKey) : keys.excluded_.add(kResumeKey);
   }
   original(keys);
+}
+
+void force_keys(void (*original)(c10::impl::LocalDispatchKeySet),
+                c10::impl::LocalDispatchKeySet keys) {
+  const bool is_all_real =
+      threads_with_frames.load(std::memory_order_relaxed) == 0 && !keys.excluded_.has(kResumeKey);
+  is_all_real ? original(keys) : force_corrected_keys(original, keys);
 }
 
 const BeforeMode kInstallMode([] {
@@ -159,6 +169,7 @@ Scope::Scope(Kind kind, std::shared_ptr<Mode> mode) : frame_(std::make_shared<Fr
   frame_->mode = std::move(mode);
   frame_->before = Switches::current();
   frames().push_back(frame_);
+  if (innermost == nullptr) ++threads_with_frames;
   innermost = frame_.get();
   Switches{faking, faking, !faking && frame_->before.multithreaded_backward}.apply();
 }
@@ -173,6 +184,7 @@ Scope::~Scope() {
 }
 
 Active active() {
+  if (threads_with_frames.load(std::memory_order_relaxed) == 0) return {};
   const Frame* frame = innermost;
   while (frame != nullptr && frame->ended.load(std::memory_order_relaxed)) frame = frame->outer;
   return frame != nullptr ? frame->active : Active{};

@@ -37,7 +37,11 @@ DeviceIndex current_index() {
 struct VirtualHooks final : compat::CudaHooks {
   const Hooks& built_in() const override { return before(); }
 
-  FAKE_TENSOR_ANSWER(bool, isBuilt, true)
+  // Autograd asks this for each node.
+  bool isBuilt() const override { return is_built || is_faking(); }
+  static inline bool is_built = false;
+  VirtualHooks() { is_built = before().isBuilt(); }
+
   FAKE_TENSOR_ANSWER(bool, isAvailable, true)
   FAKE_TENSOR_ANSWER(bool, hasCUDA, true)
   FAKE_TENSOR_ANSWER(bool, hasCUDART, true)

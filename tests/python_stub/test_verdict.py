@@ -297,3 +297,12 @@ while (torch.randn(8, device="cuda") > 2).any():
 """
     report = run(tmp_path, source).report
     assert report["worst_peak_reserved"] and len(report["unseen"]) == 1
+
+
+def test_a_loss_on_random_weights_needs_no_second_run(tmp_path):
+    script = """
+import torch
+print(torch.nn.Linear(8, 8, device="cuda")(torch.randn(8, device="cuda")).sum().item())
+"""
+    report = run(tmp_path, script).report
+    assert len(report["assumptions"]) == 1 and "worst_peak_reserved" not in report

@@ -78,7 +78,8 @@ def _be_first_process(options: argparse.Namespace, program: list[str], is_trial:
     if options.logs_imports:
         sys.meta_path.insert(0, log := preloading.ImportLog())
         atexit.register(log.post)
-    return launch.run(program)
+    status = launch.run(program)
+    return launch.exit_early(status) if preloading.has_begun else status
 
 
 def _become(program: list[str]) -> NoReturn:

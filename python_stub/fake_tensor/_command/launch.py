@@ -1,10 +1,14 @@
 """Runs a script or a module as `python` would."""
 
+import atexit
+import contextlib
 import os
 import pkgutil
 import runpy
 import sys
+import threading
 from types import ModuleType
+from typing import NoReturn
 
 import torch
 
@@ -71,3 +75,12 @@ def run(words: list[str]) -> int:
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     return 0
+
+
+def exit_early(status: int) -> NoReturn:
+    """Ends as Python does, but without taking the modules apart, which may take a second."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    with contextlib.suppress(OSError, ValueError):
+        sys.stderr.flush()
+    os._exit(status)

@@ -23,6 +23,7 @@ _TEXT = r"'[^'\\]*'"
 _SETS_VARIABLE = re.compile(rf"os\.environ(\[{_TEXT}\] = {_TEXT}|\.setdefault\({_TEXT}, {_TEXT}\))")
 _OF_THE_RUN = (MACHINE, STARTUP, "PYTHONPATH")
 
+has_begun = False
 _files: dict[Path, bytes | None] = {}
 """What the imports wrote, with None for a folder."""
 
@@ -94,6 +95,8 @@ def _as_in_a_run(options: argparse.Namespace, program: list[str]) -> Iterator[No
 
 
 def import_opening(options: argparse.Namespace, program: list[str]) -> None:
+    global has_begun
+    has_begun = True
     with _as_in_a_run(options, program):
         if not options.is_module:
             opening = ast.Module(list(_opening_of(program[0])), [])

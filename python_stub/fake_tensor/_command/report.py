@@ -12,13 +12,15 @@ from . import processes, sharing, unseen, visible_devices
 from .steps import growth, steps
 from .unseen import Report
 
-_RANDOM = "random draws"  # as in the cause that the library gives for every one
+# As in the causes that the library gives. A loss rests on random weights, and is no draw itself.
+_RANDOM, _LEARNED = "random draws", "computed from weights"
 _MOST_RANKS_NAMED = 8
 
 
 def is_chance(made: Assumption) -> bool:
     """Whether it stands for a random number on a GPU, such as the one that drops a layer."""
-    return not made.is_size and type(made.answer) in (float, bool) and _RANDOM in made.cause
+    is_drawn = _RANDOM in made.cause and _LEARNED not in made.cause
+    return is_drawn and not made.is_size and type(made.answer) in (float, bool)
 
 
 def _from_steps(mode: FakeTensorMode, index: int, died_of_memory: bool) -> Report:
