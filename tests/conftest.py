@@ -10,7 +10,7 @@ from tests.older_releases import reason_to_fail
 def pytest_collection_modifyitems(items):
     for item in items:
         if reason := reason_to_fail(item.name):
-            item.add_marker(pytest.mark.xfail(reason=reason))
+            item.add_marker(pytest.mark.xfail(reason=reason, run="crashes" not in reason))
 
 
 @pytest.fixture(scope="session")

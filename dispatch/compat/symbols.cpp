@@ -45,7 +45,25 @@ void hook_const_pointers(bool (*hook)(const c10::StorageImpl&, bool)) {
   redirect<&without_reading<void, void*, size_t, void*, void*, void*, void*>>(kAddGradient);
 }
 #else
-void hook_const_pointers(bool (* /*hook*/)(const c10::StorageImpl&, bool)) {}
+namespace {
+
+template <typename T>
+T* on_typed_pointer(T* (*original)(const at::TensorBase*), const at::TensorBase* tensor) {
+  if (tensor->key_set().has(c10::DispatchKey::Fake) && before_typed_pointer != nullptr)
+    before_typed_pointer(*tensor, /*is_const=*/false);
+  return original(tensor);
+}
+
+}  // namespace
+
+// Under Python, libtorch's own calls do not reach the definitions below. DistributedDataParallel
+// needs these two.
+void hook_const_pointers(bool (* /*hook*/)(const c10::StorageImpl&, bool)) {
+  redirect<&on_typed_pointer<int64_t>>("_ZNK2at10TensorBase16mutable_data_ptrIlEEPT_v",
+                                       Callers::kOnlyOthers);
+  redirect<&on_typed_pointer<int32_t>>("_ZNK2at10TensorBase16mutable_data_ptrIiEEPT_v",
+                                       Callers::kOnlyOthers);
+}
 #endif
 
 }  // namespace fake_tensor::compat

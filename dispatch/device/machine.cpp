@@ -54,6 +54,8 @@ Machine::~Machine() {
 }
 
 Machine::Device& Machine::add_device(c10::DeviceIndex index) {
+  // With computed values, each call says so itself.
+  if (uint32_t never = 0; !computes) used_at_fork_depth_.compare_exchange_strong(never, fork_depth);
   auto made = std::make_unique<Device>(index, *this);
   Device* found = nullptr;
   return devices_.at(index).compare_exchange_strong(found, made.get()) ? *made.release() : *found;

@@ -25,6 +25,12 @@ void check_emulated(const Call& call) {
           suspend_name(), "."));
 }
 
+bool runs_on_cuda(const Call& call) {
+  const auto is_on_cuda = [](const Operand& operand) { return operand.tensor->is_cuda(); };
+  return !call.plan.is_view &&
+         (call.device.is_cuda() || std::ranges::any_of(call.operands, is_on_cuda));
+}
+
 void follow_and_guess(const Call& call, const Outputs& outputs) {
   const Plan& plan = call.plan;
   if (plan.traits.changes_metadata && !call.mode.computes) return;
@@ -129,6 +135,8 @@ bool stays_real(const Call& call) {
 void run_fake(const Call& call, Lookup* lookup, Outputs& outputs) {
   check_emulated(call);
   if (!call.mode.computes) {
+    if (fork_depth > 1 && !call.fakes_cpu && runs_on_cuda(call))
+      machine_of(call.mode).check_not_forked();
     protect_real_data(call);
   } else if (!call.plan.is_view && call.plan.traits.special != Special::kIsPinned) {
     machine_of(call.mode).check_not_forked();

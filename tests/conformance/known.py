@@ -81,6 +81,14 @@ if not IS_NEWEST_TORCH:
             "Before torch 2.16, libtorch's formula reads the values of a fake tensor.",
         )
     )
+    KNOWN.append(
+        Known(
+            r"cholesky|nn\.functional\.group_norm",
+            "degenerate|out|bfloat16|layouts",
+            "strides: real",
+            "In older releases, the strides of an empty result or of a dimension of size one.",
+        )
+    )
 
 
 def explanation(entry, suite, detail):

@@ -170,7 +170,11 @@ def test_a_killed_command_changes_nothing_and_a_later_one_clears_its_folder(tmp_
         write(runs, {f"{number}/running": str(5 * 2**30 if number == 24 else 0)})
         os.utime(runs / f"{number}/running", (number, number))
     latest = Path(run("overlay", own, "", variables=variables).report["outputs"]).parent
-    assert {path.name for path in runs.iterdir()} == {latest.name, *map(str, range(5, 24))}
+    assert {path.name for path in runs.iterdir()} == {
+        "compiled",
+        latest.name,
+        *map(str, range(5, 24)),
+    }
 
 
 def test_a_traceback_starts_in_the_script(tmp_path):

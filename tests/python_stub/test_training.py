@@ -86,6 +86,17 @@ def test_a_worker_serves_unknown_values():
         assert is_fake(batch) and (batch.shape, batch.device.type) == ((4, 3), "cpu")
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the child could start the real GPU")
+@pytest.mark.parametrize("data", ["on cuda", "fake", "real"])
+def test_a_forked_worker_cannot_use_cuda_once_its_parent_has(data):
+    real = torch.zeros(4, 3)
+    with FakeTensorMode():
+        rows = {"on cuda": real.cuda(), "fake": real.clone(), "real": real}[data]
+        loader = DataLoader(rows, 2, num_workers=1, collate_fn=lambda x: torch.stack(x).cuda())
+        with pytest.raises(RuntimeError, match="Cannot re-initialize CUDA in forked subprocess"):
+            list(loader)
+
+
 class Observations(Dataset):
     def __len__(self):
         return 1

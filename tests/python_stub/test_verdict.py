@@ -251,7 +251,8 @@ def test_a_failure_says_nothing_about_memory(monkeypatch, tmp_path, runs, answer
         }
 
     monkeypatch.setattr(largest_fit.job, "run", job)
-    report, _ = largest_fit.search(largest_fit.argparse.Namespace(max_steps=None), ["{}"])
+    options = largest_fit.argparse.Namespace(max_steps=None, is_python=False)
+    report, _ = largest_fit.search(options, ["{}"])
     found = report["largest_fit"]
     assert found == answer or answer / 1.02 <= found <= answer and runs(found)
     assert len(report["tried"]) <= 20

@@ -61,7 +61,11 @@ def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
     # Before torch 2.12 the analysis takes every number for a constant, which may decide a branch.
     is_older = not hasattr(wrap, "identify_accessed_tensors")
     key = tuple(
-        getattr(value, "dtype", repr(value) if parameter.is_constexpr or is_older else type(value))
+        value.dtype
+        if isinstance(value, torch.Tensor)
+        else repr(value)
+        if parameter.is_constexpr or is_older
+        else type(value)
         for parameter, value in zip(kernel.params, arguments.values(), strict=True)
     )
     known = _written_names.setdefault(kernel, {})

@@ -3,6 +3,7 @@
 Most of the answers go beneath the public functions, where PyTorch would ask the driver.
 """
 
+import os
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -72,6 +73,30 @@ def start_real_cuda(original: Function) -> None:
     _C.check_for_driver()  # libtorch checks only once, and a mode may have answered that time
     original()
     cover_default_generators(torch.cuda)
+
+
+_is_in_bad_fork = False
+
+
+def watch_forks(_cuda: Any) -> None:
+    """With no GPU, a child's CUDA call fails anyway. This gives it the error of a real machine."""
+    is_in_mode = False
+
+    def before() -> None:
+        nonlocal is_in_mode
+        is_in_mode = _C.is_faking() and not _C.is_computing() and not _C.has_working_gpu()
+
+    def in_child() -> None:
+        global _is_in_bad_fork
+        if is_in_mode:
+            _is_in_bad_fork = True
+            _C.require_cuda_startup()
+
+    os.register_at_fork(before=before, after_in_child=in_child)
+
+
+def is_in_bad_fork(original: Function) -> bool:
+    return (_is_in_bad_fork and not _C.is_faking()) or original()
 
 
 def set_sync_debug_mode(level: int) -> None:

@@ -29,6 +29,10 @@ PATCHES = [
         "torch.backends.cudnn:is_acceptable": rnn.is_acceptable,
         "torch.backends.cudnn:set_flags": rnn.set_cudnn_flags,
     }),
+    Group(FIRST_MODE, "A child that is forked in a mode cannot start CUDA.", {
+        "torch.cuda:": devices.watch_forks,
+        "torch.cuda:_is_in_bad_fork": devices.is_in_bad_fork,
+    }),
     Group(FIRST_MODE, "The same, for the calls that would ask the driver.", {
         "torch.cuda:_get_device_properties": answer(devices.properties),
         "torch._C:_cuda_getDevice": answer(_C.current_device),
