@@ -33,9 +33,9 @@ with mode:
             step = STEPS[name]()
         times = []
         for _ in range(8):
-            start = time.perf_counter()
+            start = time.clock_gettime(time.CLOCK_MONOTONIC)  # the command leaves this one real
             step()
-            times.append(time.perf_counter() - start)
+            times.append(time.clock_gettime(time.CLOCK_MONOTONIC) - start)
         results[name] = min(times), torch.cuda.max_memory_allocated()
         del step
 print(json.dumps(results))

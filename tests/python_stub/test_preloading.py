@@ -67,6 +67,11 @@ def test_a_package_that_takes_gpu_memory_is_imported_by_each_trial(tmp_path):
     assert search(tmp_path, "import package", package) == (6, "each")
 
 
+def test_a_package_that_reads_the_arguments_is_imported_by_each_trial(tmp_path):
+    package = PACKAGE + "FACTOR = int(' '.join(sys.argv).split()[1])"
+    assert search(tmp_path, "import package", package) == (3, "each")
+
+
 def test_in_a_mirror_each_trial_imports_for_itself(tmp_path):
     assert search(tmp_path, "import package", kernel="mirror") == (10, "each")
 

@@ -68,7 +68,8 @@ def each(
         is_interrupted = True
         waiting.clear()
         for process in () if is_from_terminal(number) else running:
-            os.kill(process, number)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process, number)
 
     while waiting or running:
         while waiting and (not running or has_room(len(running))):
@@ -78,7 +79,9 @@ def each(
                 _be_fork(works[index], result)
             running[child] = index, result
         with handling_endings(pass_on):
-            index, result = running.pop(os.wait()[0])
+            while (ended := os.wait()[0]) not in running:  # a shell may have left us its children
+                pass
+        index, result = running.pop(ended)
         with result:
             result.seek(0)
             content = result.read()

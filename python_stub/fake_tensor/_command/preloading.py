@@ -12,8 +12,10 @@ import os
 import re
 import sys
 import threading
+from collections import UserList
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from .._core.startup.sitecustomize import MACHINE, STARTUP
 from . import journal, member, report
@@ -35,6 +37,28 @@ class Unsuitable(Exception):
     """This process has changed in a way that trials must not inherit."""
 
 
+class _Arguments(UserList[str]):
+    """Stands for `sys.argv` during the imports, since each trial has other arguments."""
+
+    was_read = False
+
+    def __init__(self, words: list[str]) -> None:
+        self._words = words
+
+    @property
+    def data(self) -> list[str]:  # type: ignore[override]
+        if sys.argv is not self:  # a module has kept this object, and reads it in a trial
+            return sys.argv
+        self.was_read = True
+        return self._words
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._words[0] if index == 0 else self.data[index]
+
+    def __contains__(self, word: object) -> bool:
+        return word in (self.data if any(map(str.isdigit, str(word))) else self._words)
+
+
 def _surroundings() -> int:
     variables = (item for item in os.environ.items() if item[0] not in _OF_THE_RUN)
     return hash((frozenset(variables), *map(str, sys.path)))
@@ -45,10 +69,8 @@ def _is_installed(name: str) -> bool:
     top = name.partition(".")[0]
     with contextlib.suppress(ImportError, ValueError):
         origin = getattr(importlib.util.find_spec(top), "origin", None) or ""
-        is_standard = origin in ("built-in", "frozen") or origin.startswith(
-            sys.base_prefix + "/lib"
-        )
-        return is_standard or "-packages/" in origin
+        folders = (os.path.dirname(os.__file__) + "/", "/site-packages/", "/dist-packages/")
+        return origin in ("built-in", "frozen") or any(each in origin for each in folders)
     return False
 
 
@@ -73,7 +95,7 @@ def _as_in_a_run(options: argparse.Namespace, program: list[str]) -> Iterator[No
     with member.new_run(options) as (work, _):
         overlay = Overlay(work / "overlay", [Path.cwd()], [Path("/tmp")])
         overlay.can_be_left = True
-        sys.argv = program[options.is_module :]
+        arguments = vars(sys)["argv"] = _Arguments(program[options.is_module :])
         sys.path[0] = os.getcwd() if options.is_module else str(Path(program[0]).resolve().parent)
         try:
             overlay.enter(program)
@@ -85,8 +107,10 @@ def _as_in_a_run(options: argparse.Namespace, program: list[str]) -> Iterator[No
             overlay.leave()
         except (Exception, SystemExit) as error:
             raise Unsuitable from error
+        sys.argv = program[options.is_module :]
         has_told = os.listdir(journal.folder) != ["options"]
-        if has_told or report.used_devices(mode) or threading.active_count() > 1:
+        has_threads = threading.active_count() > 1
+        if arguments.was_read or has_told or has_threads or report.used_devices(mode):
             raise Unsuitable
         for path, content in overlay.changes():
             if content is None or content.is_symlink():
