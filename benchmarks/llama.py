@@ -28,7 +28,8 @@ def llama_8b() -> list[Figure]:
     sides = [Side.OURS, *PEERS, Side.REAL]
     # The sides take turns, so that a machine whose speed drifts favours none of them.
     turns = [{side: in_new_process(_milliseconds, side) for side in sides} for _ in range(TURNS)]
-    figures, rows = [], []
+    figures = []
+    rows: list[list[str | float]] = []
     for name in turns[0][Side.OURS]:
         times = [{side: turn[side][name] for side in sides} for turn in turns]
         rows.append([name, *(min(turn[side] for turn in times) for side in sides)])
@@ -83,7 +84,7 @@ def _milliseconds(side: Side) -> dict[str, float]:
     device = "cpu" if side in PEERS else side.device
     torch.set_default_dtype(torch.float32 if real else torch.bfloat16)
 
-    times = {}
+    times: dict[str, float] = {}
     with side.entered():
         with torch.device(device):
             model = LlamaForCausalLM(config)

@@ -81,10 +81,10 @@ def each(
         with handling_endings(pass_on):
             while (ended := os.wait()[0]) not in running:  # a shell may have left us its children
                 pass
-        index, result = running.pop(ended)
-        with result:
-            result.seek(0)
-            content = result.read()
+        index, written = running.pop(ended)
+        with written:
+            written.seek(0)
+            content = written.read()
         outcome: Any = pickle.loads(content) if content else ChildProcessError("it was killed")
         if isinstance(outcome, KeyboardInterrupt):
             is_interrupted = True

@@ -70,7 +70,7 @@ def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
     )
     known = _written_names.setdefault(kernel, {})
     if key not in known and is_older:
-        known[key] = set(wrap.identify_mutated_tensors(kernel, dict(arguments), {}))
+        known[key] = set(vars(wrap)["identify_mutated_tensors"](kernel, dict(arguments), {}))
     if key not in known:
         accesses = wrap.identify_accessed_tensors(kernel, dict(arguments), {})
         known[key] = {write.name for write in accesses.read_writes.writes}

@@ -168,7 +168,7 @@ class Mirror(Protection):
     def _check_real(self, path: Path, use: Use) -> None:
         """Landlock lets modes and times be changed, and cannot keep old shared memory from new."""
         exists = os.path.lexists(path)
-        is_open = any(map(path.is_relative_to, ("/proc", compile_cache.folder)))
+        is_open = path.is_relative_to("/proc") or path.is_relative_to(compile_cache.folder)
         if is_open or use in (Use.LIST, Use.LOOK):
             return
         if path.is_relative_to(_SHARED_MEMORY) and path != _SHARED_MEMORY:
