@@ -68,12 +68,27 @@ TEST(Mode, MayEndOutOfOrderOrOnAnotherThread) {
 
 TEST(Mode, AForkedChildStartsOutsideIt) {
   const FakeTensorMode mode;
-  const auto fake = torch::ones({2}, torch::kCUDA);
+  const auto fake = torch::ones({2});
   const pid_t child = fork();
   if (child == 0) _exit(!is_fake(torch::ones({1})) && is_fake(fake + 1) ? 0 : 1);
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
+}
+
+TEST(Mode, AForkedChildCannotUseCudaOnceItsParentHas) {
+  const FakeTensorMode mode;
+  const auto on_cuda = torch::ones({2}, torch::kCUDA);
+  GTEST_FLAG_SET(death_test_style, "fast");
+  const auto adds = [&] {
+    try {
+      on_cuda.add(1);
+    } catch (const c10::Error& error) {
+      std::cerr << error.msg();
+    }
+    _exit(0);
+  };
+  EXPECT_EXIT(adds(), ::testing::ExitedWithCode(0), "Cannot re-initialize CUDA in forked");
 }
 
 TEST(Mode, AForkedChildTrainsForRealAfterAFakeBackward) {
