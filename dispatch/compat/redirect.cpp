@@ -118,7 +118,8 @@ void* libtorch_symbol(const char* mangled_name) {
 
 std::vector<std::string> libtorch_symbols(std::string_view start, std::string_view part) {
   link_map* libtorch = nullptr;
-  dlinfo(dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD), RTLD_DI_LINKMAP, &libtorch);
+  dlinfo(dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD), RTLD_DI_LINKMAP,
+         static_cast<void*>(&libtorch));
   const std::vector<Library> libraries = loaded_libraries();
   const Library& library = *std::ranges::find(libraries, libtorch->l_addr, &Library::base);
   const std::string_view table(at_address<char>(library.address(DT_STRTAB)),

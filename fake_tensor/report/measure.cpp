@@ -90,7 +90,8 @@ void put_on(Json& device, Reports& machine, const Gpu& gpu) {
 
 Json devices_of(Reports& machine, const Json& known) {
   Json devices = Json::array();
-  for (c10::DeviceIndex index = 0; index < machine.options.devices; ++index) {
+  const auto count = static_cast<c10::DeviceIndex>(machine.options.devices);
+  for (c10::DeviceIndex index = 0; index < count; ++index) {
     const MemoryUsage usage = machine.memory(index);
     const bool has_refused = machine.allocator(index).refusals() > 0;
     if (usage.peak_reserved == 0 && !has_refused) continue;

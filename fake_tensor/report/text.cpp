@@ -188,7 +188,8 @@ std::string as_text(const Json& report) {
   const Json& unseen = report.at("unseen");
   Lines not_seen = unseen_lines(report);
   if (!unseen.empty() && unseen[0].at("cause") == report.at("reason")) {
-    if (unseen[0].at("way_out") != "") add({"  " + plain(unseen[0].at("way_out"))});
+    const std::string way_out = plain(unseen[0].at("way_out"));
+    if (!way_out.empty()) add({"  " + way_out});
     not_seen.erase(not_seen.begin());
   }
   add(search_lines(report));

@@ -93,7 +93,7 @@ std::string reason_to_fit(const Json& report) {
   if (report.at("memory").empty()) return "this rank used no GPU memory";
   int64_t least = INT64_MAX;
   for (const Json& device : report.at("memory")) least = std::min(least, spare(device));
-  const std::string reason = format_bytes(least) + " to spare";
+  std::string reason = format_bytes(least) + " to spare";
   if (!any_has(report.at("unseen"), "kind", "cut short")) return reason;
   return StrCat(reason, ", over the first ", report.at("time").at("steps").get<int64_t>(),
                 " steps");
