@@ -307,3 +307,25 @@ print(torch.nn.Linear(8, 8, device="cuda")(torch.randn(8, device="cuda")).sum().
 """
     report = run(tmp_path, script).report
     assert len(report["assumptions"]) == 1 and "worst_peak_reserved" not in report
+
+
+OWN_ASSEMBLY = """
+import triton, triton.language as tl
+@triton.jit
+def reverse_bits(x):
+    found = tl.load(x + tl.arange(0, 64))
+    found = tl.inline_asm_elementwise("brev.b32 $0, $1;", "=r,r", [found], tl.int32, True, 1)
+    tl.store(x + tl.arange(0, 64), found)
+@triton.jit
+def clear(x):
+    tl.store(x + tl.arange(0, 64), 0)
+for kernel in (reverse_bits, clear):
+    kernel[(1,)](torch.ones(64, dtype=torch.int32, device="cuda"))
+"""
+
+
+def test_a_kernel_whose_time_is_a_guess_is_named(tmp_path):
+    pytest.importorskip("triton")
+    report = run(tmp_path, SET_UP + OWN_ASSEMBLY).report
+    (only,) = report["unseen"]
+    assert report["verdict"] == "fits" and "kernel reverse_bits could not" in only["cause"]

@@ -20,6 +20,7 @@ from typing import Any
 import torch
 
 from .. import _C
+from .._compile import costs
 from .._core.errors import UnknownValueError
 from .._core.startup import sitecustomize
 from .._distributed import ranks as groups
@@ -218,6 +219,9 @@ def join(machine: dict[str, Any], words: list[str] | None = None) -> FakeTensorM
         for name in steps.never_stepped():
             way_out = "Its state is not in the peak. Run until it does."
             unseen.add("optimizer", "unknown", f"the optimizer {name} never stepped", way_out)
+        for name in sorted(costs.uninterpreted):
+            cause = f"the Triton kernel {name} could not be sampled, so its time is a guess"
+            unseen.add("substitute", "fits", cause, "It counts as one pass over its tensors.")
         rank, size = ranks.this.joined or (machine["rank"], int(os.environ.get("WORLD_SIZE") or 1))
         measured = report.measure(mode, options, status, launch.died_of_memory(), life)
         journal.post(

@@ -1,11 +1,10 @@
 """What a Triton launch costs: the bytes that it touches, and its matrix products."""
 
-import contextlib
 import dataclasses
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +18,9 @@ from .computed_launches import map_tensors, tensors_in
 _MOST_INTEGERS_READ = 2**16
 _MOST_COSTS_KEPT = 256
 _BY_BITS = {8: torch.int8, 16: torch.float16, 32: torch.float32, 64: torch.float64}
+
+uninterpreted: set[str] = set()
+"""The names of the kernels whose cost is only the size of their tensors."""
 
 
 class Cost(NamedTuple):
@@ -45,6 +47,15 @@ def is_wanted() -> bool:
 
 def _size(tensor: Tensor) -> int:
     return min(tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes())
+
+
+def remembered(kernel: Any, key: Hashable, find: Callable[[], Cost]) -> Cost:
+    known: dict[Hashable, Cost] = vars(kernel).setdefault("_fake_tensor_costs", {})
+    if key not in known:
+        if len(known) >= _MOST_COSTS_KEPT:
+            known.clear()
+        known[key] = find()
+    return known[key]
 
 
 def of_whole_tensors(values: Sequence[Any]) -> Cost:
@@ -102,17 +113,16 @@ def by_sampling(kernel: Any, arguments: dict[str, Any], grid: Any, interpreted: 
     grid = tuple(int(size) for size in (*grid, 1, 1)[:3])
     numbers = repr([value for value in values.values() if not isinstance(value, float)])
     key = numbers, grid, *sizes.values(), *(each.tobytes() for each in known.values())
-    costs = vars(kernel).setdefault("_fake_tensor_costs", {})
-    if key not in costs:
-        if len(costs) == _MOST_COSTS_KEPT:
-            costs.clear()
-        costs[key] = of_whole_tensors(list(arguments.values()))
-        # The kernel gets zeros, on which it may well fail. That says nothing about the real one.
-        with contextlib.suppress(Exception):
+
+    def sample() -> Cost:
+        try:
             sampler, factor = interpreted(values).sample(list(values.values()), known, grid)
-            # What is touched again comes from the cache.
-            touched = (
-                min(factor * n, sizes[at]) for (at, _), n in sampler.memory.bytes.items() if n
-            )
-            costs[key] = Cost(sum(touched), factor * sampler.flops, _BY_BITS[sampler.factor_bits])
-    return costs[key]
+        except Exception:
+            # The kernel gets zeros, on which it may well fail, even if the real one does not.
+            uninterpreted.add(kernel.__name__)
+            return of_whole_tensors(list(arguments.values()))
+        # What is touched again comes from the cache.
+        touched = (min(factor * n, sizes[at]) for (at, _), n in sampler.memory.bytes.items() if n)
+        return Cost(sum(touched), factor * sampler.flops, _BY_BITS[sampler.factor_bits])
+
+    return remembered(kernel, key, sample)

@@ -198,14 +198,13 @@ def _bound(kernel: Any, args: Sequence[Any]) -> tuple[Any, dict[str, Any], dict[
 def _cost(kernel: Any, args: Sequence[Any]) -> costs.Cost:
     if not costs.is_wanted():
         return costs.Cost()
-    known = vars(kernel).setdefault("_fake_tensor_costs", {})
-    key = tuple(x.shape if isinstance(x, torch.Tensor) else x for x in args)
-    if key in known:
-        return known[key]
-    source, options, arguments, grid = _bound(kernel, args)
-    if kernel.custom_kernel or any(name.startswith("arg_") for name in arguments):
+    if kernel.custom_kernel or any(name.startswith("arg_") for name in kernel.fn.arg_names):
+        source, options, arguments, grid = _bound(kernel, args)
         return costs.by_sampling(kernel.fn, arguments, grid, lambda _: interpreted(source, options))
-    return known.setdefault(key, costs.of_generated(kernel.fn.src, arguments))
+    key = tuple(x.shape if isinstance(x, torch.Tensor) else x for x in args)
+    return costs.remembered(
+        kernel, key, lambda: costs.of_generated(kernel.fn.src, _bound(kernel, args)[2])
+    )
 
 
 def call_graph(original: Function, self: Any, inputs: Sequence[Any]) -> Any:
