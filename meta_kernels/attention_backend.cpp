@@ -4,6 +4,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/env.h>
 
+#include "dispatch/compat/version.h"
 #include "meta_kernels/rule.h"
 
 namespace fake_tensor::meta {
@@ -45,12 +46,14 @@ bool heads_match(const Problem& p) {
   if (p.enable_gqa) {
     return key_heads > 0 && value_heads > 0 && heads % key_heads == 0 && heads % value_heads == 0;
   }
-  return key_heads == value_heads && (heads == key_heads || (heads > 0 && key_heads == 1));
+  const bool broadcasts = compat::kAttentionBroadcasts && heads > 0 && key_heads == 1;
+  return key_heads == value_heads && (heads == key_heads || broadcasts);
 }
 
 Objection common_objection(const Problem& p) {
   const int64_t rank = p.query.dim();
-  if ((rank != 3 && rank != 4) || p.key.dim() != rank || p.value.dim() != rank) {
+  const bool is_unbatched = compat::kAttentionBroadcasts && rank == 3;
+  if ((!is_unbatched && rank != 4) || p.key.dim() != rank || p.value.dim() != rank) {
     return "query, key and value must be 4-dimensional";
   }
   if (rank == 4 &&
@@ -143,6 +146,9 @@ Objection efficient_objection(const Problem& p) {
     return "it does not take this dtype on this GPU";
   }
   if (p.key.sym_size(-3) != p.value.sym_size(-3)) return kUnequalHeads;
+  if (!compat::kEfficientAttentionGroups && p.query.sym_size(-3) != p.key.sym_size(-3)) {
+    return "it takes no grouped queries";
+  }
   const bool half = p.query.scalar_type() != c10::kFloat;
   const int64_t multiple = half && p.capability >= 70 ? 8 : ampere ? 4 : 1;
   if (p.features() != p.key.sym_size(-1) || p.features() == 0 || p.value_features() == 0 ||
@@ -159,8 +165,10 @@ bool cudnn_takes_head_size(const Problem& p) {
   const SymInt value_size = p.value_features();
   if (size % 8 != 0 || value_size % 8 != 0) return false;
   if (size <= 128 && value_size <= 128) return true;
+  const bool is_within_256 = size <= 256 && value_size <= 256;
+  if (!compat::kCudnnListsLargeHeads) return p.capability == 90 && is_within_256;
   if (p.capability != 90 && p.capability / 10 != 10) return false;
-  if (!p.trains()) return size <= 256 && value_size <= 256;
+  if (!p.trains()) return is_within_256;
   return (size == 192 && value_size == 128) || (size == 256 && value_size == 256);
 }
 
@@ -172,7 +180,9 @@ Objection cudnn_objection(const Problem& p) {
     return "it is not deterministic";
   }
   if (!mask_broadcasts(p)) return kBadMask;
-  if (p.dropout * 16 != std::floor(p.dropout * 16)) return "dropout must be a multiple of 1/16";
+  if (compat::kCudnnLimitsDropout && p.dropout * 16 != std::floor(p.dropout * 16)) {
+    return "dropout must be a multiple of 1/16";
+  }
   if (exceeds_grid(p)) return kLargeGrid;
   if (!cudnn_takes_head_size(p)) return "it does not take this head size";
   if (p.keys() == 1 || (p.dropout != 0 && p.queries() == 1)) return "a sequence has length 1";
@@ -216,7 +226,7 @@ Priorities default_order(bool cudnn_first) {
 }
 
 bool prefers_cudnn(int capability) {
-  return capability >= 90 && capability < 110 &&
+  return compat::kPrefersCudnnAttention && capability >= 90 && capability < 110 &&
          c10::utils::check_env("TORCH_CUDNN_SDPA_DEPRIORITIZED") != true;
 }
 

@@ -66,8 +66,7 @@ class Data {
 
 struct Target {
   c10::Device device;
-  int capability;       // of the emulated GPU: 80 for sm80
-  int torch_minor = 0;  // 16 for torch 2.16
+  int capability;  // of the emulated GPU: 80 for sm80
   int multiprocessors = 0;
   int threads_per_multiprocessor = 0;
 };
@@ -87,7 +86,6 @@ class Call {
   c10::Device device() const { return target_.device; }
   bool on_cuda() const { return target_.device.is_cuda(); }
   int capability() const { return target_.capability; }
-  int torch_minor() const { return target_.torch_minor; }
   const Target& target() const { return target_; }
   Data& data() const { return *data_; }
 

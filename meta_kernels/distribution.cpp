@@ -3,6 +3,7 @@
 
 #include "meta_kernels/distribution.h"
 
+#include "dispatch/compat/version.h"
 #include "meta_kernels/cuda/primitives.h"
 #include "meta_kernels/cuda/sorting.h"
 #include "meta_kernels/pointwise.h"
@@ -121,7 +122,7 @@ Results multinomial(const Call& call) {
   TORCH_CHECK(samples > 0, "multinomial: cannot sample n_sample <= 0 samples");
   TORCH_CHECK(call.flag("replacement") || samples <= sizes.back(),
               "cannot sample n_sample > prob_dist.size(-1) samples without replacement");
-  const bool takes_any_number = call.on_cuda() && call.torch_minor() >= 16;
+  const bool takes_any_number = call.on_cuda() && compat::kMultinomialTakesAnyNumber;
   TORCH_CHECK(takes_any_number || sizes.back() <= 1 << 24,
               "multinomial: number of categories cannot exceed 2^24");
   sizes.back() = samples;

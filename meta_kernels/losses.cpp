@@ -1,5 +1,6 @@
 #include <ATen/core/Reduction.h>
 
+#include "dispatch/compat/version.h"
 #include "meta_kernels/backends.h"
 #include "meta_kernels/cuda/primitives.h"
 #include "meta_kernels/pointwise.h"
@@ -213,9 +214,12 @@ Results nll_loss2d_backward(const Call& call) {
 // A loss for each element, which is reduced afterwards.
 void regression_scratch(const Call& call, Scratch& scratch) {
   if (!reduces(call)) return;
-  if (call.name() != "huber_loss") scratch.results();
   const Spec spec = compared(call);
   const Geometry losses(c10::asIntArrayRefUnchecked(spec.sizes), spec.dtype);
+  if (call.name() != "huber_loss") {
+    if (compat::kLossKeepsLargeStorage) scratch.oversized_result(0, losses.bytes());
+    scratch.results();
+  }
   const Temporary kept = scratch.like(losses);
   scratch.results();
   cuda::sum(call, scratch, losses);

@@ -1,6 +1,7 @@
 // Layer, RMS, group and weight normalization.
 #include "meta_kernels/normalization.h"
 
+#include "dispatch/compat/version.h"
 #include "meta_kernels/cuda/normalization.h"
 #include "meta_kernels/rule.h"
 
@@ -76,7 +77,7 @@ MemoryFormat grouped_format(const Call& call) {
   }
   TORCH_CHECK(input.sym_numel() == call.size("N") * channels * call.size("HxW"), call.name(),
               ": N * C * HxW does not match the input of size ", input.sym_sizes());
-  if (call.on_cuda() && call.torch_minor() < 16) return MemoryFormat::Contiguous;
+  if (call.on_cuda() && !compat::kGroupNormKeepsLayout) return MemoryFormat::Contiguous;
   return input.suggest_memory_format();
 }
 

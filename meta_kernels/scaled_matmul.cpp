@@ -1,4 +1,5 @@
 // Products of float8 and float4 matrices with scales, and products of groups of matrices.
+#include "dispatch/compat/version.h"
 #include "meta_kernels/rule.h"
 #include "meta_kernels/scaling.h"
 
@@ -114,16 +115,13 @@ Results scaled_mm(const Call& call) {
   return dense({a.sym_size(0), b.sym_size(1)}, call.dtype("out_dtype").value_or(a.scalar_type()));
 }
 
-// From torch 2.14 libtorch checks the scales against their recipes without a device.
-bool libtorch_checks_recipes(const Call& call) { return call.torch_minor() >= 14; }
-
 // The newer operators name their recipes.
 Results scaled_mm_with_recipes(const Call& call) {
   if (call.has("mat1")) check_backend(call, c10::kCUDA);
   const Tensor& a = call.has("mat1") ? call.tensor("mat1") : call.self();
   check_factors(call, a, call.tensor("mat2"));
   const auto result = [&]() -> Results {
-    if (libtorch_checks_recipes(call)) return Results::from_libtorch();
+    if (compat::kChecksScalingRecipes) return Results::from_libtorch();
     return dense({a.sym_size(0), call.tensor("mat2").sym_size(1)},
                  call.dtype("out_dtype").value_or(a.scalar_type()));
   };
@@ -197,7 +195,7 @@ void check_scaled_groups_supported(const Call& call) {
 
 Results scaled_grouped_mm_with_recipes(const Call& call) {
   check_scaled_groups_supported(call);
-  if (libtorch_checks_recipes(call)) return Results::from_libtorch();
+  if (compat::kChecksScalingRecipes) return Results::from_libtorch();
   return grouped_product(call, c10::kBFloat16);
 }
 

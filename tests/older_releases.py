@@ -24,7 +24,6 @@ _ROWS = [
     ("2.10", r"expandable_segments_grow_in_place\[PYTORCH_ALLOC_CONF", "it ignores that variable"),
     ("2.10", "a_fraction_in_the_environment", "it has no such option"),
     ("2.12", "each_function_has_its_shapes", "its FLOP counter refuses grouped queries"),
-    ("2.12", "from_pretrained_with_a_device_map", "get_default_device fails once that was None"),
     ("2.12", "the_third_release", "it cannot switch to FlashAttention 3"),
     ("2.14", "backward_after_the_mode_survives_pytorchs_own_patch", "it has no such patch"),
     ("2.12", "no_patch_shows_to_dynamo", "Dynamo cannot trace flatten_parameters"),

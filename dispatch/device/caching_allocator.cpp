@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "dispatch/compat/version.h"
+
 namespace fake_tensor::dispatch {
 namespace {
 
@@ -202,12 +204,15 @@ void CachingAllocator::use_workspace(bool for_lt, c10::StreamId stream, bool (*i
   if (!settings_.keeps_workspaces) {
     return borrow(for_lt ? settings_.blas_lt_workspace : settings_.blas_workspace, stream);
   }
-  // cuBLASLt then shares cuBLAS's.
-  const std::pair key(stream, in_backward());
-  if (const Request request(*this); workspaces_.contains(key) || settings_.blas_workspace == 0) {
-    return;
+  keep_workspace(settings_.blas_workspace, {stream, in_backward(), false});
+  if (for_lt && !compat::kSharesWorkspaces) {
+    keep_workspace(settings_.blas_lt_workspace, {stream, in_backward(), true});
   }
-  Block* block = allocate(settings_.blas_workspace, stream);
+}
+
+void CachingAllocator::keep_workspace(int64_t bytes, const WorkspaceKey& key) {
+  if (const Request request(*this); workspaces_.contains(key) || bytes == 0) return;
+  Block* block = allocate(bytes, std::get<c10::StreamId>(key));
   if (const Request request(*this); workspaces_.emplace(key, block).second) return;
   free(block);  // another thread was quicker
 }

@@ -122,6 +122,9 @@ class CachingAllocator {
     bool no_split = false;
   };
 
+  // The stream, whether the backward thread has the workspace, and whether cuBLASLt has it.
+  using WorkspaceKey = std::tuple<c10::StreamId, bool, bool>;
+
   // Holds the lock, and then hands what was noted meanwhile to the history.
   class Request;
 
@@ -139,6 +142,7 @@ class CachingAllocator {
   void retire(Block* block);
   void account(int64_t pool, const Fragments& change);
   void note(std::string_view action, const Block& block, int64_t size);
+  void keep_workspace(int64_t bytes, const WorkspaceKey& key);
   int64_t total(MemoryStats::Metric metric) const { return stats_.tallies[metric].total(); }
 
   // Memory that is taken from the device, and given back (segments.cpp).
@@ -180,7 +184,7 @@ class CachingAllocator {
   FreeBlocks free_;
   std::vector<Block*> idle_segments_;  // the free blocks that are whole plain segments
   std::map<std::pair<int64_t, uint64_t>, Block*> unmapped_;  // by pool and address
-  std::map<std::pair<c10::StreamId, bool>, Block*> workspaces_;
+  std::map<WorkspaceKey, Block*> workspaces_;
   std::map<int64_t, PrivatePool> held_pools_;
   int captures_ = 0;
   std::vector<Block*> held_back_;

@@ -171,7 +171,7 @@ void run_collective(const Call& call, Outputs& outputs) {
 
 meta::Call for_rules(const Call& call, RuleData& data) {
   const Gpu& gpu = call.mode.gpu;
-  const meta::Target target{call.device, gpu.capability, compat::kTorchMinor, gpu.multiprocessors,
+  const meta::Target target{call.device, gpu.capability, gpu.multiprocessors,
                             machine_of(call.mode).threads_per_multiprocessor};
   return {call.plan.signature, call.arguments.data(), target, &data};
 }

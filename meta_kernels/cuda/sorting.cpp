@@ -1,5 +1,6 @@
 #include "meta_kernels/cuda/sorting.h"
 
+#include "dispatch/compat/version.h"
 #include "meta_kernels/cuda/primitives.h"
 
 namespace fake_tensor::meta::cuda {
@@ -170,6 +171,7 @@ void multinomial(const Call& call, Scratch& scratch) {
   const int64_t samples = call.integer("num_samples");
   if (call.flag("replacement") && samples > 1) {
     const int64_t size = std::max<int64_t>(weights.item_size(), 4);
+    const Temporary copy = scratch.bytes(compat::kMultinomialCopiesWeights ? weights.bytes() : 0);
     const Temporary normalized_and_summed =
         scratch.bytes({weights.numel() * size, weights.numel() * size});
     if (rows == 1) scan(scratch, length, size);

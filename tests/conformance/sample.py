@@ -30,7 +30,7 @@ def agrees_with_the_cpu(pattern):
 
 def agrees_with_the_host_code(pattern):
     if not can_be_built():
-        print("Skipped: the null driver needs PyPI's torch for CUDA 13.")
+        print("Skipped: the null driver needs PyPI's torch for CUDA.")
         return True
     with ThreadPoolExecutor() as pool:
         sides = ["null", "fake"]

@@ -55,7 +55,7 @@ def main():
     add("--keep", type=Path, metavar="FOLDER", help="the oracle's answers there, for the next run")
     options = parser.parse_args()
     if not can_be_built():
-        return print("Skipped: the null driver needs PyPI's torch for CUDA 13.")
+        return print("Skipped: the null driver needs PyPI's torch for CUDA.")
     suites = options.suites or [name for name in TABLE_SUITES + OWN_SUITES if name != "step_calls"]
     runs = [(gpu, suite) for suite in suites for gpu in options.gpu or WHERE.get(suite, ["A100"])]
     return not all([run(gpu, suite, options) for gpu, suite in runs])

@@ -15,7 +15,7 @@ from tests.cuda.null_driver.build import ROOT, can_be_built
 from tests.cuda.sides import environment_of
 
 pytestmark = [
-    pytest.mark.skipif(not can_be_built(), reason="it needs PyPI's torch for CUDA 13"),
+    pytest.mark.skipif(not can_be_built(), reason="it needs PyPI's torch for CUDA"),
     pytest.mark.filterwarnings("ignore"),
 ]
 

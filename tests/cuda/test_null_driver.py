@@ -8,7 +8,7 @@ from tests.cuda.compare import judge
 from tests.cuda.null_driver.build import can_be_built
 from tests.cuda.sides import ask
 
-pytestmark = pytest.mark.skipif(not can_be_built(), reason="it needs PyPI's torch for CUDA 13")
+pytestmark = pytest.mark.skipif(not can_be_built(), reason="it needs PyPI's torch for CUDA")
 
 
 def both_sides(*question):

@@ -10,7 +10,7 @@ from fake_tensor import FakeTensorMode
 from tests.cuda.null_driver.build import build, can_be_built
 from tests.python_stub.test_time import CALIBRATE
 
-pytestmark = pytest.mark.skipif(not can_be_built(), reason="it needs PyPI's torch for CUDA 13")
+pytestmark = pytest.mark.skipif(not can_be_built(), reason="it needs PyPI's torch for CUDA")
 
 JOB = """
 import sys, torch, fake_tensor

@@ -8,7 +8,7 @@ import pytest
 from tests.cuda.null_driver.build import can_be_built
 from tests.cuda.sides import environment_of
 
-pytestmark = pytest.mark.skipif(not can_be_built(), reason="it needs PyPI's torch for CUDA 13")
+pytestmark = pytest.mark.skipif(not can_be_built(), reason="it needs PyPI's torch for CUDA")
 
 SAVE = """
 import pickle, fake_tensor, scaling, torch

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -56,7 +57,10 @@ dist.all_reduce(tokens := torch.tensor(10**rank, device="cuda"))
 assert objects == ["", "x" * 99] and tokens.item() == 11
 torch.empty(rank * 2**37 + 1, dtype=torch.uint8, device="cuda")
 """
-    line = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2".split()
+    # `make test PYTHON=...` takes torch from another environment, whose commands lack this package.
+    is_here = Path(sys.executable).with_name("torchrun").exists()
+    line = ["torchrun"] if is_here else ["python", "-m", "torch.distributed.run"]
+    line += "--standalone --local-addr 127.0.0.1 --nproc-per-node 2".split()
     done = run(tmp_path, START + source, *line)
     assert done.returncode == 0 and verdicts(done) == {0: "fits", 1: "does not fit"}, done.stderr
 

@@ -1,5 +1,7 @@
 """What training scripts do once they have found a GPU."""
 
+import threading
+
 import pytest
 import torch
 from torch import nn
@@ -25,7 +27,9 @@ def test_autocast_with_a_grad_scaler(fused):
     assert_on_device(optimizer.state[model.weight]["exp_avg"], "cuda:0")
 
 
-def test_the_default_device():
+def test_the_default_device(monkeypatch):
+    # On torch 2.9, a default of None would break get_default_device in later tests.
+    monkeypatch.setattr(torch, "_GLOBAL_DEVICE_CONTEXT", threading.local())
     with FakeTensorMode():
         torch.set_default_device("cuda:1")
         try:

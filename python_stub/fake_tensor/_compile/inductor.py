@@ -12,8 +12,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import torch
+from torch._C import DispatchKeySet
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
@@ -125,7 +127,9 @@ def serialize_guards(
 ) -> Any:
     """A precompiled function is saved for a real GPU, where this package need not be installed."""
     theirs = [x for x in sorted_guards if getattr(x.create_fn, "func", None) is not _add_gpu_guard]
-    return original(self, builder, theirs, output_graph)
+    keys_of, ours = torch._C._dispatch_keys, DispatchKeySet.from_raw_repr(_C.keys_to_hide(False))
+    with mock.patch.object(torch._C, "_dispatch_keys", lambda tensor: keys_of(tensor) - ours):
+        return original(self, builder, theirs, output_graph)
 
 
 def choose_first(original: Function, self: Any, name: str, choices: Any, *a: Any, **k: Any) -> Any:

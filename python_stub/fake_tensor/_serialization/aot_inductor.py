@@ -1,6 +1,7 @@
 """Builds an AOTInductor package for the mode's GPU, with no GPU and no CUDA toolkit."""
 
 import copy
+import functools
 import json
 import platform
 import re
@@ -21,7 +22,15 @@ from .programs import resumed_for_program, weights_of
 
 # The server's CPU may be older than this machine's.
 _PORTABLE: dict[str, Any] = {"cpp.simdlen": 1, "aot_inductor.precompile_headers": False}
-_PORTABLE["cpp.march"] = "x86-64" if platform.machine() == "x86_64" else ""
+_ANY_CPU = ["march=x86-64"] if platform.machine() == "x86_64" else []
+
+
+def _flags_for_any_cpu(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Inductor builds for this machine's CPU, unless `cpp.march` is set. Older releases lack it."""
+    compiler, linker = original(*args, **kwargs)
+    if getattr(torch._inductor.config.cpp, "march", None) is None:
+        compiler = [x for x in compiler if not x.startswith(("march=", "mtune="))] + _ANY_CPU
+    return compiler, linker
 
 
 def _lay_out_toolkit(folder: Path) -> None:
@@ -65,12 +74,17 @@ def compile_graph(original: Function, model_: Any, example_inputs_: Any, **optio
             "AOTInductor: the package links with libtorch_cuda and holds Triton's kernels. Install "
             "a build of torch for CUDA, such as PyPI's. It needs no GPU."
         )
+    from torch._inductor import cpp_builder
     from torch.utils import cpp_extension
 
     options["config_patches"] = _PORTABLE | (options["config_patches"] or {})
     with tempfile.TemporaryDirectory() as toolkit:
         _lay_out_toolkit(Path(toolkit))
-        with mock.patch.object(cpp_extension, "CUDA_HOME", toolkit):
+        flags = functools.partial(_flags_for_any_cpu, cpp_builder._get_optimization_cflags)
+        with (
+            mock.patch.object(cpp_extension, "CUDA_HOME", toolkit),
+            mock.patch.object(cpp_builder, "_get_optimization_cflags", flags),
+        ):
             files = original(model_, example_inputs_, **options)
     if isinstance(files, list):  # or else one library, with no package around it
         _state_needs([Path(file) for file in files if isinstance(file, str)])

@@ -19,14 +19,17 @@ from pathlib import Path
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
 SITE = Path(importlib.util.find_spec("torch").origin).parents[1]
-INCLUDES = [SITE / "nvidia/cu13/include", SITE / "nvidia/cudnn/include"]
+# CUDA 13 has one folder. CUDA 12 has one for each library, and lacks crt/, which Triton brings.
+LIBRARIES = ["cu13", "cuda_runtime", "cublas", "cudnn", "cufft", "cusolver", "cusparse"]
+INCLUDES = [folder for name in LIBRARIES for folder in SITE.glob(f"nvidia/{name}/include")]
+LAST_INCLUDE = SITE / "triton/backends/nvidia/include"
 # The real libraries answer these without a driver.
 LEFT_REAL = re.compile(r"GetError(String|Name)|Get(Cudart)?Version|GetProperty|^cuFile")
 
 
 def can_be_built():
-    """It takes PyPI's torch for CUDA 13."""
-    return (SITE / "torch/lib/libtorch_cuda.so").exists() and all(map(Path.exists, INCLUDES))
+    """It takes PyPI's torch for CUDA."""
+    return (SITE / "torch/lib/libtorch_cuda.so").exists() and bool(INCLUDES)
 
 
 def _prototypes():
@@ -79,7 +82,7 @@ def build():
         compile_c = ["gcc", "-c", "-fPIC", "-xc", "-", "-o", stubs]
         subprocess.run(compile_c, input=_stubs(), text=True, check=True)
         options = ["-std=c++20", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", f"-I{ROOT}"]
-        options += [f"-isystem{include}" for include in INCLUDES]
+        options += [f"-isystem{include}" for include in (*INCLUDES, LAST_INCLUDE)]
         subprocess.run(["g++", *options, *HERE.glob("*.cpp"), stubs, "-o", built], check=True)
         with contextlib.suppress(FileExistsError):  # Triton links with this name
             library.with_name("libcuda.so").symlink_to(library.name)

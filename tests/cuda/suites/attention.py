@@ -24,6 +24,8 @@ def _problem(chance):
         "queries": queries,
         "keys": usually(queries, 1, 77, 256),
         "key_heads": usually(8, 2, 2, 1),
+        "enable_gqa": usually(True, True, False),
+        "batched": usually(True, True, True, False),
         "mask": usually(None, [], [1, 1], [2, 8], [8], "trained"),
         "dropout": usually(0.0, 0.1, 0.125),
         "causal": usually(False, True),
@@ -42,6 +44,8 @@ def _choose(p):
 
     query = make(2, 8, p["queries"], p["features"] * p["step"])[..., :: p["step"]]
     key, value = (make(2, p["key_heads"], p["keys"], p[n]) for n in ("features", "value_features"))
+    if not p["batched"]:
+        query, key, value = query[0], key[0], value[0]
     mask = None
     if p["mask"] is not None:
         trained = p["mask"] == "trained"
@@ -49,9 +53,7 @@ def _choose(p):
     options = mask, p["dropout"], p["causal"] and mask is None
     order = p["order"] and [getattr(SDPBackend, name) for name in p["order"]]
     with sdpa_kernel(order, set_priority=True) if order else contextlib.nullcontext():
-        choice = torch._fused_sdp_choice(
-            query, key, value, *options, enable_gqa=p["key_heads"] != 8
-        )
+        choice = torch._fused_sdp_choice(query, key, value, *options, enable_gqa=p["enable_gqa"])
     return SDPBackend(choice).name
 
 
