@@ -166,10 +166,10 @@ bool cudnn_takes_head_size(const Problem& p) {
   if (size % 8 != 0 || value_size % 8 != 0) return false;
   if (size <= 128 && value_size <= 128) return true;
   const bool is_within_256 = size <= 256 && value_size <= 256;
-  if (!compat::kCudnnListsLargeHeads) return p.capability == 90 && is_within_256;
+  const bool is_latent = compat::kCudnnTakesLatentHeads && size == 192 && value_size == 128;
   if (p.capability != 90 && p.capability / 10 != 10) return false;
-  if (!p.trains()) return is_within_256;
-  return (size == 192 && value_size == 128) || (size == 256 && value_size == 256);
+  if (!compat::kCudnnListsLargeHeads) return p.capability == 90 ? is_within_256 : is_latent;
+  return p.trains() ? is_latent || (size == 256 && value_size == 256) : is_within_256;
 }
 
 Objection cudnn_objection(const Problem& p) {

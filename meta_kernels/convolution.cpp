@@ -1,5 +1,6 @@
 #include "meta_kernels/convolution.h"
 
+#include "dispatch/compat/version.h"
 #include "meta_kernels/backends.h"
 #include "meta_kernels/cuda/convolution.h"
 #include "meta_kernels/elementwise.h"
@@ -133,6 +134,11 @@ ConvolutionLayouts cudnn_layouts(const Call& /*call*/, const Convolution& conv) 
 bool cudnn_accepts(const Call& call, const Convolution& conv) {
   for (int64_t dim = 0; dim < conv.rank(); ++dim) {
     if (conv.output_padding[dim] >= conv.stride[dim]) return false;
+  }
+  if (!compat::kCudnnTakesHalfVolumes && conv.rank() == 3 && conv.input.element_size() == 2 &&
+      conv.weight.sym_numel() > conv.weight.sym_size(0) * conv.weight.sym_size(1) &&
+      !suggests_channels_last(conv)) {
+    return false;
   }
   return cudnn_enabled(call) &&
          (conv.input.scalar_type() != c10::kBFloat16 || call.capability() >= 80);

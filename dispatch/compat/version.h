@@ -30,13 +30,17 @@ inline constexpr bool kPrefersCudnnAttention = kTorchMinor >= 11;
 // Whether cuDNN's attention wants a dropout that is a multiple of 1/16.
 inline constexpr bool kCudnnLimitsDropout = kTorchMinor >= 12;
 // Whether heads of more than 128 features get cuDNN on Blackwell, and train with it only at two
-// sizes. Before that, only Hopper took them, and at any size up to 256.
+// sizes. Before that, Hopper took any size up to 256.
 inline constexpr bool kCudnnListsLargeHeads = kTorchMinor >= 14;
+// Whether Blackwell takes queries of 192 features with values of 128, the one exception till then.
+inline constexpr bool kCudnnTakesLatentHeads = kTorchMinor >= 11;
 // Whether fused attention takes inputs with no batch, and one key head without `enable_gqa`.
 inline constexpr bool kAttentionBroadcasts = kTorchMinor >= 14;
 // Whether memory-efficient attention takes grouped queries.
 inline constexpr bool kEfficientAttentionGroups = kTorchMinor >= 14;
 
+// Whether cuDNN takes a contiguous 3D convolution in half precision, with more than one tap.
+inline constexpr bool kCudnnTakesHalfVolumes = kTorchMinor >= 10;
 // Whether group_norm keeps a channels-last layout.
 inline constexpr bool kGroupNormKeepsLayout = kTorchMinor >= 15;
 // Whether multinomial sets aside one more copy of its weights, to sample with replacement.

@@ -3,6 +3,8 @@
 `detail` is looked for in "aspect: CUDA ...; we ... in label".
 """
 
+import torch
+
 from tests.conformance.known import Known
 
 FEW_BLOCKS = r"^peak: .*off by \d{1,4} in"
@@ -109,3 +111,21 @@ KNOWN = [
         "PyTorch's own counters miss a setting that is changed while the process runs.",
     ),
 ]
+
+# What only older releases do, by the first release that does not.
+_OLDER = {
+    "2.12": Known(
+        "topk|multinomial", ".*", r"^peak: .*off by \d{1,5} in", "topk had smaller buffers."
+    ),
+    "2.14": Known(
+        ".*attention.*", ".*", FEW_BLOCKS, "The efficient kernel's seeds were on the CPU."
+    ),
+    "2.15": Known(
+        ".*",
+        ".*",
+        r"^peak: .*off by (8519680|33554432) in",
+        "The questions run backward on the caller's thread, so it keeps no second workspace.",
+    ),
+    "2.16": Known("large", "edges", "^refusal", "Its kernels had other limits near 2^31."),
+}
+KNOWN += [known for release, known in _OLDER.items() if torch.__version__ < release]

@@ -21,8 +21,10 @@ def both_sides(*question):
     [
         ("A100", ["float32", "examples", "waits", "allocator", "graphs"], ""),
         ("H100", ["attention", "realistic", "edges"], ""),
+        ("B200", ["attention"], ""),
         ("H100", ["steps"], "resnet50_amp_nhwc|gpt2|top_p_sampling|recommender"),
     ],
+    ids=["every_operator", "large_operators", "attention", "steps"],
 )
 def test_fake_cuda_gives_the_answers_of_the_host_code(gpu, suites, entries):
     if "steps" in suites:

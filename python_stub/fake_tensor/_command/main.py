@@ -58,6 +58,8 @@ def main() -> int:
     if options.calibrate:
         if not torch.cuda.is_available():
             parser.error("--calibrate needs a real GPU, and this machine has none")
+        if not hasattr(torch.cuda.get_device_properties(0), "clock_rate"):
+            parser.error("--calibrate needs torch 2.10 or later. Its profile serves any release.")
         _write(options.calibrate, json.dumps(calibration.calibrate()))
         print(f"fake-tensor: for a dry run on such a GPU, add --gpu {options.calibrate.name}")
         return 0
