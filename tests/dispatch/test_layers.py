@@ -30,7 +30,7 @@ BENEATH = {
 PLAIN_TYPES = {
     f"fake_tensor/{name}.h"
     for name in ("dim", "errors", "gpu", "ledgers", "module_state", "options")
-}
+} | {"dispatch/compat/version.h"}
 SOURCES = {
     str(path.relative_to(ROOT)): path.read_text()
     for folder in ("meta_kernels", "dispatch", "fake_tensor", "python_stub")

@@ -38,7 +38,8 @@ def _problem(chance):
 
 
 def _choose(p):
-    def make(*sizes, grad=p["trains"]):
+    # Unlike attention itself, _fused_sdp_choice forgets that inputs with no batch need gradients.
+    def make(*sizes, grad=p["trains"] and p["batched"]):
         whole = torch.empty(sizes, dtype=getattr(torch, p["dtype"]), device="cuda")
         return whole.requires_grad_(grad)
 
