@@ -23,6 +23,7 @@ _ROWS = [
     ("2.12", "each_attention_backend", "its own export of them fails"),
     ("2.16", r"cudnns_operators\[<lambda>-sizes[34]", "its own export of them fails"),
     ("2.10", r"expandable_segments_grow_in_place\[PYTORCH_ALLOC_CONF", "it ignores that variable"),
+    ("2.11", "decomposing_after_the_mode_keeps", "its H100 does not prefer cuDNN"),
     ("2.10", "a_calibration_writes", "it does not tell the GPU's clock rate"),
     ("2.16", r"fake_cuda_gives.*every_operator", "it lacks options, and a few rules differ"),
     ("2.10", "a_fraction_in_the_environment", "it has no such option"),

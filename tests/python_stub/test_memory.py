@@ -207,6 +207,7 @@ def transformer():
 @pytest.mark.parametrize("make", [resnet50, transformer])
 def test_a_training_step_peaks_as_it_does_on_the_real_cpu(make, monkeypatch):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":0:0")
+    monkeypatch.setenv("CUBLASLT_WORKSPACE_SIZE", "0")
 
     # The fused attention kernels of the two devices keep different tensors for backward.
     @sdpa_kernel(SDPBackend.MATH)
