@@ -11,8 +11,7 @@ constexpr Exclusion kExclusions[] = {
      "*sparse* _spdiags _spsolve sspaddmm hspmm native_norm _coalesce* _dimI _dimV _nnz _indices "
      "_values _to_dense quantize_per_* quantized_* _make_per_* dequantize *_quantized int_repr q_* "
      "qscheme"},
-    {"nested tensors are not emulated",
-     "_nested_* to_padded_tensor linear_backward matmul_backward"},
+    {kNested, "_nested_* to_padded_tensor linear_backward matmul_backward"},
     {"MKL-DNN tensors are not emulated", "*mkldnn*"},
     {"it belongs to a device other than cpu and cuda",
      "*mps* max_pool2d_backward _copy_from* "

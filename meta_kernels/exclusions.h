@@ -8,6 +8,8 @@ namespace fake_tensor::meta {
 
 // Those with this reason need no rule. The engine runs them on the components of their tensors.
 inline constexpr std::string_view kOnParts = "it takes or makes sparse or quantized tensors";
+// Their composite kernels would reach an assertion of libtorch's, so those are not run either.
+inline constexpr std::string_view kNested = "strided nested tensors are not emulated";
 
 struct Exclusion {
   std::string_view reason;

@@ -88,6 +88,7 @@ Results scatter(const Call& call) {
     const std::string_view reduce = call.text("reduce");
     TORCH_CHECK(reduce == "add" || reduce == "multiply", call.name(),
                 "(): reduce argument must be either add or multiply, but got ", reduce);
+    if (reduce == "multiply") check_self_dtype(call, {kScatterable, kReals});
   }
   return contiguous_like(call.self());
 }

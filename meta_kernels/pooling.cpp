@@ -96,6 +96,17 @@ Shape fractional_extents(const Call& call, int64_t rank) {
   return extents;
 }
 
+// Of inputs with no batch, only CUDA's max_pool3d keeps the channels innermost.
+Spec in_layout_of_unbatched(const Call& call, Spec spec) {
+  constexpr std::array<int64_t, 4> kChannelsLast = {1, 2, 3, 0};
+  const Tensor& self = call.tensor("self");
+  const bool is_kept =
+      call.on_cuda() && call.name().starts_with("max_pool3d") && self.dim() == 4 &&
+      !self.is_contiguous() &&
+      self.sym_strides() == ShapeRef(permuted(self.sym_sizes(), spec.dtype, kChannelsLast).strides);
+  return is_kept ? permuted(spec.sizes, spec.dtype, kChannelsLast) : std::move(spec);
+}
+
 Spec pooled(const Call& call, const Pool& pool) {
   const Tensor& self = call.tensor("self");
   const int64_t rank = spatial_rank(call);
@@ -104,8 +115,9 @@ Spec pooled(const Call& call, const Pool& pool) {
   TORCH_CHECK(call.on_cuda() || rank == 2 || pool.layout == ChannelsLast::kDropped ||
                   self.suggest_memory_format() != MemoryFormat::ChannelsLast,
               call.name(), ": Unsupported memory format. Supports only ChannelsLast3d, Contiguous");
-  return dense(with_spatial_sizes(self, pool.extents(call, rank)), self.scalar_type(),
-               output_format(call, self, pool.layout));
+  const Shape sizes = with_spatial_sizes(self, pool.extents(call, rank));
+  return in_layout_of_unbatched(
+      call, dense(sizes, self.scalar_type(), output_format(call, self, pool.layout)));
 }
 
 Rule average(Pool pool) {

@@ -85,9 +85,10 @@ std::pair<Kernel, const c10::KernelFunction*> kernel_of(const Plan& plan) {
   if (!plan.name.starts_with("aten::")) return {Kernel::kUser, nullptr};
   const auto compiled = [&](Key key) { return compat::compiled_kernel(plan.op, key); };
   if (const auto* kernel = compiled(Key::Meta)) return {Kernel::kMeta, kernel};
+  const bool is_nested = meta::exclusion_reason(plan.signature.name) == meta::kNested;
   for (const Key key :
        {Key::CompositeExplicitAutogradNonFunctional, Key::CompositeExplicitAutograd}) {
-    if (const auto* kernel = compiled(key)) {
+    if (const auto* kernel = is_nested ? nullptr : compiled(key)) {
       return {plan.traits.runs_on_meta ? Kernel::kMeta : Kernel::kComposite, kernel};
     }
   }

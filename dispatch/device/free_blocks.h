@@ -7,7 +7,6 @@
 #include <array>
 #include <optional>
 #include <span>
-#include <tuple>
 #include <vector>
 
 namespace fake_tensor::dispatch {
@@ -57,7 +56,7 @@ class FreeBlocks {
 
   // The smallest block of the pool that has this size or more, or null.
   Block* best_fit(int64_t pool, int64_t size) const {
-    Block* best = tree_.empty() ? nullptr : first_in_tree({.pool = pool, .size = size});
+    Block* best = tree_.empty() ? nullptr : first_in_tree({pool, size});
     for (size_t index = 0; index < recent_count_; ++index) {
       Block* block = recent_[index];
       const bool fits = block->pool == pool && block->size >= size;
@@ -68,8 +67,8 @@ class FreeBlocks {
 
   // In order, and only those of one pool if it is given.
   std::vector<Block*> sorted(std::optional<int64_t> pool = std::nullopt) const {
-    std::vector<Block*> all(tree_.begin(), tree_.end());
-    all.insert(all.end(), recent_.begin(), recent_.begin() + recent_count_);
+    std::vector<Block*> all(recent_.begin(), recent_.begin() + recent_count_);
+    for (const Entry& entry : tree_) all.push_back(entry.block);
     std::erase_if(all, [&](const Block* block) { return pool && block->pool != pool; });
     std::ranges::sort(all, Order{});
     return all;
@@ -77,8 +76,7 @@ class FreeBlocks {
 
   // The block of the same pool that follows `block` in that order, or null.
   Block* after(const Block& block) const {
-    Block* next =
-        first_in_tree({.pool = block.pool, .size = block.size, .address = block.address + 1});
+    Block* next = first_in_tree({block.pool, block.size, block.address + 1});
     for (Block* each : std::span(recent_).first(recent_count_)) {
       const bool follows = each->pool == block.pool && Order{}(&block, each);
       if (follows && (next == nullptr || Order{}(each, next))) next = each;
@@ -87,25 +85,38 @@ class FreeBlocks {
   }
 
  private:
+  // It repeats the block's key, so that a search reads no blocks, which are seldom in a CPU cache.
+  struct Entry {
+    static Entry of(Block* block) { return {block->pool, block->size, block->address, block}; }
+
+    int64_t pool = 0;
+    int64_t size = 0;
+    uint64_t address = 0;
+    Block* block = nullptr;
+  };
+
   struct Order {
-    bool operator()(const Block* a, const Block* b) const {
-      return std::tie(a->pool, a->size, a->address) < std::tie(b->pool, b->size, b->address);
+    bool operator()(const Entry& a, const Entry& b) const { return precedes(a, b); }
+    bool operator()(const Block* a, const Block* b) const { return precedes(*a, *b); }
+    static bool precedes(const auto& a, const auto& b) {
+      if (a.pool != b.pool) return a.pool < b.pool;
+      return a.size != b.size ? a.size < b.size : a.address < b.address;
     }
   };
 
   // The tree's code stays out of line, to keep the common path short.
   [[gnu::noinline]] void retire_one() {
-    tree_.insert(recent_.front());
+    tree_.insert(Entry::of(recent_.front()));
     std::shift_left(recent_.begin(), recent_.end(), 1);
     --recent_count_;
   }
-  [[gnu::noinline]] void erase_from_tree(Block* block) { tree_.erase(block); }
-  [[gnu::noinline]] Block* first_in_tree(Block least) const {
-    const auto found = tree_.lower_bound(&least);
-    return found != tree_.end() && (*found)->pool == least.pool ? *found : nullptr;
+  [[gnu::noinline]] void erase_from_tree(Block* block) { tree_.erase(Entry::of(block)); }
+  [[gnu::noinline]] Block* first_in_tree(const Entry& least) const {
+    const auto found = tree_.lower_bound(least);
+    return found != tree_.end() && found->pool == least.pool ? found->block : nullptr;
   }
 
-  absl::btree_set<Block*, Order> tree_;
+  absl::btree_set<Entry, Order> tree_;
   std::array<Block*, 4> recent_{};
   size_t recent_count_ = 0;
 };

@@ -41,9 +41,18 @@ void run_kernel_of_cpu(const Call& call, Outputs& outputs) {
   torch::jit::Stack stack =
       call.arguments_with([](const Operand& operand) { return on_host(*operand.tensor); });
   if (call.plan.device != Plan::kAbsent) stack[call.plan.device] = c10::Device(c10::kCPU);
-  {
+  try {
     const ComputingForReal for_real;
     call.plan.op.callBoxed(stack);
+  } catch (const std::exception& error) {
+    // The words of PyTorch's macros for dtypes. Nothing tells which dtypes the CUDA kernel has.
+    const std::string_view message = error.what();
+    const size_t start = message.find("not implemented for '");
+    if (start == std::string_view::npos) throw;
+    raise(Failure::kUnsupportedOperator,
+          c10::str(call.plan.name, " cannot be computed without a GPU, since its CPU kernel is ",
+                   message.substr(start, message.find('\n', start) - start),
+                   ". Run this test in another dtype, or on a real GPU."));
   }
   const auto moved = [&](const at::Tensor& real) {
     return real.defined() ? on_device(real, call.device, call.mode) : real;

@@ -25,9 +25,13 @@ void check_emulated(const Call& call) {
           suspend_name(), "."));
 }
 
-bool runs_on_cuda(const Call& call) {
+// Whether the call fails in a child that was forked after its parent had used the GPUs. With lazy
+// values, a child that enters a mode again counts as a new process.
+bool needs_own_cuda(const Call& call) {
+  if (call.plan.is_view) return false;
+  if (call.mode.computes) return call.plan.traits.special != Special::kIsPinned;
   const auto is_on_cuda = [](const Operand& operand) { return operand.tensor->is_cuda(); };
-  return !call.plan.is_view &&
+  return fork_depth > 1 && !call.fakes_cpu &&
          (call.device.is_cuda() || std::ranges::any_of(call.operands, is_on_cuda));
 }
 
@@ -134,13 +138,8 @@ bool stays_real(const Call& call) {
 
 void run_fake(const Call& call, Lookup* lookup, Outputs& outputs) {
   check_emulated(call);
-  if (!call.mode.computes) {
-    if (fork_depth > 1 && !call.fakes_cpu && runs_on_cuda(call))
-      machine_of(call.mode).check_not_forked();
-    protect_real_data(call);
-  } else if (!call.plan.is_view && call.plan.traits.special != Special::kIsPinned) {
-    machine_of(call.mode).check_not_forked();
-  }
+  if (needs_own_cuda(call)) machine_of(call.mode).check_not_forked();
+  if (!call.mode.computes) protect_real_data(call);
   if (needs_components(call)) {
     if (!call.plan.talks_to_ranks) return run_on_components(call, outputs, &check_devices);
     infer(call, outputs);

@@ -12,10 +12,15 @@
 namespace fake_tensor::dispatch {
 namespace {
 
-// A GPU leaves whatever was there. These bytes make a test fail that depends on them.
+// A GPU leaves whatever was there. NaN and the largest integer make a test fail that depends on it,
+// and are what `torch.use_deterministic_algorithms` promises.
 c10::Storage leftovers(c10::ScalarType dtype, size_t bytes) {
-  const bool has_nan = c10::isFloatingType(dtype) || c10::isComplexType(dtype);
-  return repeated_memory(has_nan ? "\xFF" : dtype == c10::kBool ? "\x01" : "\x7F", bytes);
+  std::string element(c10::elementSize(dtype), '\xFF');
+  if (dtype == c10::kBool) element.back() = 1;
+  if (c10::isIntegralType(dtype, /*includeBool=*/false) && c10::isSignedType(dtype)) {
+    element.back() = 0x7F;
+  }
+  return repeated_memory(element, bytes);
 }
 
 // A line such as "MemAvailable: 123 kB" in that file, in bytes.

@@ -11,6 +11,12 @@ FEW_BLOCKS = r"^peak: .*off by \d{1,4} in"
 
 KNOWN = [
     Known(
+        ".*",
+        "deterministic",
+        "^refusal: CUDA IndexError .*too many indices for tensor of dimension 0",
+        "PyTorch's deterministic scatters go through index_put, which takes no zero-dim tensor.",
+    ),
+    Known(
         r"_segment_reduce.*|index_fill|isin|(linalg.)?eig(vals)?|mode|(linalg_)?matrix_exp"
         r"|masked_scatter|repeat_interleave|bincount|_?grouped_mm|index_put|assign|unique.*",
         ".*",

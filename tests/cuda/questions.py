@@ -78,6 +78,14 @@ def answer_refusal(call):
     return [answer | {"_error": error} if outcome.failed_in else answer]
 
 
+def answer_refusal_of_races(call):
+    torch.use_deterministic_algorithms(True)
+    try:
+        return answer_refusal(call)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def _of_entry(suite, cap, entry):
     from tests.conformance.suites import SUITES
 
@@ -89,6 +97,9 @@ def _of_entry(suite, cap, entry):
         calls = refusals.one_elsewhere(cases, "on_second_gpu")
     elif suite == "limits":
         calls = refusals.at_the_limits(SUITES["float32"](entry, 6))
+    elif suite == "deterministic":
+        answer = answer_refusal_of_races
+        calls = ((case.label, case.call) for case in SUITES["float32"](entry, cap or 6))
     else:
         calls = ((case.label, case.call) for case in SUITES[suite](entry, cap or 6))
     for label, call in calls:
@@ -142,6 +153,8 @@ def main():
     parser.add_argument("--samples", type=int, default=0)
     parser.add_argument("--part", type=int, nargs=2, default=(0, 1))
     options = parser.parse_args()
+    if "deterministic" in options.suites:
+        torch.use_deterministic_algorithms(False)  # its first call imports Inductor
     if meter.SIDE != "gpu":  # a real driver does not survive a fork
         torch.cuda._is_in_bad_fork = lambda: False
         for suite in options.suites:

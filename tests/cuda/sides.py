@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tests.cuda.null_driver.build import ROOT, build
 
-# These come from OpInfo and ModuleInfo. All but the last three are those of tests/conformance.
+# These come from OpInfo and ModuleInfo. All but the last four are those of tests/conformance.
 TABLE_SUITES = ["float32", "bfloat16", "layouts", "integers", "dtypes", "degenerate", "out"]
-TABLE_SUITES += ["in_place", "errors", "devices", "two_gpus", "limits"]
+TABLE_SUITES += ["in_place", "errors", "devices", "two_gpus", "limits", "deterministic"]
 OWN_SUITES = sorted(path.stem for path in Path(__file__).with_name("suites").glob("*.py"))
 
 

@@ -40,6 +40,7 @@ def run_pytest(project, *options):
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "TESTS_WITH_NO_GPU": str(project / "no_gpu.txt"),
         "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": "1",  # beside other tests, LAPACK's threads would spin for minutes
     }
     words = (
         "-m pytest -q --tb=native -o addopts= --timeout 600 --continue-on-collection-errors".split()

@@ -137,6 +137,53 @@ def test_a_kernel_that_needs_addresses_on_the_gpu_cannot_be_computed():
         native(torch.ones(2, device="cuda"))
 
 
+def test_a_dtype_that_the_cpu_kernel_of_a_library_lacks_cannot_be_computed():
+    ops = pytest.importorskip("torchvision.ops")
+    boxes, scores = torch.tensor([[0.0, 0, 1, 1]] * 2).cuda(), torch.tensor([0.1, 0.9]).cuda()
+    assert ops.nms(boxes, scores, 0.5).tolist() == [1]
+    with pytest.raises(UnsupportedOperatorError, match="torchvision::nms .* for 'Half'"):
+        ops.nms(boxes.half(), scores.half(), 0.5)
+    with pytest.raises(RuntimeError, match="boxes should be a 2d tensor") as error:
+        ops.nms(scores, scores, 0.5)
+    assert not isinstance(error.value, UnsupportedOperatorError)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.uint16, torch.long])
+def test_empty_integers_hold_what_deterministic_algorithms_promise(dtype):
+    assert torch.empty(3, dtype=dtype, device="cuda").tolist() == [torch.iinfo(dtype).max] * 3
+
+
+def test_a_storage_is_on_its_tensors_gpu():
+    storage = torch.arange(4, dtype=torch.uint8, device="cuda:1").untyped_storage()
+    made = torch.UntypedStorage([5, 6], device="cuda:1")
+    others = [storage.clone(), storage.new(), storage[1:3], made, storage.cuda(0).cuda(1)]
+    assert {str(each.device) for each in [storage, *others]} == {"cuda:1"}
+    assert [each.tolist() for each in others] == [[0, 1, 2, 3], [], [1, 2], [5, 6], [0, 1, 2, 3]]
+    assert storage.to(device=storage.device) is storage
+    assert [str(each.device) for each in (storage.cpu(), torch.UntypedStorage(1))] == ["cpu"] * 2
+
+
+def test_a_new_storage_takes_the_gpus_memory():
+    storage = torch.UntypedStorage(4096, device="cuda:1")
+    assert (storage.nbytes(), torch.cuda.memory_allocated(1)) == (4096, 4096)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_slice_of_a_storage_shares_its_memory(device):
+    whole = torch.zeros(4, dtype=torch.uint8, device=device)
+    part = torch.empty(0, dtype=torch.uint8, device=device).set_(whole.untyped_storage()[1:3])
+    part += 1
+    whole *= 2
+    assert (whole.tolist(), part.tolist()) == ([0, 2, 2, 0], [2, 2])
+
+
+def test_a_checkpoint_for_a_missing_gpu_gets_pytorchs_error(tmp_path):
+    torch.save(torch.ones(2, device="cuda"), tmp_path / "saved.pt")
+    assert torch.load(tmp_path / "saved.pt", map_location="cuda:1").device.index == 1
+    with pytest.raises(RuntimeError, match="Attempting to deserialize object on CUDA device 9"):
+        torch.load(tmp_path / "saved.pt", map_location="cuda:9")
+
+
 def sum_on(index):
     torch.cuda.set_device(index)
     x = torch.arange(4, device="cuda") + index

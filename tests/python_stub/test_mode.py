@@ -244,6 +244,8 @@ def test_strided_nested_tensors_are_refused_by_name():
     nested = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])
     with FakeTensorMode(), pytest.raises(fake_tensor.UnsupportedOperatorError, match="nested"):
         nested.relu()
+    with FakeTensorMode(), pytest.raises(fake_tensor.UnsupportedOperatorError, match="nested"):
+        torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], device="cuda")
 
 
 def test_backward_after_the_mode_survives_pytorchs_own_patch_of_the_engine():

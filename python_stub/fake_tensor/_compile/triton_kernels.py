@@ -60,14 +60,13 @@ def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
         return set(arguments)  # the analysis does not see into tuples and descriptors
     # Before torch 2.12 the analysis takes every number for a constant, which may decide a branch.
     is_older = not hasattr(wrap, "identify_accessed_tensors")
-    key = tuple(
-        value.dtype
-        if isinstance(value, torch.Tensor)
-        else repr(value)
-        if parameter.is_constexpr or is_older
-        else type(value)
-        for parameter, value in zip(kernel.params, arguments.values(), strict=True)
-    )
+
+    def what_matters(parameter: Any, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.dtype
+        return repr(value) if parameter.is_constexpr or is_older else type(value)
+
+    key = tuple(map(what_matters, kernel.params, arguments.values()))
     known = _written_names.setdefault(kernel, {})
     if key not in known and is_older:
         known[key] = set(vars(wrap)["identify_mutated_tensors"](kernel, dict(arguments), {}))

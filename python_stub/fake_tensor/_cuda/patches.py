@@ -29,6 +29,9 @@ PATCHES = [
         "torch.backends.cudnn:is_acceptable": rnn.is_acceptable,
         "torch.backends.cudnn:set_flags": rnn.set_cudnn_flags,
     }),
+    Group(FIRST_MODE, "The same, for the priorities of streams.", {
+        "torch.cuda:Stream.priority_range": streams.priority_range,
+    }, adds=True, by_name=True),
     Group(FIRST_MODE, "A child that is forked in a mode cannot start CUDA.", {
         "torch.cuda:": devices.watch_forks,
         "torch.cuda:_is_in_bad_fork": devices.is_in_bad_fork,

@@ -38,10 +38,6 @@ class Stream(torch.cuda.Stream, torch.Stream):
     def priority(self) -> int:  # type: ignore[override]
         return -(self.stream_id % 4)  # the device guard puts it there
 
-    @staticmethod
-    def priority_range() -> tuple[int, int]:  # type: ignore[override]
-        return 0, -3
-
     def query(self) -> bool:
         return torch.Stream.query(self)
 
@@ -112,6 +108,10 @@ def new(original: Function, cls: type, *args: Any, **kwargs: Any) -> Any:
             f"{cls.__name__}: subclasses of torch.cuda.{virtual.__name__} are not emulated."
         )
     return virtual(*args, **kwargs)
+
+
+def priority_range(original: Function, *_stream: Any) -> Any:
+    return (0, -3) if _C.is_faking() else original()
 
 
 def current_stream(index: int) -> tuple[int, int, int]:

@@ -30,11 +30,21 @@ def broadcast_coalesced(
 def scatter(
     tensor: Tensor, devices: Sequence[int], sizes: Sequence[int] | None, dim: int, _streams: Any
 ) -> list[Tensor]:
+    if not devices:
+        raise RuntimeError("Expected at least one device to scatter to")
+    if sizes is not None and len(sizes) != len(devices):
+        raise RuntimeError(
+            f"scatter: expected devices and chunk_sizes of the same length, but got {devices} "
+            f"and {sizes}"
+        )
     chunks = tensor.chunk(len(devices), dim) if sizes is None else tensor.split(list(sizes), dim)
     return [_to(chunk, index) for chunk, index in zip(chunks, devices, strict=False)]
 
 
 def gather(tensors: Sequence[Tensor], dim: int, destination: int) -> Tensor:
+    if not tensors or not all(tensor.is_cuda for tensor in tensors):
+        devices = [str(tensor.device) for tensor in tensors]
+        raise RuntimeError(f"gather: expected one or more CUDA tensors, but got devices {devices}")
     return torch.cat([_to(tensor, destination) for tensor in tensors], dim)
 
 

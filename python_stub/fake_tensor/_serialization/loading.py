@@ -22,12 +22,14 @@ def loaded_to(storage: UntypedStorage, device: torch.device) -> UntypedStorage:
     return fake
 
 
+def _moved(storage: UntypedStorage, gpu: torch.device) -> UntypedStorage:
+    return storage if _C.storage_device(storage) == gpu else loaded_to(storage, gpu)
+
+
 def _restore(storage: Any, location: str) -> UntypedStorage | None:
-    # A real CPU storage needs nothing: the fake tensor that is set to it will refer to it.
-    needs_mirror = location.startswith("cuda") or (
-        location == "cpu" and storage.device.type == "meta"
-    )
-    return loaded_to(storage, torch.device(location)) if needs_mirror and _C.is_faking() else None
+    """For a GPU, PyTorch checks the index and calls `to`. A real CPU storage needs nothing."""
+    needs_mirror = location == "cpu" and storage.device.type == "meta" and _C.is_faking()
+    return loaded_to(storage, torch.device("cpu")) if needs_mirror else None
 
 
 def register_package(serialization: Any) -> None:
@@ -40,13 +42,13 @@ def storage_cuda(
     """As in `map_location=lambda storage, _: storage.cuda(1)`."""
     if not _C.is_faking():
         return original(self, device, *args, **kwargs)
-    return loaded_to(self, torch.device("cuda" if device is None else device))
+    return _moved(self, torch.device("cuda" if device is None else device))
 
 
 def storage_to(original: Function, self: UntypedStorage, **kwargs: Any) -> Any:
     device = torch.device(kwargs["device"])
     to_the_machine = _C.is_faking() and device.type == "cuda"
-    return loaded_to(self, device) if to_the_machine else original(self, **kwargs)
+    return _moved(self, device) if to_the_machine else original(self, **kwargs)
 
 
 def set_from_file(original: Function, self: UntypedStorage, *args: Any) -> Any:

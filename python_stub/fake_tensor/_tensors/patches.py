@@ -51,11 +51,16 @@ PATCHES = [
         "torch:UntypedStorage.copy_": storages.copy,
         "torch:UntypedStorage.fill_": storages.fill,
         "torch:UntypedStorage.clone": storages.clone,
+        "torch:UntypedStorage.new": storages.new,
+        "torch:UntypedStorage.__getitem__": storages.part,
         "torch:UntypedStorage.share_memory_": storages.share,
         "torch:UntypedStorage.is_shared": storages.is_shared,
         "torch:UntypedStorage.resize_": storages.resize,
         "torch.distributed.checkpoint._state_dict_stager:StateDictStager._stage_untyped_storage?":
             storages.stage,
+    }),
+    Group(FIRST_MODE, "Hook: `UntypedStorage` gains a constructor and a `device` for our GPUs.", {
+        "torch:": storages.cover_members,
     }),
     Group(FIRST_MODE, "A move can be undone, and outside a mode one to the CPU materializes.", {
         "torch.nn:Module.__init__": modules.init,

@@ -21,6 +21,32 @@ def real_bytes(storage: UntypedStorage, op: str) -> UntypedStorage:
     return _C.values_to_save(op, "a fake tensor", _C.as_bytes(storage)).untyped_storage()
 
 
+def _device(self: UntypedStorage) -> Any:
+    """With lazy values it stays meta, so that PyTorch rebuilds tensors without making real ones."""
+    return (_C.is_computing() and _C.storage_device(self)) or super(UntypedStorage, self).device
+
+
+def _construct(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch would go straight to CUDA's allocator."""
+    device = kwargs.get("device")
+    if device is None or not _C.is_faking() or torch.device(device).type != "cuda":
+        return torch._C.StorageBase.__new__(cls, *args, **kwargs)
+    if args and isinstance(args[0], int):
+        return torch.empty(args[0], dtype=torch.uint8, device=device).untyped_storage()
+    return torch.tensor(cls(*args).tolist(), dtype=torch.uint8, device=device).untyped_storage()
+
+
+def cover_members(_torch: Any) -> None:
+    """`UntypedStorage` inherits both from a class in C, and neither is a function to intercept."""
+    storage: Any = UntypedStorage
+    storage.device, storage.__new__ = property(_device), _construct
+
+
+def new(original: Function, self: UntypedStorage) -> UntypedStorage:
+    is_fake = is_fake_storage(self)
+    return _C.as_bytes(self).new_empty(0).untyped_storage() if is_fake else original(self)
+
+
 def refuse_real_write(op: str) -> NoReturn:
     raise RealTensorError(
         f"{op} would write to a real tensor inside a FakeTensorMode, which computes nothing. "
@@ -67,6 +93,16 @@ def fill(original: Function, self: UntypedStorage, value: int) -> Any:
         return original(self, value)
 
 
+def part(original: Function, self: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
+    """A slice shares the storage's memory, which only computed values have."""
+    if not (_C.is_computing() and is_fake_storage(self) and isinstance(args[0], slice)):
+        return original(self, *args, **kwargs)
+    memory = _C.on_host(_C.as_bytes(self)).untyped_storage()[args[0]]
+    storage = _C.mirror(UntypedStorage(memory.nbytes(), device="meta"), self.device)
+    _C.share_memory(storage, memory)
+    return storage
+
+
 def clone(original: Function, self: UntypedStorage) -> UntypedStorage:
     return _C.as_bytes(self).clone().untyped_storage() if is_fake_storage(self) else original(self)
 
@@ -92,6 +128,9 @@ def _known_or_assumed(storage: UntypedStorage) -> UntypedStorage:
 
 
 def is_shared(original: Function, self: UntypedStorage) -> bool:
+    """PyTorch says so of every CUDA storage."""
+    if (device := _C.storage_device(self)) is not None and device.type == "cuda":
+        return True
     memory = _C.shared_memory(self) if is_fake_storage(self) else self
     return memory is not None and original(memory)
 

@@ -1,9 +1,10 @@
-"""Calls on both sides of a limit, or across two GPUs, that the tables' samples do not lead to."""
+"""Calls that the tables' samples do not lead to: at a limit, across two GPUs, or just rare."""
 
 from functools import partial
 
 import torch
 import torch.nn.functional as F
+from torch.nn.parallel import comm
 
 from tests.cuda import meter
 
@@ -119,18 +120,45 @@ ACROSS = [
 ]
 
 
+def _pooled_without_batch():
+    volume = empty(4, 4, 4, 6).permute(3, 0, 1, 2).requires_grad_()
+    results = F.max_pool3d(volume, 2, return_indices=True)
+    results += torch.autograd.grad(results[0], volume, torch.empty_like(results[0]))
+    return [each.stride() for each in results]
+
+
+def _multiplied(dtype):
+    index = torch.zeros(2, dtype=torch.long, device="cuda")
+    return empty(2, dtype=dtype).scatter_(0, index, empty(2, dtype=dtype), reduce="multiply").dtype
+
+
+# Their results are compared as text.
+RARE = [
+    _pooled_without_batch,
+    lambda: _multiplied(torch.int),
+    lambda: _multiplied(torch.bool),
+    lambda: _multiplied(torch.cfloat),
+    lambda: [part.shape for part in comm.scatter(empty(4), (0, 1), (4, 0))],
+    lambda: comm.scatter(empty(4), (0, 1), (2, 1, 1)),
+    lambda: comm.scatter(empty(4), ()),
+    lambda: comm.gather([empty(1), torch.empty(1, dtype=torch.half)]),
+    lambda: (torch.cuda.Stream.priority_range(), torch.cuda.Stream().priority_range()),
+    lambda: (empty(2).is_shared(), torch.UntypedStorage(3, device="cuda:1").nbytes()),
+]
+
+
 def _on_two_gpus(call):
     x, index = torch.ones(4, device="cuda:0"), torch.arange(2, device="cuda:0")
     return call(x, index, torch.ones((), device="cuda:1"))
 
 
-def _answer(call):
+def _answer(call, describe=lambda result: getattr(result, "device", None)):
     with meter.machine(), torch.autograd.set_multithreading_enabled(False):
         try:
-            device = str(getattr(call(), "device", None))
+            result = str(describe(call()))
         except RuntimeError as error:
             return [{"refusal": "forward", "_error": str(error)}]
-    return [{"refusal": None, "device": device}]
+    return [{"refusal": None, "results": [result]}]
 
 
 def questions():
@@ -140,4 +168,5 @@ def questions():
     return {
         "large": {name(call): partial(_answer, call) for call in LARGE},
         "across": {name(call): partial(_answer, partial(_on_two_gpus, call)) for call in ACROSS},
+        "rare": {name(call): partial(_answer, call, repr) for call in RARE},
     }
