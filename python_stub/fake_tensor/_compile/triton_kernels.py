@@ -66,7 +66,7 @@ def names_written(kernel: Any, arguments: dict[str, Any]) -> set[str]:
             return value.dtype
         return repr(value) if parameter.is_constexpr or is_older else type(value)
 
-    key = tuple(map(what_matters, kernel.params, arguments.values()))
+    key = tuple(what_matters(*pair) for pair in zip(kernel.params, arguments.values(), strict=True))
     known = _written_names.setdefault(kernel, {})
     if key not in known and is_older:
         known[key] = set(vars(wrap)["identify_mutated_tensors"](kernel, dict(arguments), {}))
